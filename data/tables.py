@@ -1,0 +1,158 @@
+"""Tables: DataFrames, and CSV, TSV, JSON Lines and plain-text files."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .errors import InputError
+from .files import read_text, split_lines, write_file
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows, and where they came from."""
+
+    frame: pd.DataFrame
+    name: str = "the DataFrame"
+    lines: Sequence[int] | None = None  # each row's first line in the file
+    delimiter: str = ","
+    fixed_columns: bool = field(default=False, kw_only=True)  # named by us, not by the user
+
+    def where(self, row: int) -> str:
+        if self.lines is None:
+            return f"{self.name}, row {self.frame.index[row]}"
+        return f"{self.name}, line {self.lines[row]}"
+
+    def find(self, column: str, usual: str | None = None) -> list[Any] | None:
+        """A column's cells, None where empty. Case and outer spaces in a header do not matter.
+
+        A table whose columns we named has ``column`` under its ``usual`` name.
+        """
+        column = usual if self.fixed_columns and usual else column
+        headers = [str(header) for header in self.frame.columns]
+        found = [i for i, header in enumerate(headers) if header == column] or [
+            i for i, header in enumerate(headers) if header.strip().lower() == column.lower()
+        ]
+        if len(found) > 1:
+            raise InputError(f"{self.name} has {len(found)} columns named {column!r}. Keep one.")
+        if not found:
+            return None
+        return [None if _empty(cell) else cell for cell in self.frame.iloc[:, found[0]].tolist()]
+
+    def require(self, column: str, usual: str) -> list[Any]:
+        if (cells := self.find(column, usual)) is None:
+            raise InputError(
+                f"{self.name} has no column {column!r}, only {list(self.frame.columns)}. Rename "
+                f"one in the header, or name it with --{usual}-column ({usual}_column in Python)."
+            )
+        return cells
+
+
+def _empty(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return pd.api.types.is_scalar(cell) and pd.isna(cell)
+
+
+def read_table(path: Path) -> Table:
+    """Read by suffix. Cells of CSV and TSV files stay text, exactly as typed."""
+    suffix, text = path.suffix.lower(), read_text(path)
+    if not text.strip():
+        raise InputError(f"{path} is empty. Give a file with at least one row.")
+    if suffix in (".csv", ".tsv"):
+        return _delimited(path, text)
+    if suffix not in (*JSON_SUFFIXES, ".txt", ".text", ""):
+        raise InputError(f"{path}: cannot read {suffix} as a table. Use .csv, .tsv, .jsonl or .txt.")
+    lines = {n: line for n, line in enumerate(split_lines(text), 1) if line.strip()}
+    if suffix in JSON_SUFFIXES:
+        records = [_record(f"{path}, line {n}", line) for n, line in lines.items()]
+        return Table(pd.DataFrame(records, dtype=object), str(path), list(lines))
+    frame = pd.DataFrame({"text": list(lines.values())})
+    return Table(frame, str(path), list(lines), fixed_columns=True)
+
+
+def _record(where: str, line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{where}: {error.msg}. Put one JSON object on each line.") from None
+    if not isinstance(record, dict):
+        raise InputError(f'{where}: not an object. Write each row as {{"text": ...}}.')
+    return record
+
+
+def _delimited(path: Path, text: str) -> Table:
+    first = split_lines(text.lstrip("\r\n"))[0]
+    delimiter = "\t" if path.suffix.lower() == ".tsv" else max(",;\t", key=first.count)
+    rows = {n: row for n, row in _rows(path, text, delimiter) if len(row) > 1 or "".join(row)}
+    header = rows.pop(next(iter(rows), 0), [])
+    for n, row in rows.items():
+        if len(row) != len(header):
+            raise InputError(
+                f"{path}, line {n}: {len(row)} fields, but the header has {len(header)}. "
+                f"Give every row the same fields, and quote any text that holds {delimiter!r}."
+            )
+    frame = pd.DataFrame(list(rows.values()), columns=header, dtype=object)
+    return Table(frame, str(path), list(rows), delimiter)
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == "\t":
+        # Many TSV files quote nothing, and a stray quotation mark must not swallow their rows.
+        lines = {n: line.split("\t") for n, line in enumerate(split_lines(text), 1) if line}
+        if len({len(cells) for cells in lines.values()}) == 1:
+            for n, cells in lines.items():
+                yield n, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
+            return
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    start = 1
+    try:
+        for row in reader:
+            yield start, row
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start}: {error}. Close each quoted field, and double the quotation "
+            "marks inside it."
+        ) from None
+
+
+def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
+    """Write JSON Lines, TSV or CSV, by suffix. In the last two, lists become JSON."""
+    suffix, out = path.suffix.lower(), io.StringIO()
+    rows = frame.itertuples(index=False, name=None)
+    if suffix in JSON_SUFFIXES:
+        for row in rows:
+            cells = zip(frame.columns, row, strict=True)
+            out.write(_json({key: cell for key, cell in cells if not _absent(cell)}) + "\n")
+    elif suffix in (".csv", ".tsv", ".txt"):
+        writer = csv.writer(out, delimiter=delimiter if suffix == ".csv" else "\t")
+        writer.writerow(frame.columns)
+        writer.writerows(map(_cell, row) for row in rows)
+    else:
+        raise InputError(f"Cannot write a table to {path}. End its name in .csv, .tsv or .jsonl.")
+    write_file(path, out.getvalue().encode("utf-8", "backslashreplace"))
+
+
+def _absent(cell: Any) -> bool:
+    return isinstance(cell, float) and math.isnan(cell)
+
+
+def _cell(cell: Any) -> Any:
+    return _json(cell) if isinstance(cell, list | dict) else None if _absent(cell) else cell
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,44 @@
+"""Words from text in any script."""
+
+import unicodedata
+from functools import cache, lru_cache
+from importlib.resources import files
+
+import regex
+
+# These scripts put no spaces between words, so each written character is a token.
+_UNSPACED = "".join(
+    rf"\p{{{script}}}"
+    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
+)
+_LETTER = rf"[[\w\u200c\u200d\u00ad]--[{_UNSPACED}]]"
+_TOKEN = regex.compile(
+    rf"(?V1){_LETTER}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTER}+)*|(?![\s\u200b\ufeff])\X"
+)
+_ANY_LETTER = regex.compile(r"\p{L}|\p{Extended_Pictographic}")
+
+
+def tokenize(text: str) -> list[str]:
+    """Words, numbers and single symbols, exactly as written."""
+    return _TOKEN.findall(text)
+
+
+def offsets(text: str) -> list[tuple[int, int]]:
+    """The (start, end) characters of each token of ``tokenize``."""
+    return [match.span() for match in _TOKEN.finditer(text)]
+
+
+@lru_cache(maxsize=2**18)
+def normalize(token: str) -> str:
+    """The form under which a vocabulary files a token."""
+    return unicodedata.normalize("NFKC", token).lower().replace("’", "'")
+
+
+def is_content(word: str) -> bool:
+    """Whether a normalised word has a letter or emoji and is not an English function word."""
+    return word not in _stop_words() and _ANY_LETTER.search(word) is not None
+
+
+@cache
+def _stop_words() -> frozenset[str]:
+    return frozenset((files(__package__) / "stop_words.txt").read_text("utf-8").split())

@@ -1,0 +1,86 @@
+"""Vocabularies, and batches of text as tensors."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+UNKNOWN = 0  # Also fills padding, which lengths mark.
+END = 1  # Opens and closes a generated text, and a word's spelling.
+_RESERVED = ("<unk>", "</s>")
+
+
+class Vocabulary:
+    """Symbols and their counts in training, numbered after the two reserved ones."""
+
+    def __init__(self, counts: dict[str, int]) -> None:
+        self.counts = counts
+        self.symbols = [*_RESERVED, *counts]
+        self._ids = {symbol: i for i, symbol in enumerate(counts, len(_RESERVED))}
+
+    @classmethod
+    def fit(
+        cls, symbols: Iterable[str], size: int | None = None, min_count: int = 1
+    ) -> "Vocabulary":
+        return cls({s: n for s, n in Counter(symbols).most_common(size) if n >= min_count})
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    def encode(self, symbols: Iterable[str]) -> list[int]:
+        return [self._ids.get(symbol, UNKNOWN) for symbol in symbols]
+
+    def frequencies(self) -> Tensor:
+        """``[V]`` counts, 0 for the reserved symbols."""
+        return torch.tensor([0.0] * len(_RESERVED) + list(self.counts.values()))
+
+
+@dataclass(frozen=True)
+class Text:
+    """B sequences of ids, stored end to end. Padded and bag forms are built only on request."""
+
+    flat: Tensor  # [total tokens]
+    lengths: Tensor  # [B]
+    num_words: int
+    spellings: "Text | None" = None  # the characters of each distinct token, shortest first
+    spelled_as: "Text | None" = None  # each token's row in `spellings`
+
+    @classmethod
+    def of(
+        cls, rows: Sequence[Sequence[int]], num_words: int, device: torch.device | str = "cpu"
+    ) -> "Text":
+        flat = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
+        return cls(flat.to(device), torch.tensor(list(map(len, rows)), device=device), num_words)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def real(self) -> Tensor:
+        """``[B, N]``, false in padding. N is at least 1, even if every row is empty."""
+        width = max(int(self.lengths.max()), 1)
+        return torch.arange(width, device=self.flat.device) < self.lengths[:, None]
+
+    @cached_property
+    def ids(self) -> Tensor:
+        """``[B, N]``."""
+        return self.flat.new_zeros(self.real.shape).masked_scatter(self.real, self.flat)
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """A sparse ``[B, V]`` bag of the known words."""
+        rows = torch.repeat_interleave(self.lengths)
+        cells = (rows * self.num_words + self.flat)[self.flat > END]
+        cells, counts = cells.unique(return_counts=True)
+        return torch.sparse_coo_tensor(
+            torch.stack([cells // self.num_words, cells % self.num_words]),
+            counts.to(torch.get_default_dtype()),
+            (len(self), self.num_words),
+            is_coalesced=True,
+            check_invariants=False,
+        )
