@@ -1,0 +1,19 @@
+"""The guide of a model whose posterior is known exactly."""
+
+from typing import Any
+
+import pyro
+from torch import nn
+
+
+class ExactGuide(nn.Module):
+    """Draws ``site`` from ``posterior(batch)``, unless the batch's field of that name holds it."""
+
+    def __init__(self, site: str, plate: str, posterior: nn.Module) -> None:
+        super().__init__()
+        self.site, self.plate, self.posterior = site, plate, posterior
+
+    def forward(self, batch: Any) -> None:
+        if getattr(batch, self.site) is None:
+            with pyro.plate(self.plate, len(batch), dim=-1):
+                pyro.sample(self.site, self.posterior(batch))

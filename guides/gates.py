@@ -1,0 +1,117 @@
+"""Distributions over which words to select: a 0 or 1 for each word, ``[..., B, N]``."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pyro.distributions import Bernoulli, TorchDistribution, constraints
+from torch import Size, Tensor, nn
+
+from ..data import Text
+from ..distributions import LinearChainCRF
+from ..networks import Encoder
+
+
+class Gates(nn.Module):
+    """Scores each word from an encoder. Untrained, it selects the share ``prior`` at random."""
+
+    def __init__(self, encoder: Encoder, prior: float) -> None:
+        super().__init__()
+        self.encoder, self.score = encoder, nn.Linear(encoder.size, 1)
+        nn.init.constant_(self.score.bias, math.log(prior / max(1 - prior, 1e-6)))
+
+    def forward(self, text: Text) -> TorchDistribution:
+        raise NotImplementedError
+
+    def marginals(self, text: Text) -> Tensor:
+        """Each word's probability of being selected, ``[B, N]``; 0 in padding."""
+        raise NotImplementedError
+
+
+class IndependentGates(Gates):
+    def forward(self, text: Text) -> TorchDistribution:
+        logits = self.score(self.encoder(text).words)[..., 0]
+        return Bernoulli(logits=logits).mask(text.real).to_event(1)
+
+    def marginals(self, text: Text) -> Tensor:
+        return self.score(self.encoder(text).words)[..., 0].sigmoid() * text.real
+
+
+class ChainGates(Gates):
+    """A two-tag CRF, whose learned transitions make neighbours agree."""
+
+    def __init__(self, encoder: Encoder, prior: float) -> None:
+        super().__init__(encoder, prior)
+        self.transitions = nn.Parameter(torch.zeros(2, 2))
+
+    def forward(self, text: Text) -> LinearChainCRF:
+        emissions = F.pad(self.score(self.encoder(text).words), (1, 0))
+        return LinearChainCRF(emissions, self.transitions, text.lengths.clamp(min=1))
+
+    def marginals(self, text: Text) -> Tensor:
+        return self(text).marginals[..., 1] * text.real
+
+
+class DependentGates(Gates):
+    """Each choice also reads a small recurrent state, which has seen the choices before it."""
+
+    def __init__(self, encoder: Encoder, prior: float, state_size: int = 16) -> None:
+        super().__init__(encoder, prior)
+        self.digest = nn.Linear(encoder.size, state_size)
+        self.memory = nn.LSTM(state_size + 1, state_size, batch_first=True)
+        self.recall = nn.Linear(state_size, 1, bias=False)
+
+    def forward(self, text: Text) -> "_Choices":
+        words = self.encoder(text).words
+        return _Choices(self, self.score(words)[..., 0], self.digest(words), text.real)
+
+    def marginals(self, text: Text) -> Tensor:
+        """Estimated from 16 runs, on noise that is the same for every text and every call."""
+        noise = np.random.default_rng(0).random((text.real.size(1), 16, 1), np.float32)
+        noise_by_run = torch.from_numpy(noise).movedim(0, -1).to(text.real.device)
+        return self(text).unroll(noise_by_run.expand(-1, len(text), -1))[1].mean(0) * text.real
+
+
+class _Choices(TorchDistribution):
+    arg_constraints: dict[str, Any] = {}
+    support = constraints.independent(constraints.boolean, 1)
+
+    def __init__(self, gates: DependentGates, scores: Tensor, words: Tensor, real: Tensor) -> None:
+        self.gates, self.scores, self.words, self.real = gates, scores, words, real
+        super().__init__(scores.shape[:-1], scores.shape[-1:])
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Choices":
+        wider = copy.copy(self)
+        wider._batch_shape = Size(batch_shape)
+        return wider
+
+    @torch.no_grad()
+    def unroll(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+        """The choices that ``uniforms [..., B, N]`` lead to, and the probability each had of 1."""
+        rows, memory = uniforms.shape[:-1], self.gates.memory
+        weights: Any = memory.all_weights[0]
+        state: Any = [self.words.new_zeros(rows.numel(), memory.hidden_size)] * 2
+        previous, probs = self.words.new_zeros(rows), []
+        for t in range(uniforms.size(-1)):
+            inputs = torch.cat([self.words[:, t].expand(*rows, -1), previous[..., None]], -1)
+            state = torch.lstm_cell(inputs.flatten(0, -2), state, *weights)
+            probs.append((self.scores[:, t] + self.gates.recall(state[0]).view(rows)).sigmoid())
+            previous = (uniforms[..., t] < probs[-1]).to(previous.dtype)
+        chances = torch.stack(probs, -1)
+        return ((uniforms < chances) & self.real).to(chances.dtype), chances
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        shape = self._extended_shape(Size(sample_shape))
+        return self.unroll(torch.rand(shape, device=self.scores.device))[0]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = value.expand(torch.broadcast_shapes(value.shape, self._extended_shape()))
+        previous = F.pad(value[..., :-1], (1, 0))[..., None]
+        inputs = torch.cat([self.words.expand(*value.shape, -1), previous], -1)
+        states = self.gates.memory(inputs.flatten(0, -3))[0]
+        logits = self.scores + self.gates.recall(states).view(value.shape)
+        losses = F.binary_cross_entropy_with_logits(logits, value, reduction="none")
+        return -(losses * self.real).sum(-1)

@@ -1,0 +1,32 @@
+"""Objectives, and the one training loop."""
+
+from .baselines import Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut
+from .bounds import ImportanceWeighted, importance_bound
+from .kl import KLControl
+from .objectives import Enumerated, FromPrior, Gumbel, Objective, Pathwise, ScoreFunction
+from .registration import register
+from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
+from .watch import NonFiniteLoss
+
+__all__ = [
+    "Baseline",
+    "ConstantBaseline",
+    "Enumerated",
+    "FromPrior",
+    "Group",
+    "Gumbel",
+    "ImportanceWeighted",
+    "KLControl",
+    "LearnedBaseline",
+    "LeaveOneOut",
+    "NonFiniteLoss",
+    "Objective",
+    "Pathwise",
+    "Phase",
+    "Schedule",
+    "ScoreFunction",
+    "Stream",
+    "TrainingOptions",
+    "importance_bound",
+    "register",
+]

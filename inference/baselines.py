@@ -1,0 +1,63 @@
+"""Baselines for the score-function estimator. None depends on the sample that it corrects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Baseline(nn.Module):
+    def forward(self, rewards: Tensor, batch: Any) -> tuple[Tensor, Tensor | float]:
+        """What to subtract from ``rewards`` (``[B]`` or ``[samples, B]``), and its own loss."""
+        raise NotImplementedError
+
+
+class LeaveOneOut(Baseline):
+    """The mean reward of the same example's other samples."""
+
+    def forward(self, rewards: Tensor, batch: Any) -> tuple[Tensor, float]:
+        return (rewards.sum(0) - rewards) / (len(rewards) - 1), 0.0
+
+
+class ConstantBaseline(Baseline):
+    """A running mean of earlier batches' rewards."""
+
+    moments: Tensor
+
+    def __init__(self, decay: float = 0.9) -> None:
+        super().__init__()
+        self.decay = decay
+        self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))  # of 1, r and r^2
+
+    def statistics(self) -> tuple[float, float]:
+        """The mean and standard deviation so far."""
+        mass, total, squares = self.moments.tolist()
+        mean = total / mass if mass else 0.0
+        return mean, max(squares / mass - mean**2, 0.0) ** 0.5 if mass else 0.0
+
+    def forward(self, rewards: Tensor, batch: Any) -> tuple[Tensor, Tensor | float]:
+        mean, _ = self.statistics()
+        seen = torch.stack([rewards.double().pow(power).mean() for power in range(3)])
+        self.moments.lerp_(seen, 1 - self.decay)
+        return torch.full_like(rewards, mean), 0.0
+
+
+class LearnedBaseline(ConstantBaseline):
+    """The running mean, plus a function of the input that is fitted to the remainder.
+
+    ``network(features(batch))`` gives ``[B, 1]``. It works in standard deviations of the reward,
+    so that one learning rate serves rewards of any size.
+    """
+
+    def __init__(self, network: nn.Module, features: Callable[[Any], Any] = lambda x: x) -> None:
+        super().__init__()
+        self.network, self.features = network, features
+
+    def forward(self, rewards: Tensor, batch: Any) -> tuple[Tensor, Tensor]:
+        mean, spread = self.statistics()
+        guess = self.network(self.features(batch)).squeeze(-1)
+        super().forward(rewards, batch)
+        new_mean, new_spread = self.statistics()
+        error = guess - (rewards - new_mean) / (new_spread or 1.0)
+        return mean + spread * guess.detach(), error.square().sum()

@@ -1,0 +1,82 @@
+"""Everything that training needs to continue, as tensors and JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+Tensors = dict[str, Tensor]
+
+
+def weights_of(module: nn.Module) -> Tensors:
+    """The live parameters and saved buffers. One that is shared appears once."""
+    saved = module.state_dict().keys()
+    named = chain(module.named_parameters(), module.named_buffers())
+    return {name: tensor.detach() for name, tensor in named if name in saved}
+
+
+def copied(tensors: Mapping[str, Tensor]) -> Tensors:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def assign(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> None:
+    shapes = [{name: x.shape for name, x in side.items()} for side in (targets, sources)]
+    if different := shapes[0].items() ^ shapes[1].items():
+        raise ValueError(f"the tensor {min(different)[0]!r} does not fit the model")
+    for name, target in targets.items():
+        target.copy_(sources[name])
+
+
+def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: x.cpu().contiguous() for name, x in tensors.items()})
+
+
+@dataclass
+class Progress:
+    phase: int = 0
+    step: int = 0  # within the phase
+    seconds: float = 0.0
+    losses: float = 0.0  # summed since the last row of `history`
+    scored_step: int = 0  # the step of that row
+    best_score: float | None = None
+    best_step: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Checkpoint:
+    progress: Progress
+    sections: dict[str, Tensors]
+
+    def to_bytes(self) -> bytes:
+        text = bytearray(json.dumps(asdict(self.progress)).encode())
+        flat = {f"{s}/{name}": x for s, part in self.sections.items() for name, x in part.items()}
+        return to_bytes({**flat, "progress": torch.frombuffer(text, dtype=torch.uint8)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Checkpoint":
+        flat = safetensors.torch.load(content)
+        progress = Progress(**json.loads(flat.pop("progress").numpy().tobytes()))
+        sections: dict[str, Tensors] = {}
+        for key, tensor in flat.items():
+            section, name = key.split("/", 1)
+            sections.setdefault(section, {})[name] = tensor
+        return cls(progress, sections)
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer) -> Tensors:
+    state = optimizer.state_dict()["state"]
+    return {f"{i}.{key}": x for i, slots in state.items() for key, x in slots.items()}
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+    state: dict[int, Tensors] = {}
+    for name, tensor in tensors.items():
+        index, key = name.split(".")
+        state.setdefault(int(index), {})[key] = tensor.clone()
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})

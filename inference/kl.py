@@ -1,0 +1,71 @@
+"""KL annealing and free bits, applied from outside the model and under any estimator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+from pyro.poutine.messenger import Messenger
+from torch.distributions import Independent, kl_divergence
+
+Program = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class KLControl:
+    """How the KL terms of the latent ``sites`` count in the loss.
+
+    Their weight moves linearly from ``start`` to 1 over ``anneal_steps`` updates. With
+    ``free_bits``, each dimension of each example's KL costs at least that many nats, so nothing
+    presses it lower; this needs a closed-form KL.
+    """
+
+    sites: tuple[str, ...] = ()
+    anneal_steps: int = 0
+    start: float = 0.01
+    free_bits: float = 0.0
+
+    def weight(self, step: int) -> float:
+        if step >= self.anneal_steps:
+            return 1.0
+        return self.start + (1 - self.start) * step / self.anneal_steps
+
+    def apply(self, model: Program, guide: Program, step: int) -> tuple[Program, Program]:
+        if not self.sites:
+            return model, guide
+        posteriors: dict[str, Any] = {}
+        weight = self.weight(step)
+        return (
+            _Weigh(self, weight, posteriors, in_guide=False)(model),
+            _Weigh(self, weight, posteriors, in_guide=True)(guide),
+        )
+
+
+class _Weigh(Messenger):
+    def __init__(
+        self, control: KLControl, weight: float, posteriors: dict[str, Any], in_guide: bool
+    ) -> None:
+        self.control, self.weight = control, weight
+        self.posteriors, self.in_guide = posteriors, in_guide
+
+    def _governs(self, msg: Any) -> bool:
+        return msg["name"] in self.control.sites and not msg["is_observed"]
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if self._governs(msg):
+            msg["scale"] = msg["scale"] * self.weight  # Unlike poutine.scale, this admits 0.
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if not (self.control.free_bits and self._governs(msg)):
+            return
+        if self.in_guide:
+            self.posteriors[msg["name"]] = msg["fn"]
+            return
+        q, p = self.posteriors[msg["name"]], msg["fn"]
+        rank = len(p.batch_shape)
+        while isinstance(q, Independent) and isinstance(p, Independent):
+            q, p = q.base_dist, p.base_dist
+        shortfall = (self.control.free_bits - kl_divergence(q, p)).relu()
+        for _ in range(len(p.batch_shape) - rank):
+            shortfall = shortfall.sum(-1)
+        pyro.factor(f"{msg['name']}_free_bits", -self.weight * shortfall)

@@ -1,0 +1,174 @@
+"""Objectives: a model, a guide and a batch in, a differentiable loss out.
+
+Programs keep their examples in a plate at ``dim=-1``. A loss is summed over the batch. Its value
+is the quantity minimised, and its gradient is the estimator's.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.infer import Trace_ELBO, TraceEnum_ELBO, TraceGraph_ELBO, TraceMeanField_ELBO
+from pyro.infer.util import MultiFrameTensor
+from pyro.ops.provenance import detach_provenance, get_provenance
+from pyro.poutine.messenger import Messenger
+from torch import Tensor, nn
+
+from .baselines import Baseline, LeaveOneOut
+from .kl import KLControl, Program
+
+
+class Objective(nn.Module):
+    """:param max_plate_nesting: how deeply the programs' plates nest."""
+
+    def __init__(self, *, kl: KLControl | None = None, max_plate_nesting: int = 1) -> None:
+        super().__init__()
+        self.kl, self.max_plate_nesting = kl or KLControl(), max_plate_nesting
+
+    def forward(self, model: Program, guide: Program, batch: Any, step: int = 0) -> Tensor:
+        """The loss after ``step`` updates, by which annealing is timed."""
+        return self.loss(*self.kl.apply(model, guide, step), batch, step)
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        raise NotImplementedError
+
+
+class Pathwise(Objective):
+    """Reparameterised gradients, with closed-form KLs where they exist if ``exact_kl``."""
+
+    def __init__(self, exact_kl: bool = True, **common: Any) -> None:
+        super().__init__(**common)
+        self.exact_kl = exact_kl
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        kind = TraceMeanField_ELBO if self.exact_kl else Trace_ELBO
+        elbo = kind(max_plate_nesting=self.max_plate_nesting)
+        return elbo.differentiable_loss(model, _RequirePathwise()(guide), batch)
+
+
+class _RequirePathwise(Messenger):
+    """With validation off, TraceMeanField_ELBO would drop a discrete site's gradient."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if not (msg["is_observed"] or poutine.util.site_is_subsample(msg) or msg["fn"].has_rsample):
+            raise ValueError(
+                f"The site {msg['name']!r} cannot be reparameterised; "
+                "use Enumerated, Gumbel or ScoreFunction."
+            )
+
+
+class Enumerated(Objective):
+    """Sums exactly over each guide site that can list its support."""
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        elbo = TraceEnum_ELBO(
+            max_plate_nesting=self.max_plate_nesting, strict_enumeration_warning=False
+        )
+        return elbo.differentiable_loss(model, poutine.infer_config(guide, _enumerate), batch)
+
+
+def _enumerate(site: Any) -> Any:
+    latent = site["type"] == "sample" and not site["is_observed"]
+    listed = latent and getattr(site["fn"], "has_enumerate_support", False)
+    return {"enumerate": "parallel", "expand": False} if listed else {}
+
+
+class Gumbel(Pathwise):
+    """Relaxes each latent ``OneHotCategorical`` by Gumbel-softmax. The gradient is biased.
+
+    The KL stays the exact categorical one. The temperature falls geometrically from ``start`` to
+    ``end`` over ``anneal_steps`` updates.
+    """
+
+    def __init__(
+        self, start: float = 1.0, end: float = 0.1, anneal_steps: int = 1000, **common: Any
+    ) -> None:
+        super().__init__(**common)
+        self.start, self.end, self.anneal_steps = start, end, anneal_steps
+
+    def temperature(self, step: int) -> float:
+        done = min(step / self.anneal_steps, 1.0) if self.anneal_steps else 1.0
+        return self.start * (self.end / self.start) ** done
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        temperature = self.temperature(step)
+        return super().loss(_Relax(temperature)(model), _Relax(temperature)(guide), batch, step)
+
+
+class _Relaxed(dist.OneHotCategorical):
+    has_rsample = True
+
+    def __init__(self, logits: Tensor, temperature: float) -> None:
+        super().__init__(logits=logits, validate_args=False)
+        self.temperature = temperature
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Relaxed":
+        return _Relaxed(self.logits.expand(*batch_shape, -1), self.temperature)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        waits = self.logits.new_empty(self._extended_shape(sample_shape)).exponential_()
+        noisy = self.logits - waits.clamp(min=torch.finfo(waits.dtype).tiny).log()
+        return (noisy / self.temperature).log_softmax(-1).exp()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The categorical's, extended linearly; the relaxation's own density would underflow."""
+        return (value * self.logits.where(value > 0, 0.0)).sum(-1)
+
+
+class _Relax(Messenger):
+    def __init__(self, temperature: float) -> None:
+        self.temperature = temperature
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if isinstance(msg["fn"], dist.OneHotCategorical) and not msg["is_observed"]:
+            msg["fn"] = _Relaxed(msg["fn"].logits, self.temperature)
+
+
+class ScoreFunction(Objective):
+    """REINFORCE for each discrete site, on the costs that depend on it.
+
+    :param baselines: a baseline for each site that is to have one.
+    :param samples: draws per example, taken at once along a new plate left of the others.
+    """
+
+    def __init__(
+        self, baselines: Mapping[str, Baseline] | None = None, samples: int = 1, **common: Any
+    ) -> None:
+        super().__init__(**common)
+        self.baselines, self.samples = nn.ModuleDict(baselines), samples
+        if samples < 2 and any(isinstance(b, LeaveOneOut) for b in self.baselines.values()):
+            raise ValueError(f"samples is {samples}; a leave-one-out baseline needs 2 or more.")
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        elbo = TraceGraph_ELBO(self.samples, self.max_plate_nesting, vectorize_particles=True)
+        (traces,) = elbo._get_traces(model, guide, (batch,), {})
+        value, surrogate = elbo._loss_and_surrogate_loss_particle(*traces)
+        # Pyro's own baselines use the global store and fail on some batch sizes, so ours enter
+        # as control variates, beside its surrogate.
+        for name, baseline in self.baselines.items():
+            if name in traces[1].nonreparam_stochastic_nodes:
+                score = detach_provenance(traces[1].nodes[name]["score_parts"].score_function)
+                offset, error = baseline(_reward(name, *traces).expand(score.shape), batch)
+                surrogate = surrogate + (score * offset).sum() + error
+        return (surrogate - surrogate.detach() - value.detach()) / self.samples
+
+
+def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor:
+    """The terms of the ELBO that depend on a site, as TraceGraph_ELBO weighs its score by them."""
+    terms = MultiFrameTensor()
+    for trace, sign in (model_trace, 1), (guide_trace, -1):
+        for site in trace.nodes.values():
+            if site["type"] == "sample" and name in get_provenance(site["log_prob_sum"]):
+                log_prob = detach_provenance(site["log_prob"]).detach()
+                terms.add((site["cond_indep_stack"], sign * log_prob))
+    return terms.sum_to(guide_trace.nodes[name]["cond_indep_stack"])
+
+
+class FromPrior(Objective):
+    """Leaves the guide out: the observed sites' log-loss, with latents drawn from their priors."""
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        trace = poutine.trace(model).get_trace(batch)
+        return -torch.as_tensor(trace.log_prob_sum(lambda _, site: site["is_observed"]))

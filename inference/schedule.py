@@ -1,0 +1,102 @@
+"""What the trainer is to do, as data."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+
+import numpy as np
+from torch import nn
+
+from ..data.options import Count, Natural, Options, Positive, Rate
+from ..tasks import Example
+from .objectives import Objective
+
+_PADDED_TOKENS_PER_ROW = 512  # Batches of longer texts have fewer rows, which bounds memory.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(Options):
+    seed: Natural = 0  # the same seed, data and thread count give the same run
+    epochs: Count | None = None  # passes over the data; by default the model chooses
+    batch_size: Count = 32  # examples in a batch
+    max_minutes: Positive | None = None  # stop after this long, with the best model so far
+    device: str = "cpu"  # a torch device
+    learning_rate: Positive = 0.002  # of Adam
+    clip_norm: Positive = 5.0  # limit on the joint norm of all gradients
+    average: Rate = 0.0  # the saved weights are a running average that decays at this rate
+    patience: Count = 5  # stop after this many epochs without a better development score
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Examples that give a batch to every update. Their mean loss counts ``weight`` times."""
+
+    examples: Sequence[Example]
+    batch_size: int
+    weight: float = 1.0
+
+    def sizes(self) -> list[int]:
+        """The sizes of a pass's batches, from its shortest examples to its longest."""
+        return batch_sizes(sorted(map(len, self.examples)), self.batch_size)
+
+    def batches(self, seed: Sequence[int], start: int = 0) -> Iterator[list[Example]]:
+        """Endless batches of like length, from number ``start``. The seed alone fixes them."""
+        lengths = np.array([len(example) + 1 for example in self.examples])
+        cuts = np.cumsum(self.sizes())
+        first, skip = divmod(start, len(cuts))
+        for number in count(first):
+            random = np.random.default_rng([*seed, number])
+            order = np.argsort(lengths * random.uniform(0.8, 1.2, len(lengths)))
+            batches = np.split(order, cuts[:-1])
+            for index in islice(random.permutation(len(batches)), skip, None):
+                yield [self.examples[i] for i in batches[index]]
+            skip = 0
+
+
+def batch_sizes(lengths: Sequence[int], batch_size: int) -> list[int]:
+    """Cut ascending ``lengths`` into batches."""
+    sizes: list[int] = []
+    for length in lengths:
+        room = min(batch_size, batch_size * _PADDED_TOKENS_PER_ROW // max(length, 1))
+        if sizes and sizes[-1] < room:
+            sizes[-1] += 1
+        else:
+            sizes.append(1)
+    return sizes
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters that have one optimiser."""
+
+    parameters: Sequence[nn.Parameter]
+    learning_rate: float
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    objective: Objective
+    streams: Sequence[Stream]
+    epochs: int  # An epoch is a pass over the stream that has most batches.
+    groups: Sequence[str] | None = None  # the groups that it updates; all by default
+    time_share: float = 1.0  # its part of --max-minutes, relative to the other phases'
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Phases run in order. The last stops early, and picks the model, on development data."""
+
+    groups: Mapping[str, Group]
+    phases: Sequence[Phase]
+
+
+def epoch_steps(streams: Sequence[Stream]) -> int:
+    return max(len(stream.sizes()) for stream in streams)
+
+
+def epochs_for(streams: Sequence[Stream], steps: int, least: int = 1) -> int:
+    """Enough epochs for ``steps`` updates, so that small corpora are not undertrained."""
+    return max(math.ceil(steps / epoch_steps(streams)), least)

@@ -1,0 +1,225 @@
+"""The one training loop."""
+
+import math
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+import torch
+from torch import nn
+from tqdm.auto import tqdm
+
+from ..tasks import Example
+from . import checkpoint as saved
+from .checkpoint import Checkpoint, Progress, Tensors
+from .schedule import Phase, Schedule, TrainingOptions, epoch_steps
+from .watch import NonFiniteLoss, Watch
+
+_SAVE_SECONDS = 60  # between checkpoints within an epoch
+_EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
+_PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
+
+
+class Trainer:
+    """Runs a schedule on ``programs``, which holds a "model" and a "guide".
+
+    :param collate: makes a batch from examples.
+    :param validate: scores the current weights: a number to maximise, and figures to record.
+    :param save: takes each checkpoint, and the weights of the best model so far.
+    :param started: the ``time.monotonic()`` from which ``max_minutes`` counts.
+    """
+
+    def __init__(
+        self,
+        programs: nn.ModuleDict,
+        schedule: Schedule,
+        options: TrainingOptions,
+        collate: Callable[[Sequence[Example]], Any],
+        validate: Callable[[], tuple[float, dict[str, float]]] | None = None,
+        save: Callable[[Checkpoint, Tensors], None] | None = None,
+        started: float | None = None,
+        quiet: bool = False,
+    ) -> None:
+        self.programs, self.phases, self.options = programs, schedule.phases, options
+        self.collate, self.validate, self.save, self.quiet = collate, validate, save, quiet
+        self.started = time.monotonic() if started is None else started
+        self.objectives = nn.ModuleList(p.objective for p in self.phases).to(options.device)
+        self.optimizers = {
+            name: _adam(group.parameters, group.learning_rate, group.weight_decay)
+            for name, group in schedule.groups.items()
+        }
+        if baselines := list(self.objectives.parameters()):
+            self.optimizers["objective"] = _adam(baselines, options.learning_rate)
+        self.weights = saved.weights_of(programs)
+        self.averaged = saved.copied(self.weights) if options.average else self.weights
+        self.best: Tensors = {}
+        self.progress, self.interrupted = Progress(), False
+        self.saved_at, self.scoring_seconds = -math.inf, 0.0
+
+    def fit(self) -> None:
+        """Train, and leave the best weights in place. After Ctrl-C, ``interrupted`` is true."""
+        with self._deferred_interrupt(), pyro.validation_enabled(False):
+            while True:
+                self._run(self.phases[self.progress.phase])
+                if self.interrupted or self._in_last_phase:
+                    break
+                self.progress.phase += 1
+                self.progress.step = self.progress.scored_step = 0
+            self._save()
+            saved.assign(self.weights, self.best or self.averaged)
+        self.programs.eval()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.progress, sections = checkpoint.progress, checkpoint.sections
+        self.started -= self.progress.seconds
+        saved.assign(self.averaged, sections.get("averaged", sections["weights"]))
+        saved.assign(self.weights, sections["weights"])
+        saved.assign(saved.weights_of(self.objectives), sections.get("objectives", {}))
+        self.best = saved.copied(sections.get("best", {}))
+        for name, optimizer in self.optimizers.items():
+            saved.restore_optimizer(optimizer, sections.get(f"adam-{name}", {}))
+        torch.set_rng_state(sections["random"]["cpu"])
+
+    @property
+    def _in_last_phase(self) -> bool:
+        return self.progress.phase == len(self.phases) - 1
+
+    def _run(self, phase: Phase) -> None:
+        progress, per_epoch = self.progress, epoch_steps(phase.streams)
+        streams = [
+            stream.batches((self.options.seed, progress.phase, number), progress.step)
+            for number, stream in enumerate(phase.streams)
+        ]
+        total = phase.epochs * per_epoch
+        with tqdm(
+            desc=phase.name, total=total, initial=progress.step, disable=self.quiet, mininterval=1
+        ) as bar:
+            while progress.step < total and not (self.interrupted or self._stale(per_epoch)):
+                if progress.step and self._out_of_time():
+                    break
+                self._update(phase, [next(stream) for stream in streams])
+                bar.update()
+                if ended := progress.step % per_epoch == 0:
+                    bar.set_postfix(self._record(phase, per_epoch), refresh=False)
+                wait = _EPOCH_SAVE_SECONDS if ended else _SAVE_SECONDS
+                if time.monotonic() - max(self.saved_at, -math.inf if ended else self.started) > wait:
+                    self._save()
+            if progress.step > progress.scored_step and not self.interrupted:
+                self._record(phase, per_epoch)
+
+    def _stale(self, per_epoch: int) -> bool:
+        waited = self.progress.scored_step - self.progress.best_step
+        return bool(self.best) and waited >= max(self.options.patience * per_epoch, _PATIENT_STEPS)
+
+    def _out_of_time(self) -> bool:
+        if self.options.max_minutes is None:
+            return False
+        shares = [phase.time_share for phase in self.phases]
+        limit = 60 * self.options.max_minutes * sum(shares[: self.progress.phase + 1]) / sum(shares)
+        return time.monotonic() - self.started + self.scoring_seconds >= limit
+
+    def _update(self, phase: Phase, batches: list[list[Example]]) -> None:
+        self.programs.train().zero_grad()
+        self.objectives.zero_grad()
+        names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]
+        optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
+        model, guide, step = self.programs["model"], self.programs["guide"], self.progress.step
+        try:
+            with Watch() as watch, warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
+                loss: Any = sum(
+                    phase.objective(model, guide, self.collate(rows), step) * s.weight / len(rows)
+                    for s, rows in zip(phase.streams, batches, strict=True)
+                )
+        except (RuntimeError, ValueError):  # Sampling from NaN fails before there is a loss.
+            if watch.culprit() is None:
+                raise
+            raise self._failure(watch) from None
+        loss.backward()
+        parameters = [p for optimizer in optimizers for p in optimizer.param_groups[0]["params"]]
+        norm = nn.utils.clip_grad_norm_(parameters, self.options.clip_norm, foreach=True)
+        if not (loss.isfinite() and norm.isfinite()):
+            raise self._failure(watch)
+        for optimizer in optimizers:
+            optimizer.step()
+        if self.options.average:  # Early on, the average forgets faster.
+            rate = max(1 - self.options.average, 9 / (9 + step))
+            for name, weight in self.weights.items():
+                self.averaged[name].lerp_(weight, rate)
+        self.progress.step += 1
+        self.progress.losses += loss.item()
+
+    def _failure(self, watch: Watch) -> NonFiniteLoss:
+        if site := watch.culprit():
+            what = f"The log-probability at the site {site!r}"
+        else:
+            named = self.programs.named_parameters()
+            wrong = (n for n, p in named if p.grad is not None and not p.grad.isfinite().all())
+            what = f"The gradient of {next(wrong, 'the loss')}"
+        kept = " The last good checkpoint is kept." if self.saved_at > -math.inf else ""
+        return NonFiniteLoss(
+            f"{what} is not finite, at update {self.progress.step + 1} of the phase "
+            f"{self.phases[self.progress.phase].name!r}.{kept} Try a lower --learning-rate."
+        )
+
+    def _record(self, phase: Phase, per_epoch: int) -> dict[str, float]:
+        progress = self.progress
+        figures = {"loss": progress.losses / (progress.step - progress.scored_step)}
+        progress.losses, progress.scored_step = 0.0, progress.step
+        if self.validate is not None and self._in_last_phase:
+            began, current = time.monotonic(), saved.copied(self.weights)
+            saved.assign(self.weights, self.averaged)
+            score, measured = self.validate()
+            if progress.best_score is None or score >= progress.best_score:
+                self.best = saved.copied(self.weights)  # Of equals, the longer trained is kept.
+                if score != progress.best_score:
+                    progress.best_score, progress.best_step = score, progress.step
+            saved.assign(self.weights, current)
+            figures |= {f"dev_{name}": value for name, value in measured.items()}
+            self.scoring_seconds = time.monotonic() - began
+        place = {"phase": phase.name, "epoch": progress.step / per_epoch, "step": progress.step}
+        progress.history.append({**place, "seconds": time.monotonic() - self.started, **figures})
+        return figures
+
+    def _save(self) -> None:
+        if self.save is None:
+            return
+        self.progress.seconds = time.monotonic() - self.started
+        sections = {
+            "weights": self.weights,
+            "averaged": self.averaged if self.options.average else {},
+            "best": self.best,
+            "objectives": saved.weights_of(self.objectives),
+            "random": {"cpu": torch.get_rng_state()},
+            **{f"adam-{name}": saved.optimizer_state(o) for name, o in self.optimizers.items()},
+        }
+        self.save(Checkpoint(self.progress, sections), self.best or self.averaged)
+        self.saved_at = time.monotonic()
+
+    @contextmanager
+    def _deferred_interrupt(self) -> Iterator[None]:
+        """The first Ctrl-C lets the current update finish; a second one acts at once."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def note(*_: Any) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, previous)
+
+        previous = signal.signal(signal.SIGINT, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+def _adam(
+    parameters: Sequence[nn.Parameter], learning_rate: float, weight_decay: float = 0.0
+) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, learning_rate, weight_decay=weight_decay, fused=True)

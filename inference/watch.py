@@ -1,0 +1,40 @@
+"""Finding the site behind a non-finite loss."""
+
+from typing import Any
+
+import torch
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+
+
+class NonFiniteLoss(FloatingPointError):
+    """Training met NaN or infinity, and stopped before the update that would have used it."""
+
+
+class Watch(Messenger):
+    """Remembers the sites that run under it, and looks at them only when asked."""
+
+    def __init__(self) -> None:
+        self.sites: list[Any] = []
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if not site_is_subsample(msg):
+            self.sites.append(msg)
+
+    @torch.no_grad()
+    def culprit(self) -> str | None:
+        """The first site with a NaN parameter or a non-finite log-probability."""
+        for site in self.sites:
+            if _holds_nan(site["fn"]):
+                return site["name"]
+            if site["value"] is not None:
+                wrong = ~site["fn"].log_prob(site["value"]).isfinite()
+                if (wrong if site["mask"] is None else wrong & site["mask"]).any():
+                    return site["name"]
+        return None
+
+
+def _holds_nan(part: Any) -> bool:
+    if isinstance(part, torch.distributions.Distribution):
+        return any(map(_holds_nan, vars(part).values()))
+    return isinstance(part, torch.Tensor) and bool(part.isnan().any())

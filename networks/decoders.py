@@ -1,0 +1,171 @@
+"""Text decoders: a condition vector in, a distribution over a text out."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pyro.distributions import TorchDistribution, constraints
+from torch import Size, Tensor, nn
+
+from ..data.vocabulary import END, Text, Vocabulary
+from ..distributions import BagOfWords
+from .layers import Dropout
+
+
+class Decoder(nn.Module):
+    def forward(self, condition: Tensor) -> TorchDistribution:
+        """From ``[..., size]``, a distribution with batch shape ``[...]``."""
+        raise NotImplementedError
+
+    def value(self, text: Text) -> Tensor:
+        """``text`` as a value of that distribution."""
+        raise NotImplementedError
+
+    def ids(self, value: Tensor) -> list[int]:
+        """One drawn value as word ids."""
+        raise NotImplementedError
+
+
+class BagDecoder(Decoder):
+    """Word logits are the corpus's log-frequencies plus a linear map of the condition."""
+
+    background: Tensor
+
+    def __init__(self, words: Vocabulary, size: int, length: int) -> None:
+        super().__init__()
+        self.register_buffer("background", words.frequencies().log(), persistent=False)
+        self.weight, self.length = nn.Parameter(torch.zeros(size, len(words))), length
+
+    def forward(self, condition: Tensor) -> BagOfWords:
+        return BagOfWords(F.linear(condition, self.weight.T, self.background), self.length)
+
+    def value(self, text: Text) -> Tensor:
+        return text.counts
+
+    def ids(self, value: Tensor) -> list[int]:
+        ids = torch.repeat_interleave(value.long())
+        return ids[torch.randperm(len(ids))].tolist()
+
+
+class SequenceDecoder(Decoder):
+    """Emits words left to right until the end symbol, or until it has emitted ``length``."""
+
+    def __init__(
+        self, words: Vocabulary, embedding_size: int, hidden_size: int, length: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(len(words), embedding_size)
+        self.output = nn.Linear(hidden_size, len(words))
+        self.output.bias.data = words.frequencies().log1p()
+        self.output.bias.data[: END + 1] = self.output.bias.data.max()
+        self.dropout, self.length = Dropout(dropout), length
+
+    def read(self, inputs: Tensor) -> Tensor:
+        """States ``[R, N, H]`` from inputs ``[R, N, E + size]``; each sees no later input."""
+        raise NotImplementedError
+
+    def states(self, previous: Tensor, condition: Tensor) -> Tensor:
+        """The state that predicts each word, from the words before it ``[R, N]``."""
+        repeated = condition[:, None].expand(-1, previous.size(1), -1)
+        inputs = torch.cat([self.dropout(self.embed(previous)), repeated], -1)
+        return self.dropout(self.read(inputs))
+
+    def forward(self, condition: Tensor) -> "_Sequences":
+        return _Sequences(self, condition)
+
+    def value(self, text: Text) -> Tensor:
+        ids = text.ids.where(text.real, END)[:, : self.length]
+        return F.pad(ids, (0, self.length - ids.size(1)), value=END)
+
+    def ids(self, value: Tensor) -> list[int]:
+        return value[value != END].tolist()
+
+
+class LSTMDecoder(SequenceDecoder):
+    def __init__(
+        self, words: Vocabulary, size: int, hidden_size: int, length: int, dropout: float
+    ) -> None:
+        super().__init__(words, hidden_size, hidden_size, length, dropout)
+        self.lstm = nn.LSTM(hidden_size + size, hidden_size, batch_first=True)
+
+    def read(self, inputs: Tensor) -> Tensor:
+        return self.lstm(inputs)[0]
+
+
+class DilatedDecoder(SequenceDecoder):
+    """Residual blocks of causal convolutions, which see 1 + 2 * sum(dilations) words."""
+
+    def __init__(
+        self,
+        words: Vocabulary,
+        size: int,
+        hidden_size: int,
+        length: int,
+        dropout: float,
+        dilations: Sequence[int],
+    ) -> None:
+        super().__init__(words, hidden_size, hidden_size, length, dropout)
+        narrow = max(hidden_size // 2, 1)
+        self.entry = nn.Conv1d(hidden_size + size, hidden_size, 1)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.ReLU(),
+                nn.Conv1d(hidden_size, narrow, 1),
+                nn.ReLU(),
+                nn.ConstantPad1d((2 * dilation, 0), 0.0),
+                nn.Conv1d(narrow, narrow, 3, dilation=dilation),
+                nn.ReLU(),
+                nn.Conv1d(narrow, hidden_size, 1),
+            )
+            for dilation in dilations
+        )
+
+    def read(self, inputs: Tensor) -> Tensor:
+        states = self.entry(inputs.mT)
+        for block in self.blocks:
+            states = states + block(states)
+        return states.mT
+
+
+class _Sequences(TorchDistribution):
+    """Word ids ``[..., length]``, filled with the end symbol from its first occurrence on."""
+
+    arg_constraints: dict[str, Any] = {}
+    support = constraints.independent(constraints.nonnegative_integer, 1)
+
+    def __init__(self, decoder: SequenceDecoder, condition: Tensor) -> None:
+        self.decoder, self.condition = decoder, condition
+        super().__init__(condition.shape[:-1], Size([decoder.length]))
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Sequences":
+        wider = copy.copy(self)
+        wider._batch_shape = Size(batch_shape)
+        return wider
+
+    def _conditions(self, shape: Size) -> Tensor:
+        return self.condition.expand(*shape, -1).reshape(shape.numel(), -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-1])
+        ids = value.expand(*shape, -1).reshape(shape.numel(), -1)
+        ids = ids[:, : int((ids != END).sum(-1).max()) + 1]
+        previous = F.pad(ids[:, :-1], (1, 0), value=END)
+        rows, steps = ((previous == END).cumsum(-1) == 1).nonzero(as_tuple=True)
+        states = self.decoder.states(previous, self._conditions(shape))[rows, steps]
+        losses = F.cross_entropy(self.decoder.output(states), ids[rows, steps], reduction="none")
+        return -losses.new_zeros(len(ids)).index_add(0, rows, losses).view(shape)
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        shape = Size(sample_shape) + self.batch_shape
+        conditions = self._conditions(shape)
+        ids = torch.full((len(conditions), self.decoder.length + 1), END, device=conditions.device)
+        for t in range(1, self.decoder.length + 1):
+            logits = self.decoder.output(self.decoder.states(ids[:, :t], conditions)[:, -1])
+            drawn = logits.softmax(-1).multinomial(1)[:, 0]
+            ids[:, t] = drawn if t == 1 else drawn.where(ids[:, t - 1] != END, END)
+            if (ids[:, t] == END).all():
+                break
+        return ids[:, 1:].view(shape + self.event_shape)

@@ -1,0 +1,137 @@
+"""Text encoders: tokens in, word vectors and a pooled vector out."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..data.vocabulary import END, UNKNOWN, Text, Vocabulary
+from .layers import BiLSTM, Dropout
+
+
+class Encoded(NamedTuple):
+    words: Tensor  # [..., B, N, size]
+    pooled: Tensor  # [..., B, size]
+
+
+class Encoder(nn.Module):
+    """The interface of every text encoder. Padding and batch-mates change no output."""
+
+    size: int
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        """``keep [..., B, N]`` is 0 for each word of which the encoder must learn nothing."""
+        raise NotImplementedError
+
+    def pool(self, text: Text) -> Tensor:
+        """The pooled vector alone, which some encoders can compute without padding."""
+        return self(text).pooled
+
+
+class WordEmbedding(nn.Module):
+    """Word vectors, joined to a character BiLSTM's final states if ``characters`` is given.
+
+    In training, a word that the corpus has n times is read as unknown with probability
+    ``rarity / (rarity + n)``.
+    """
+
+    forget: Tensor
+
+    def __init__(
+        self,
+        words: Vocabulary,
+        size: int,
+        dropout: float = 0.0,
+        rarity: float = 0.0,
+        characters: Vocabulary | None = None,
+        character_size: int = 25,
+    ) -> None:
+        super().__init__()
+        self.words = nn.Embedding(len(words), size)
+        nn.init.normal_(self.words.weight, std=0.1)
+        forget = rarity / (rarity + words.frequencies().clamp(min=1))
+        self.register_buffer("forget", forget, persistent=False)
+        self.dropout, self.size = Dropout(dropout), size
+        self.characters = None
+        if characters is not None:
+            self.characters = nn.Embedding(len(characters), 32)
+            self.spell = BiLSTM(32, character_size)
+            self.size += 2 * character_size
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Tensor:
+        """``[..., B, N, size]``; zero in padding and where ``keep`` is 0."""
+        ids = text.ids
+        if self.training:
+            ids = ids.where(torch.rand(ids.shape, device=ids.device) >= self.forget[ids], UNKNOWN)
+        vectors = self.words(ids)
+        if self.characters is not None:
+            assert text.spellings is not None and text.spelled_as is not None
+            # Most words are short. Encoding the long ones apart spares the rest their padding.
+            ids, lengths = text.spellings.ids, text.spellings.lengths
+            cut = max(int(0.7 * len(ids)), 1)
+            spelled = [
+                self.spell(self.characters(part[:, : int(sizes.max())]), sizes)[1]
+                for part, sizes in zip(ids.split(cut), lengths.split(cut), strict=True)
+            ]
+            vectors = torch.cat([vectors, F.embedding(text.spelled_as.ids, torch.cat(spelled))], -1)
+        return self.dropout(vectors) * _visible(text, keep)[..., None]
+
+
+def _visible(text: Text, keep: Tensor | None) -> Tensor:
+    return text.real if keep is None else keep * text.real
+
+
+class LSTMEncoder(Encoder):
+    """A BiLSTM, pooled by its two final states."""
+
+    def __init__(self, embedding: WordEmbedding, hidden_size: int) -> None:
+        super().__init__()
+        self.embedding, self.size = embedding, 2 * hidden_size
+        self.lstm = BiLSTM(embedding.size, hidden_size)
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        vectors = self.embedding(text, keep)
+        rows = vectors.shape[:-2]  # nn.LSTM takes one batch axis.
+        words, pooled = self.lstm(vectors.flatten(0, -3), text.lengths.expand(rows).flatten())
+        return Encoded(words.unflatten(0, rows), pooled.unflatten(0, rows))
+
+
+class ConvEncoder(Encoder):
+    """Word vectors plus a three-word convolution, pooled by their sum over root length."""
+
+    def __init__(self, embedding: WordEmbedding) -> None:
+        super().__init__()
+        self.embedding, self.size = embedding, embedding.size
+        self.window = nn.Linear(3 * self.size, self.size)
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        vectors, visible = self.embedding(text, keep), _visible(text, keep)[..., None]
+        padded = F.pad(vectors, (0, 0, 1, 1))
+        window = torch.cat([padded[..., :-2, :], vectors, padded[..., 2:, :]], -1)
+        words = vectors + self.window(window).relu() * visible
+        return Encoded(words, words.sum(-2) / visible.sum(-2).clamp(min=1).sqrt())
+
+
+class BagEncoder(Encoder):
+    """A linear map of the text's log-TF-IDF vector, scaled to unit length."""
+
+    idf: Tensor
+
+    def __init__(self, idf: Tensor, size: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.register_buffer("idf", idf, persistent=False)
+        self.weight = nn.Parameter(0.01 * torch.randn(len(idf), size))
+        self.dropout, self.size = Dropout(dropout), size
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        if keep is not None:
+            raise NotImplementedError("A bag has no positions to hide; use ConvEncoder.")
+        return Encoded(self.weight[text.ids] * (text.ids > END)[..., None], self.pool(text))
+
+    def pool(self, text: Text) -> Tensor:
+        rows, words = text.counts.indices()
+        scores = text.counts.values().log1p() * self.idf[words]
+        norms = scores.new_zeros(len(text)).index_add(0, rows, scores.square()).sqrt()
+        terms = self.weight.index_select(0, words) * self.dropout(scores / norms[rows])[:, None]
+        return terms.new_zeros(len(text), self.size).index_add(0, rows, terms)

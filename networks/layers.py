@@ -1,0 +1,36 @@
+"""Small layers that encoders and decoders share."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Dropout(nn.Dropout):
+    """Dropout from uniform noise, which on the CPU is twice as fast as Bernoulli noise."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return inputs
+        noise = torch.rand(inputs.shape, dtype=inputs.dtype, device=inputs.device)
+        return inputs * noise.ge_(self.p).div_(1 - self.p)
+
+
+class BiLSTM(nn.Module):
+    """Two LSTMs over padded rows. Reversing each row in place is far faster than packing."""
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.rightward = nn.LSTM(input_size, hidden_size, batch_first=True)
+        self.leftward = nn.LSTM(input_size, hidden_size, batch_first=True)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """From ``[B, N, E]``, the states ``[B, N, 2H]`` and both final states ``[B, 2H]``."""
+        rows, steps = (torch.arange(size, device=inputs.device) for size in inputs.shape[:2])
+        mirror = torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
+        mirror = (mirror + len(steps) * rows[:, None]).flatten()
+
+        def reverse(states: Tensor) -> Tensor:
+            return states.flatten(0, 1).index_select(0, mirror).view(states.shape)
+
+        right, left = self.rightward(inputs)[0], reverse(self.leftward(reverse(inputs))[0])
+        final = torch.cat([right[rows, (lengths - 1).clamp(min=0)], left[:, 0]], -1)
+        return torch.cat([right, left], -1), final

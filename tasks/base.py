@@ -1,0 +1,87 @@
+"""What every task provides."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+
+from ..data import Table, Text, Vocabulary, read_table, write_table
+from ..data.tokenizer import normalize
+
+Row = dict[str, Any]  # one example's predictions, by column
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    tokens: Sequence[str]
+    label: Any = None  # None if unlabelled
+    text: str = ""
+    highlights: Sequence[Sequence[int]] | None = None  # people's, as (start, end) characters
+    ids: Sequence[int] = ()  # set by `Task.encode`
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+class Task:
+    """Turns tables into batches, and a model's output into predictions and figures.
+
+    ``schema`` is what the task learned from the training data (vocabularies, labels), as JSON.
+    """
+
+    name: ClassVar[str]
+    corpus_task: ClassVar[str]  # the registered corpora that it can read
+    min_labels_for_dev: ClassVar[int]  # With fewer, a tenth would be too few to judge a model by.
+
+    def __init__(self, config: Any, schema: dict[str, Any]) -> None:
+        self.config, self.schema = config, schema
+        self.words = Vocabulary(schema["words"])
+
+    @classmethod
+    def read(cls, config: Any, path: Path) -> Table:
+        return read_table(path)
+
+    @classmethod
+    def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
+        """An example for each row. If not ``labels``, the table needs none and none are read."""
+        raise NotImplementedError
+
+    @classmethod
+    def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
+        """The training examples as an experiment with fewer labels would have them."""
+        return examples
+
+    @classmethod
+    def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
+        """The classes that a labelled example shows, each of which training must see."""
+        raise NotImplementedError
+
+    @classmethod
+    def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
+        raise NotImplementedError
+
+    def encode(self, examples: Iterable[Example]) -> list[Example]:
+        return [replace(e, ids=self.words.encode(map(normalize, e.tokens))) for e in examples]
+
+    def text(self, examples: Sequence[Example]) -> Text:
+        return Text.of([e.ids for e in examples], len(self.words), self.config.device)
+
+    def collate(self, examples: Sequence[Example]) -> Any:
+        """A batch of encoded examples. It has labels if every example has."""
+        raise NotImplementedError
+
+    def decode(self, output: Any, examples: Sequence[Example]) -> list[Row]:
+        """Predictions, from what an entry's ``predict`` returns for a batch."""
+        raise NotImplementedError
+
+    def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
+        raise NotImplementedError
+
+    def score(self, figures: dict[str, float]) -> float:
+        """The figure that early stopping maximises."""
+        raise NotImplementedError
+
+    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
+        write_table(predicted, path, table.delimiter)

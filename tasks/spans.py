@@ -1,0 +1,66 @@
+"""Tag schemes for entities: IOB1, BIO (also called IOB2), IOBES and its alias BILOU."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_CANONICAL = {"L": "E", "U": "S"}
+
+
+class Span(NamedTuple):
+    start: int
+    end: int  # one past the last token
+    label: str
+
+
+def is_span_tag(tag: str) -> bool:
+    return tag == "O" or tag in ("B", "I") or (len(tag) > 2 and tag[0] in "BIESLU" and tag[1] == "-")
+
+
+def find_spans(tags: Sequence[str]) -> list[Span]:
+    """Read any scheme as conlleval does: a tag that cannot continue a span starts one."""
+    spans: list[Span] = []
+    unfinished = None
+    for i, tag in enumerate(tags):
+        prefix, label = _CANONICAL.get(tag[0], tag[0]), tag[2:]
+        if prefix in "IE" and unfinished == label:
+            spans[-1] = spans[-1]._replace(end=i + 1)
+        elif prefix != "O":
+            spans.append(Span(i, i + 1, label))
+        unfinished = label if prefix in "BI" else None
+    return spans
+
+
+def detect_scheme(sentences: Sequence[Sequence[str]]) -> str | None:
+    """The scheme of these taggings, or None if their tags do not mark spans."""
+    tags = {tag for sentence in sentences for tag in sentence}
+    if tags == {"O"} or not all(map(is_span_tag, tags)):
+        return None
+    prefixes = {tag[0] for tag in tags}
+    if prefixes & set("ESLU"):
+        return "iobes" if prefixes & set("ES") else "bilou"
+    openers = [sentence[span.start][0] for sentence in sentences for span in find_spans(sentence)]
+    return "iob1" if openers.count("I") > openers.count("B") else "bio"
+
+
+def rename(tag: str, scheme: str) -> str:
+    """An IOBES tag as another scheme has it, where context does not matter."""
+    last, single = {"iobes": "ES", "bilou": "LU"}.get(scheme, "IB")
+    return {"E": last, "S": single}.get(tag[0], tag[0]) + tag[1:]
+
+
+def write_tags(spans: Iterable[Span], length: int, scheme: str) -> list[str]:
+    tags = ["O"] * length
+    for start, end, label in spans:
+        suffix = f"-{label}" if label else ""
+        prefixes = "S" if end - start == 1 else "B" + "I" * (end - start - 2) + "E"
+        tags[start:end] = [rename(prefix + suffix, scheme) for prefix in prefixes]
+        if scheme == "iob1" and (start == 0 or tags[start - 1] not in (f"B{suffix}", f"I{suffix}")):
+            tags[start] = f"I{suffix}"
+    return tags
+
+
+def may_follow(before: str, after: str) -> bool:
+    """Whether IOBES allows this transition. A sentence's edges count as O."""
+    if before[0] in "BI":
+        return after[0] in "IE" and after[1:] == before[1:]
+    return after[0] in "OBS"

@@ -1,0 +1,226 @@
+"""A tag for each token: parts of speech, or entities as spans."""
+
+import json
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data import ConllTable, InputError, Table, Text, Vocabulary, read_sentences, tokenize
+from ..data.options import Options
+from ..data.tables import JSON_SUFFIXES
+from ..data.tokenizer import normalize
+from ..data.vocabulary import END
+from ..distributions import LinearChainCRF
+from . import metrics, spans
+from .base import Example, Row, Task
+
+_SPELLED = 12  # A long token is spelled by this many characters from each end.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggingOptions(Options):
+    # Where the tags are: a CoNLL-U field (upos by default), a CoNLL column's number (the last)
+    # or a table's column (tags).
+    tag_column: str | None = None
+
+
+@dataclass(frozen=True)
+class Sentences:
+    text: Text
+    tags: Tensor | None  # [B, N]
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+
+class Tagging(Task):
+    """An entry's ``predict`` gives a ``LinearChainCRF`` over ``tags``.
+
+    Entities are modelled in IOBES, and predicted in the scheme of the training data.
+    """
+
+    name = corpus_task = "tagging"
+    min_labels_for_dev = 200
+
+    def __init__(self, config: TaggingOptions, schema: dict[str, Any]) -> None:
+        super().__init__(config, schema)
+        self.characters = Vocabulary(schema["characters"])
+        self.tags: list[str] = schema["tags"]
+        self.scheme: str | None = schema["scheme"]
+        self.numbers = {tag: number for number, tag in enumerate(self.tags)}
+
+    @classmethod
+    def read(cls, config: Any, path: Path) -> Table:
+        return read_sentences(path, config.tag_column)
+
+    @classmethod
+    def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
+        if (cells := table.find("tokens")) is not None:
+            sentences = [_items(cell, table, row) for row, cell in enumerate(cells)]
+        elif (cells := table.find("text")) is not None:
+            sentences = [[] if cell is None else tokenize(str(cell)) for cell in cells]
+        else:
+            raise InputError(f"{table.name} needs a column named tokens or text. Rename one.")
+        if not labels:
+            return [Example(tokens) for tokens in sentences]
+        examples = []
+        for row, cell in enumerate(table.require(config.tag_column or "tags", "tags")):
+            tokens, tags = sentences[row], _items(cell, table, row)
+            missing = sum(tag in ("", "_") for tag in tags)
+            if missing < len(tags) and (missing or len(tags) != len(tokens)):
+                raise InputError(
+                    f"{table.where(row)}: this sentence has {len(tokens)} tokens and "
+                    f"{len(tags) - missing} tags. Tag every token, or none."
+                )
+            examples.append(Example(tokens, tags if missing < len(tags) else None))
+        _check_scheme(table, examples)
+        return examples
+
+    @classmethod
+    def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
+        return example.label
+
+    @classmethod
+    def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
+        tokens = [token for example in examples for token in example.tokens]
+        taggings = [example.label for example in examples if example.label is not None]
+        tags = sorted({tag for tagging in taggings for tag in tagging})
+        if len(tags) < 2:
+            raise InputError(f"Every tag is {tags[0]!r}. Check --tag-column.")
+        if len(tags) > 1000:
+            raise InputError(f"There are {len(tags)} tags; the limit is 1000. Check --tag-column.")
+        if scheme := spans.detect_scheme(taggings):
+            suffixes = sorted({tag[1:] for tag in tags if tag != "O"})
+            tags = ["O", *(prefix + suffix for suffix in suffixes for prefix in "BIES")]
+        schema = {
+            "words": Vocabulary.fit(map(normalize, tokens)).counts,
+            "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
+            "tags": tags,
+            "scheme": scheme,
+        }
+        return cls(config, schema)
+
+    def allowed(self) -> Tensor:
+        """Which transitions can occur, ``[C+1, C+1]``. Index 0 stands for a sentence's edge."""
+        tags = ["O", *self.tags]
+        return torch.tensor([[not self.scheme or spans.may_follow(a, b) for b in tags] for a in tags])
+
+    def collate(self, examples: Sequence[Example]) -> Sentences:
+        device = self.config.device
+        distinct = sorted({t for e in examples for t in e.tokens} or {""}, key=lambda t: (len(t), t))
+        rows = {token: row for row, token in enumerate(distinct)}
+        short = (t if len(t) <= 2 * _SPELLED else t[:_SPELLED] + t[-_SPELLED:] for t in distinct)
+        spellings = [[END, *self.characters.encode(token), END] for token in short]
+        text = replace(
+            self.text(examples),
+            spellings=Text.of(spellings, len(self.characters), device),
+            spelled_as=Text.of([[rows[t] for t in e.tokens] for e in examples], len(rows), device),
+        )
+        if any(example.label is None for example in examples):
+            return Sentences(text, None)
+        tags = [self._numbered(example.label) for example in examples]
+        return Sentences(text, Text.of(tags, len(self.tags), device).ids)
+
+    def _numbered(self, tags: Sequence[str]) -> list[int]:
+        if self.scheme:
+            tags = spans.write_tags(spans.find_spans(tags), len(tags), "iobes")
+        if unseen := set(tags) - self.numbers.keys():
+            raise InputError(f"Training never saw the tag {min(unseen)!r}. Leave its sentence out.")
+        return [self.numbers[tag] for tag in tags]
+
+    def decode(self, output: LinearChainCRF, examples: Sequence[Example]) -> list[Row]:
+        best, marginals = output.mode, output.marginals
+        written = [spans.rename(tag, self.scheme) if self.scheme else tag for tag in self.tags]
+        same = torch.as_tensor(np.equal.outer(written, written), device=best.device)
+        confidences = (marginals * same[best]).sum(-1).clamp(max=1).tolist()
+        if self.scheme:
+            # p(tags of a span) = p(first) * prod p(next | previous), since the chain is Markov.
+            own = marginals.gather(-1, best[..., None])[..., 0].cpu().numpy()
+            steps = best[:, :-1] * len(self.tags) + best[:, 1:]
+            pairs = output.edge_marginals.flatten(-2).gather(-1, steps[..., None])[..., 0]
+        rows = []
+        for i, example in enumerate(examples):
+            tags = [self.tags[number] for number in best[i, : len(example)].tolist()]
+            row: Row = {"tokens": list(example.tokens), "prediction": tags}
+            row["confidence"] = [round(p, 6) for p in confidences[i][: len(example)]]
+            if self.scheme:
+                found, row["spans"] = spans.find_spans(tags), []
+                row["prediction"] = spans.write_tags(found, len(tags), self.scheme)
+                for span in found:
+                    inner = slice(span.start, span.end - 1)
+                    odds = pairs[i, inner].cpu().numpy() / own[i, inner]
+                    confidence = round(min(float(own[i, span.start] * odds.prod()), 1.0), 6)
+                    text = " ".join(example.tokens[span.start : span.end])
+                    row["spans"].append({**span._asdict(), "text": text, "confidence": confidence})
+            rows.append(row)
+        return rows
+
+    def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
+        gold, predicted = [e.label for e in examples], [row["prediction"] for row in rows]
+        figures = {}
+        if self.scheme:
+            if odd := {tag for tags in gold for tag in tags if not spans.is_span_tag(tag)}:
+                raise InputError(f"This model finds entities, but {min(odd)!r} marks none.")
+            found = [[spans.find_spans(tags) for tags in side] for side in (gold, predicted)]
+            figures = metrics.overlap(*({(i, s) for i, x in enumerate(f) for s in x} for f in found))
+            gold = [
+                spans.write_tags(x, len(tags), self.scheme)
+                for x, tags in zip(found[0], gold, strict=True)
+            ]
+        flat = ([tag for tags in side for tag in tags] for side in (gold, predicted))
+        return figures | {"accuracy": metrics.accuracy(*flat)}
+
+    def score(self, figures: dict[str, float]) -> float:
+        return figures["f1" if self.scheme else "accuracy"]
+
+    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
+        tabular = path.suffix.lower() in (".csv", *JSON_SUFFIXES)
+        if tabular or not isinstance(table, ConllTable):
+            return super().write(table, predicted, path, confidence)
+        notes = [_notes(row) for row in predicted.to_dict("records")] if confidence else None
+        return table.write(path, predicted["prediction"].tolist(), notes)
+
+
+def _notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:
+    notes = [{"Confidence": f"{p:.4f}"} for p in row["confidence"]]
+    if "spans" in row:
+        inside = {i: s["confidence"] for s in row["spans"] for i in range(s["start"], s["end"])}
+        for i, note in enumerate(notes):
+            note["SpanConfidence"] = f"{inside[i]:.4f}" if i in inside else "_"
+    return notes
+
+
+def _items(cell: Any, table: Table, row: int) -> list[str]:
+    """A cell that holds a list, a JSON list, or items between spaces."""
+    if isinstance(cell, str):
+        if not (cell.startswith(('["', "['", "[]")) and cell.endswith("]")):
+            return cell.split()
+        try:
+            cell = json.loads(cell)
+        except ValueError:
+            raise InputError(
+                f'{table.where(row)}: write a list in JSON, as ["a", "b"], or between spaces.'
+            ) from None
+    if cell is not None and not isinstance(cell, list | tuple | np.ndarray):
+        return [str(cell)]
+    return [] if cell is None else ["_" if item is None else str(item) for item in cell]
+
+
+def _check_scheme(table: Table, examples: Sequence[Example]) -> None:
+    """One mistyped entity tag must not turn a file of spans into one of plain tags."""
+    counts = Counter(tag for example in examples for tag in example.label or ())
+    odd = {tag for tag in counts if not spans.is_span_tag(tag)}
+    prefixed = any(tag[:2] in ("B-", "I-") for tag in counts)
+    if odd and prefixed and sum(counts[tag] for tag in odd) < 0.05 * counts.total():
+        row = next(i for i, example in enumerate(examples) if odd & set(example.label or ()))
+        raise InputError(
+            f"{table.where(row)}: this sentence has the tag {min(odd & set(examples[row].label))!r}"
+            ", but the others mark entities. Write O, or a prefix and a type as in B-PER."
+        )
