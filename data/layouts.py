@@ -117,10 +117,16 @@ def yelp_hat(folder: Path, split: str) -> Table | None:
 def movies(folder: Path, split: str) -> Table | None:
     """Reviews 800-899 are the test set; the tags around rationales become ``highlights``."""
     numbers = {"train": [*range(700), *range(900, 1000)], "dev": range(700, 800)}
+    paths = {
+        label: sorted(folder.glob(f"withRats_{label[:3]}/*.txt"), key=lambda path: path.stem[-3:])
+        for label in _POLARITY
+    }
+    if any(len(found) != 1000 for found in paths.values()):
+        raise InputError(f"{folder} should hold 1,000 reviews of each class. Restore the folder.")
     rows = []
     for number in numbers.get(split, range(800, 900)):
         for label in _POLARITY:
-            marked = read_text(folder / f"withRats_{label[:3]}" / f"{label[:3]}R_{number:03}.txt")
+            marked = read_text(paths[label][number])
             text, spans = "", []
             for i, piece in enumerate(re.split(r"</?(?:POS|NEG)>", marked)):
                 piece = piece.strip()

@@ -3,10 +3,12 @@
 from .exact import ExactGuide
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
+from .semi_supervised import ClassAndCodeGuide
 
 __all__ = [
     "CategoricalHead",
     "ChainGates",
+    "ClassAndCodeGuide",
     "DependentGates",
     "ExactGuide",
     "Gates",

@@ -30,6 +30,10 @@ class Gates(nn.Module):
         """Each word's probability of being selected, ``[B, N]``; 0 in padding."""
         raise NotImplementedError
 
+    def mean(self, choices: Any, draw: Tensor) -> Tensor:
+        """Differentiable probabilities of selection, which stand in for a draw's gradient."""
+        raise NotImplementedError
+
 
 class IndependentGates(Gates):
     def forward(self, text: Text) -> TorchDistribution:
@@ -39,20 +43,32 @@ class IndependentGates(Gates):
     def marginals(self, text: Text) -> Tensor:
         return self.score(self.encoder(text).words)[..., 0].sigmoid() * text.real
 
+    def mean(self, choices: Any, draw: Tensor) -> Tensor:
+        return choices.mean
+
 
 class ChainGates(Gates):
-    """A two-tag CRF, whose learned transitions make neighbours agree."""
+    """A two-tag CRF. Its transitions start as a Markov chain that selects runs of ``run`` words."""
 
-    def __init__(self, encoder: Encoder, prior: float) -> None:
-        super().__init__(encoder, prior)
-        self.transitions = nn.Parameter(torch.zeros(2, 2))
+    start: Tensor
+
+    def __init__(self, encoder: Encoder, prior: float, run: float = 1.0) -> None:
+        super().__init__(encoder, 0.5)
+        prior = min(prior, 0.99)
+        leave = min(1 / run, 1 - prior)
+        enter = leave * prior / (1 - prior)
+        self.transitions = nn.Parameter(torch.tensor([[1 - enter, enter], [leave, 1 - leave]]).log())
+        self.register_buffer("start", torch.tensor([1 - prior, prior]).log(), persistent=False)
 
     def forward(self, text: Text) -> LinearChainCRF:
         emissions = F.pad(self.score(self.encoder(text).words), (1, 0))
-        return LinearChainCRF(emissions, self.transitions, text.lengths.clamp(min=1))
+        return LinearChainCRF(emissions, self.transitions, text.lengths.clamp(min=1), start=self.start)
 
     def marginals(self, text: Text) -> Tensor:
         return self(text).marginals[..., 1] * text.real
+
+    def mean(self, choices: LinearChainCRF, draw: Tensor) -> Tensor:
+        return choices.marginals[..., 1]
 
 
 class DependentGates(Gates):
@@ -73,6 +89,9 @@ class DependentGates(Gates):
         noise = np.random.default_rng(0).random((text.real.size(1), 16, 1), np.float32)
         noise_by_run = torch.from_numpy(noise).movedim(0, -1).to(text.real.device)
         return self(text).unroll(noise_by_run.expand(-1, len(text), -1))[1].mean(0) * text.real
+
+    def mean(self, choices: "_Choices", draw: Tensor) -> Tensor:
+        return choices.logits(draw).sigmoid()
 
 
 class _Choices(TorchDistribution):
@@ -107,11 +126,14 @@ class _Choices(TorchDistribution):
         shape = self._extended_shape(Size(sample_shape))
         return self.unroll(torch.rand(shape, device=self.scores.device))[0]
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        value = value.expand(torch.broadcast_shapes(value.shape, self._extended_shape()))
+    def logits(self, value: Tensor) -> Tensor:
+        """Each choice's log-odds, given the choices of ``value`` before it."""
         previous = F.pad(value[..., :-1], (1, 0))[..., None]
         inputs = torch.cat([self.words.expand(*value.shape, -1), previous], -1)
         states = self.gates.memory(inputs.flatten(0, -3))[0]
-        logits = self.scores + self.gates.recall(states).view(value.shape)
-        losses = F.binary_cross_entropy_with_logits(logits, value, reduction="none")
+        return self.scores + self.gates.recall(states).view(value.shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = value.expand(torch.broadcast_shapes(value.shape, self._extended_shape()))
+        losses = F.binary_cross_entropy_with_logits(self.logits(value), value, reduction="none")
         return -(losses * self.real).sum(-1)

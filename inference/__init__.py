@@ -3,7 +3,7 @@
 from .baselines import Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut
 from .bounds import ImportanceWeighted, importance_bound
 from .kl import KLControl
-from .objectives import Enumerated, FromPrior, Gumbel, Objective, Pathwise, ScoreFunction
+from .objectives import Enumerated, FromPrior, Gumbel, Objective, Pathwise, ScoreFunction, StraightThrough
 from .registration import register
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
 from .watch import NonFiniteLoss
@@ -25,6 +25,7 @@ __all__ = [
     "Phase",
     "Schedule",
     "ScoreFunction",
+    "StraightThrough",
     "Stream",
     "TrainingOptions",
     "importance_bound",

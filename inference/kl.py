@@ -15,24 +15,23 @@ Program = Callable[..., Any]
 class KLControl:
     """How the KL terms of the latent ``sites`` count in the loss.
 
-    Their weight moves linearly from ``start`` to 1 over ``anneal_steps`` updates. With
+    Their weight moves linearly from ``start`` to ``end`` over ``anneal_steps`` updates. With
     ``free_bits``, each dimension of each example's KL costs at least that many nats, so nothing
     presses it lower; this needs a closed-form KL.
     """
 
-    sites: tuple[str, ...] = ()
+    sites: tuple[str, ...]
     anneal_steps: int = 0
     start: float = 0.01
     free_bits: float = 0.0
+    end: float = 1.0
 
     def weight(self, step: int) -> float:
         if step >= self.anneal_steps:
-            return 1.0
-        return self.start + (1 - self.start) * step / self.anneal_steps
+            return self.end
+        return self.start + (self.end - self.start) * step / self.anneal_steps
 
     def apply(self, model: Program, guide: Program, step: int) -> tuple[Program, Program]:
-        if not self.sites:
-            return model, guide
         posteriors: dict[str, Any] = {}
         weight = self.weight(step)
         return (

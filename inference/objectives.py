@@ -4,7 +4,7 @@ Programs keep their examples in a plate at ``dim=-1``. A loss is summed over the
 is the quantity minimised, and its gradient is the estimator's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyro.distributions as dist
@@ -21,15 +21,21 @@ from .kl import KLControl, Program
 
 
 class Objective(nn.Module):
-    """:param max_plate_nesting: how deeply the programs' plates nest."""
+    """The base of all objectives.
 
-    def __init__(self, *, kl: KLControl | None = None, max_plate_nesting: int = 1) -> None:
+    :param kl: annealing and free bits, for any sites.
+    :param max_plate_nesting: how deeply the programs' plates nest.
+    """
+
+    def __init__(self, *, kl: Sequence[KLControl] = (), max_plate_nesting: int = 1) -> None:
         super().__init__()
-        self.kl, self.max_plate_nesting = kl or KLControl(), max_plate_nesting
+        self.kl, self.max_plate_nesting = kl, max_plate_nesting
 
     def forward(self, model: Program, guide: Program, batch: Any, step: int = 0) -> Tensor:
         """The loss after ``step`` updates, by which annealing is timed."""
-        return self.loss(*self.kl.apply(model, guide, step), batch, step)
+        for control in self.kl:
+            model, guide = control.apply(model, guide, step)
+        return self.loss(model, guide, batch, step)
 
     def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
         raise NotImplementedError
@@ -124,6 +130,32 @@ class _Relax(Messenger):
     def _pyro_sample(self, msg: Any) -> None:
         if isinstance(msg["fn"], dist.OneHotCategorical) and not msg["is_observed"]:
             msg["fn"] = _Relaxed(msg["fn"].logits, self.temperature)
+
+
+class StraightThrough(Pathwise):
+    """Draws a discrete ``site`` exactly, but differentiates it as its mean. The gradient is biased.
+
+    :param mean: from the guide's distribution and a draw, a differentiable stand-in for the draw.
+        The site's own log q is left out of the loss.
+    """
+
+    def __init__(self, site: str, mean: Callable[[Any, Tensor], Tensor], **common: Any) -> None:
+        super().__init__(exact_kl=False, **common)
+        self.site, self.mean = site, mean
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        return super().loss(model, _PassThrough(self.site, self.mean)(guide), batch, step)
+
+
+class _PassThrough(Messenger):
+    def __init__(self, site: str, mean: Callable[[Any, Tensor], Tensor]) -> None:
+        self.site, self.mean = site, mean
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] == self.site:
+            draw = msg["fn"].sample()
+            mean = self.mean(msg["fn"], draw)
+            msg["fn"] = dist.Delta(draw + (mean - mean.detach()), event_dim=msg["fn"].event_dim)
 
 
 class ScoreFunction(Objective):

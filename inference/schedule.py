@@ -1,15 +1,17 @@
 """What the trainer is to do, as data."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
 import numpy as np
-from torch import nn
+from pyro import poutine
+from torch import Tensor, nn
 
 from ..data.options import Count, Natural, Options, Positive, Rate
 from ..tasks import Example
+from .kl import Program
 from .objectives import Objective
 
 _PADDED_TOKENS_PER_ROW = 512  # Batches of longer texts have fewer rows, which bounds memory.
@@ -35,14 +37,18 @@ class Stream:
     examples: Sequence[Example]
     batch_size: int
     weight: float = 1.0
+    bucketed: bool = True  # Where nothing is padded, wholly random batches are less skewed.
 
     def sizes(self) -> list[int]:
         """The sizes of a pass's batches, from its shortest examples to its longest."""
-        return batch_sizes(sorted(map(len, self.examples)), self.batch_size)
+        if self.bucketed:
+            return batch_sizes(sorted(map(len, self.examples)), self.batch_size)
+        number = math.ceil(len(self.examples) / self.batch_size)
+        return [len(self.examples[i::number]) for i in range(number)]
 
     def batches(self, seed: Sequence[int], start: int = 0) -> Iterator[list[Example]]:
         """Endless batches of like length, from number ``start``. The seed alone fixes them."""
-        lengths = np.array([len(example) + 1 for example in self.examples])
+        lengths = np.array([1 + self.bucketed * len(example) for example in self.examples])
         cuts = np.cumsum(self.sizes())
         first, skip = divmod(start, len(cuts))
         for number in count(first):
@@ -83,6 +89,8 @@ class Phase:
     epochs: int  # An epoch is a pass over the stream that has most batches.
     groups: Sequence[str] | None = None  # the groups that it updates; all by default
     time_share: float = 1.0  # its part of --max-minutes, relative to the other phases'
+    penalty: Callable[[], Tensor] | None = None  # on the weights, added to each update's loss
+    handler: Callable[[Program], Program] | None = None  # a Pyro handler for model and guide
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,11 @@ class Schedule:
 
     groups: Mapping[str, Group]
     phases: Sequence[Phase]
+
+
+def hold(site: str, value: Tensor) -> Callable[[Program], Program]:
+    """A phase's handler that fixes a latent's value and leaves its site out of the loss."""
+    return lambda program: poutine.block(poutine.condition(program, {site: value}), hide=[site])
 
 
 def epoch_steps(streams: Sequence[Stream]) -> int:

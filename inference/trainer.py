@@ -128,7 +128,8 @@ class Trainer:
         self.objectives.zero_grad()
         names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]
         optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
-        model, guide, step = self.programs["model"], self.programs["guide"], self.progress.step
+        model, guide = map(phase.handler or (lambda program: program), self.programs.values())
+        step = self.progress.step
         try:
             with Watch() as watch, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
@@ -140,6 +141,8 @@ class Trainer:
             if watch.culprit() is None:
                 raise
             raise self._failure(watch) from None
+        if phase.penalty is not None:
+            loss = loss + phase.penalty()
         loss.backward()
         parameters = [p for optimizer in optimizers for p in optimizer.param_groups[0]["params"]]
         norm = nn.utils.clip_grad_norm_(parameters, self.options.clip_norm, foreach=True)

@@ -1,4 +1,4 @@
-"""Text decoders: a condition vector in, a distribution over a text out."""
+"""Text decoders: condition vectors in, a distribution over a text out."""
 
 import copy
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from torch import Size, Tensor, nn
 
 from ..data.vocabulary import END, Text, Vocabulary
 from ..distributions import BagOfWords
-from .layers import Dropout
+from .layers import Dropout, join
 
 
 class Decoder(nn.Module):
-    def forward(self, condition: Tensor) -> TorchDistribution:
-        """From ``[..., size]``, a distribution with batch shape ``[...]``."""
+    def forward(self, *conditions: Tensor) -> TorchDistribution:
+        """From vectors ``[..., size]`` that broadcast, a distribution of batch shape ``[...]``."""
         raise NotImplementedError
 
     def value(self, text: Text) -> Tensor:
@@ -29,20 +29,26 @@ class Decoder(nn.Module):
 
 
 class BagDecoder(Decoder):
-    """Word logits are the corpus's log-frequencies plus a linear map of the condition."""
+    """Word logits are the corpus's log-frequencies plus a linear map of each condition.
+
+    It counts a word once in each text: repeats are far from independent, and counting them makes
+    posteriors overconfident. A sample has ``length`` words.
+    """
 
     background: Tensor
 
-    def __init__(self, words: Vocabulary, size: int, length: int) -> None:
+    def __init__(self, frequencies: Tensor, sizes: Sequence[int], length: int) -> None:
         super().__init__()
-        self.register_buffer("background", words.frequencies().log(), persistent=False)
-        self.weight, self.length = nn.Parameter(torch.zeros(size, len(words))), length
+        self.register_buffer("background", frequencies.log(), persistent=False)
+        self.weights = nn.ParameterList(torch.zeros(size, len(frequencies)) for size in sizes)
+        self.length = length
 
-    def forward(self, condition: Tensor) -> BagOfWords:
-        return BagOfWords(F.linear(condition, self.weight.T, self.background), self.length)
+    def forward(self, *conditions: Tensor) -> BagOfWords:
+        weight = torch.cat(list(self.weights))
+        return BagOfWords(F.linear(join(*conditions), weight.T, self.background), self.length)
 
     def value(self, text: Text) -> Tensor:
-        return text.counts
+        return text.counts.sign()
 
     def ids(self, value: Tensor) -> list[int]:
         ids = torch.repeat_interleave(value.long())
@@ -72,8 +78,8 @@ class SequenceDecoder(Decoder):
         inputs = torch.cat([self.dropout(self.embed(previous)), repeated], -1)
         return self.dropout(self.read(inputs))
 
-    def forward(self, condition: Tensor) -> "_Sequences":
-        return _Sequences(self, condition)
+    def forward(self, *conditions: Tensor) -> "_Sequences":
+        return _Sequences(self, join(*conditions))
 
     def value(self, text: Text) -> Tensor:
         ids = text.ids.where(text.real, END)[:, : self.length]

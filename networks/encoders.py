@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from ..data.vocabulary import END, UNKNOWN, Text, Vocabulary
 from .layers import BiLSTM, Dropout
 
+_BAG_NORM = 5.0  # At unit length, weights would have to grow large before any logit mattered.
+
 
 class Encoded(NamedTuple):
     words: Tensor  # [..., B, N, size]
@@ -114,14 +116,14 @@ class ConvEncoder(Encoder):
 
 
 class BagEncoder(Encoder):
-    """A linear map of the text's log-TF-IDF vector, scaled to unit length."""
+    """A linear map of the text's log-TF-IDF vector, scaled to a fixed length."""
 
     idf: Tensor
 
     def __init__(self, idf: Tensor, size: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.register_buffer("idf", idf, persistent=False)
-        self.weight = nn.Parameter(0.01 * torch.randn(len(idf), size))
+        self.weight = nn.Parameter(0.002 * torch.randn(len(idf), size))
         self.dropout, self.size = Dropout(dropout), size
 
     def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
@@ -133,5 +135,5 @@ class BagEncoder(Encoder):
         rows, words = text.counts.indices()
         scores = text.counts.values().log1p() * self.idf[words]
         norms = scores.new_zeros(len(text)).index_add(0, rows, scores.square()).sqrt()
-        terms = self.weight.index_select(0, words) * self.dropout(scores / norms[rows])[:, None]
+        terms = self.weight.index_select(0, words) * self.dropout(_BAG_NORM * scores / norms[rows])[:, None]
         return terms.new_zeros(len(text), self.size).index_add(0, rows, terms)

@@ -34,3 +34,20 @@ class BiLSTM(nn.Module):
         right, left = self.rightward(inputs)[0], reverse(self.leftward(reverse(inputs))[0])
         final = torch.cat([right[rows, (lengths - 1).clamp(min=0)], left[:, 0]], -1)
         return torch.cat([right, left], -1), final
+
+
+class First(nn.Module):
+    """Reads the first ``size`` features, as they are."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features[..., : self.size]
+
+
+def join(*vectors: Tensor) -> Tensor:
+    """Concatenate on the last axis, and broadcast the others (samples, enumerated values)."""
+    shape = torch.broadcast_shapes(*(vector.shape[:-1] for vector in vectors))
+    return torch.cat([vector.expand(*shape, -1) for vector in vectors], -1)

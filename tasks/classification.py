@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data import InputError, Table, Text, Vocabulary, tokenize
+from ..data.errors import suggestion
 from ..data.options import Count, Options
 from ..data.tokenizer import is_content, normalize
 from . import metrics
@@ -117,7 +118,16 @@ class Classification(Task):
                 f"{len(labels)} texts have {len(distinct)} different labels, which cannot be "
                 "classes. Check --label-column."
             )
-        return {"labels": [distinct[name] for name in sorted(distinct)]}
+        counts = Counter(map(str, labels))
+        return {
+            "labels": [distinct[name] for name in sorted(distinct)],
+            "label_counts": [counts[name] for name in sorted(distinct)],
+        }
+
+    def number(self, label: Any) -> int:
+        if str(label) not in self.numbers:
+            raise InputError(f"There is no class {label!r}. {suggestion(str(label), self.numbers)}")
+        return self.numbers[str(label)]
 
     def idf(self) -> Tensor:
         """``[V]`` smoothed inverse document frequencies."""

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint typecheck benchmark
+.PRECIOUS: $(BIN)/pip
+
+demo: .venv/demo.installed
+	$(BIN)/python tutorials/demo.py
+
+test: lint typecheck .venv/demo.installed
+	$(BIN)/pytest -q
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy names a package after its folder, so it reads the checkout through a link.
+typecheck: .venv/dev.installed
+	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/pyro_nlp" && \
+	cd "$$links" && "$(CURDIR)/$(BIN)/mypy" --config-file pyro_nlp/pyproject.toml \
+		--cache-dir "$(CURDIR)/.mypy_cache" pyro_nlp
+
+benchmark: .venv/demo.installed .venv/benchmarks.installed
+	set -f; $(BIN)/python benchmarks/run.py $(JOBS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: setup.cfg constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

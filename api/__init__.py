@@ -1,0 +1,6 @@
+"""The Python API."""
+
+from .run import Run, load
+from .training import train
+
+__all__ = ["Run", "load", "train"]

@@ -1,0 +1,192 @@
+"""From data and options to a trained run."""
+
+import hashlib
+import logging
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..catalogue import Entry, find_entry
+from ..data import InputError
+from ..data.errors import suggestion
+from ..inference.checkpoint import Checkpoint, Tensors
+from ..inference.trainer import Trainer
+from ..tasks import Example, Task
+from . import folder
+from .run import Run, seeded, usable_device
+from .sources import Source, corpus_split, is_corpus, open_table
+
+_log = logging.getLogger(__name__)
+_MOST_SPLIT_OFF = 2000
+_MAY_CHANGE_ON_RESUME = ("epochs", "max_minutes", "patience", "device", "learning_rate")
+
+
+def train(
+    model: str,
+    data: Source | None = None,
+    *,
+    train: Source | None = None,
+    dev: Source | None = None,
+    unlabeled: Source | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    accept_terms: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> Run:
+    """Train a model of the catalogue. Ctrl-C returns the best model so far.
+
+    :param data: a DataFrame, a path or a corpus name; ``train`` is another name for it.
+    :param dev: data for early stopping. By default the corpus's own, or else a tenth of the
+        labelled rows if there are enough.
+    :param unlabeled: more text, whose labels are not read.
+    :param out: a folder for checkpoints and the finished run.
+    :param resume: continue the run in ``out``, on the same data and with its options.
+    :param overwrite: replace the run in ``out``.
+    :param accept_terms: agree to a corpus's terms, should it need downloading.
+    :param quiet: show no progress bar.
+    :param options: the model's options, as ``pyro-nlp train MODEL --help`` lists them.
+    """
+    started, entry = time.monotonic(), find_entry(model)
+    source = train if data is None else data
+    if source is None or (data is not None and train is not None):
+        raise InputError("Give the training data once: either --data NAME or --train FILE.")
+    path = None if out is None else Path(out)
+    manifest = None
+    if resume:
+        if path is None or overwrite:
+            raise InputError("--resume needs --out to name the run, and excludes --overwrite.")
+        manifest = folder.read_manifest(path)
+    elif path is not None:
+        folder.claim(path, overwrite)
+    config = _configure(entry, options, manifest)
+    labeled, others, held_out = _gather(entry, config, source, dev, unlabeled, accept_terms)
+    digest = _digest(labeled, others, held_out)
+    if manifest is not None and manifest.get("data") != digest:
+        raise InputError(
+            f"{path} has no checkpoint for this data. Resume with the data that it was trained "
+            "on, or start afresh with --overwrite."
+        )
+    task = entry.task.fit(config, labeled + others)
+    labeled, others, held_out = map(task.encode, (labeled, others, held_out))
+    run, written = Run(entry, config, task), resume
+
+    def validate() -> tuple[float, dict[str, float]]:
+        figures = run._measure(held_out)
+        return task.score(figures), figures
+
+    def save(checkpoint: Checkpoint, best: Tensors) -> None:
+        nonlocal written
+        assert path is not None
+        files = {folder.CHECKPOINT: checkpoint.to_bytes(), **run._files(best, data=digest)}
+        (folder.update if written else folder.create)(path, files)
+        written = True
+
+    with seeded(config.seed):
+        trainer = Trainer(
+            run._programs,
+            entry.schedule(run._system, labeled, others),
+            config,
+            task.collate,
+            validate if held_out else None,
+            save if path else None,
+            started,
+            quiet,
+        )
+        if path is not None and resume:
+            with folder.reading(path / folder.CHECKPOINT) as content:
+                trainer.restore(Checkpoint.from_bytes(content))
+        run._history = trainer.progress.history
+        trainer.fit()
+    run.interrupted = trainer.interrupted
+    return run
+
+
+def _configure(entry: Entry, options: dict[str, Any], manifest: dict[str, Any] | None) -> Any:
+    known = [field.name for field in fields(entry.config)]
+    for name in options.keys() - known:
+        raise InputError(f"{entry.name} has no option {name!r}. {suggestion(name, known)}")
+    if manifest is not None:
+        if manifest["model"] != entry.name:
+            raise InputError(f"That run is of {manifest['model']}. Resume it under that name.")
+        before = manifest["config"]
+        for name, value in options.items():
+            if name not in _MAY_CHANGE_ON_RESUME and value != before[name]:
+                raise InputError(f"That run has {name} = {before[name]!r}. Leave it so to resume.")
+        options = before | options
+    config = entry.config(**options)
+    usable_device(config.device)
+    return config
+
+
+def _gather(
+    entry: Entry,
+    config: Any,
+    source: Source,
+    dev: Source | None,
+    unlabeled: Source | None,
+    accept_terms: bool,
+) -> tuple[list[Example], list[Example], list[Example]]:
+    """The labelled, unlabelled and development examples."""
+    task = entry.task
+    table = open_table(task, config, source, "train", accept_terms)
+    given = task.parse(config, table, labels=True)
+    if empty := sum(not example.tokens for example in given):
+        _log.warning("%s: left out %d rows that have no text.", table.name, empty)
+        given = [example for example in given if example.tokens]
+    examples = task.hide_labels(config, given)
+    labeled = [example for example in examples if example.label is not None]
+    others = [example for example in examples if example.label is None]
+    if not labeled:
+        raise InputError(f"{table.name} has no row with both text and a label. Label some rows.")
+    if unlabeled is not None:
+        extra = open_table(task, config, unlabeled, "train", accept_terms)
+        others += [example for example in task.parse(config, extra, labels=False) if example.tokens]
+    if others and not entry.uses_unlabeled(config):
+        _log.warning("%s leaves out the %d unlabelled texts.", entry.name, len(others))
+        others = []
+
+    held = None if dev is None else open_table(task, config, dev, "dev", accept_terms)
+    # An experiment that hides labels must not lean on the corpus's development labels.
+    if held is None and is_corpus(source) and examples is given:
+        held = corpus_split(task, str(source), "dev", accept_terms)
+    if held is None:
+        labeled, held_out = _split(task, config, labeled)
+    else:
+        held_out = [e for e in task.parse(config, held, labels=True) if e.label is not None]
+        if not held_out:
+            raise InputError(f"{held.name} has no labelled row. Development data needs labels.")
+    counts = len(labeled), len(others), len(held_out)
+    _log.info("%d labelled, %d unlabelled and %d development examples", *counts)
+    return labeled, others, held_out
+
+
+def _split(
+    task: type[Task], config: Any, labeled: list[Example]
+) -> tuple[list[Example], list[Example]]:
+    """Hold out a tenth, but never a class's only example."""
+    if len(labeled) < task.min_labels_for_dev:
+        return labeled, []
+    size = min(len(labeled) // 10, _MOST_SPLIT_OFF)
+    kept, held_out, seen = [], list[Example](), set[Any]()
+    for example in random.Random(config.seed).sample(labeled, len(labeled)):
+        classes = set(task.classes(config, example))
+        if len(held_out) < size and classes <= seen:
+            held_out.append(example)
+        else:
+            kept.append(example)
+            seen |= classes
+    return kept, held_out
+
+
+def _digest(*parts: Sequence[Example]) -> str:
+    digest = hashlib.sha256()
+    for number, part in enumerate(parts):
+        for example in part:
+            digest.update(ascii((number, example.tokens, example.label)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,94 @@
+"""The experiments. A job returns, for each system, a list of runs and their test figures."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import peers
+
+import pyro_nlp
+
+Systems = dict[str, list[dict[str, Any]]]
+SEEDS = range(3)
+
+
+def trained(model: str, corpus: str, also_on: str | None = None, **options: Any) -> dict[str, Any]:
+    start = time.monotonic()
+    run = pyro_nlp.train(model, corpus, quiet=True, **options)
+    figures = {"options": options, "seconds": time.monotonic() - start, **run.evaluate(corpus)}
+    figures["epochs"] = run.history.epoch.iloc[-1]
+    if also_on:
+        figures[also_on] = run.evaluate(also_on)
+    return figures
+
+
+def seeds(model: str, corpus: str, **options: Any) -> list[dict[str, Any]]:
+    return [trained(model, corpus, seed=seed, **options) for seed in SEEDS]
+
+
+def ssvae(corpus: str, labels: int) -> Systems:
+    return {
+        "`ssvae`": seeds("ssvae", corpus, labels_per_class=labels),
+        "`ssvae`, labels alone": seeds(
+            "ssvae", corpus, labels_per_class=labels, ignore_unlabeled=True
+        ),
+        "TF-IDF logistic regression": [peers.logistic(corpus, labels, seed) for seed in SEEDS],
+        "Naive Bayes EM": [peers.naive_bayes_em(corpus, labels, seed) for seed in SEEDS],
+    }
+
+
+def ssvae_estimators() -> Systems:
+    return {
+        f"`--estimator {name}`": seeds("ssvae", "ag-news", labels_per_class=10, estimator=name)
+        for name in ("gumbel", "score")
+    }
+
+
+def ssvae_decoder(decoder: str) -> Systems:
+    options = {"labels_per_class": 50, "decoder": decoder, "max_minutes": 1}
+    return {
+        f"`--decoder {decoder}`": seeds("ssvae", "trec", **options),
+        f"`--decoder {decoder}`, labels alone": seeds(
+            "ssvae", "trec", ignore_unlabeled=True, **options
+        ),
+    }
+
+
+def lstm_crf(corpus: str) -> Systems:
+    return {
+        "`lstm-crf`": [trained("lstm-crf", corpus, max_minutes=10)],
+        "CRFsuite": [peers.crfsuite(corpus)],
+    }
+
+
+def rationale(corpus: str, runs: int, also_on: str | None = None) -> Systems:
+    return {
+        name: [
+            trained("rationale", corpus, also_on, seed=seed, select=select, max_minutes=15)
+            for seed in range(runs)
+        ]
+        for name, select in (("`rationale`", 0.3), ("Full text", 1.0))
+    }
+
+
+def rationale_variant(flag: str, **options: Any) -> Systems:
+    figures = trained("rationale", "rationales-movies", select=0.3, max_minutes=5, **options)
+    return {f"`{flag}`": [figures]}
+
+
+JOBS: dict[str, Callable[[], Systems]] = {
+    "ssvae-bbc-news": partial(ssvae, "bbc-news", 5),
+    "ssvae-ag-news": partial(ssvae, "ag-news", 10),
+    "ssvae-estimators": ssvae_estimators,
+    "ssvae-cnn": partial(ssvae_decoder, "cnn"),
+    "ssvae-lstm": partial(ssvae_decoder, "lstm"),
+    "lstm-crf-indonesian": partial(lstm_crf, "ud-indonesian-gsd-1.4"),
+    "lstm-crf-bc5cdr": partial(lstm_crf, "bc5cdr"),
+    "rationale-yelp-sentences": partial(rationale, "yelp-sentences", 1, "rationales-yelp-hat"),
+    "rationale-yelp-hat": partial(rationale, "rationales-yelp-hat", 3),
+    "rationale-movies": partial(rationale, "rationales-movies", 1),
+    "rationale-independent": partial(rationale_variant, "--gate independent", gate="independent"),
+    "rationale-dependent": partial(rationale_variant, "--gate dependent", gate="dependent"),
+    "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
+}

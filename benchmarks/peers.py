@@ -1,0 +1,83 @@
+"""Classical systems, on the same splits and the same labelled examples as ours."""
+
+import re
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pycrfsuite
+from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from pyro_nlp.data import CORPORA
+from pyro_nlp.tasks import Classification, DocumentOptions, metrics, spans
+
+
+def _features(corpus: str, labels: int, seed: int) -> tuple[Any, Any, Any, Any]:
+    """TF-IDF vectors and labels for training (None where hidden) and for testing."""
+    train, test = (
+        Classification.parse(DocumentOptions(), CORPORA[corpus].load(split), labels=True)
+        for split in ("train", "test")
+    )
+    train = Classification.hide_labels(SimpleNamespace(labels_per_class=labels, seed=seed), train)
+    vectorizer = TfidfVectorizer(stop_words="english", sublinear_tf=True, max_features=10_000)
+    return (
+        vectorizer.fit_transform(e.text for e in train),
+        np.array([e.label for e in train], dtype=object),
+        vectorizer.transform(e.text for e in test),
+        np.array([e.label for e in test]),
+    )
+
+
+def logistic(corpus: str, labels: int, seed: int) -> dict[str, float]:
+    x, y, x_test, y_test = _features(corpus, labels, seed)
+    known = y.astype(bool)
+    return {"accuracy": LogisticRegression(C=10).fit(x[known], y[known]).score(x_test, y_test)}
+
+
+def naive_bayes_em(corpus: str, labels: int, seed: int) -> dict[str, float]:
+    x, y, x_test, y_test = _features(corpus, labels, seed)
+    known = y.astype(bool)
+    classes = np.unique(y[known])
+    given = y[:, None] == classes
+    beliefs = given.astype(float)
+    for _ in range(30):
+        counts = x.T @ beliefs + 0.1
+        weights = np.log(counts / counts.sum(0))
+        beliefs = np.where(known[:, None], given, softmax(x @ weights, axis=1))
+    return {"accuracy": float(np.mean(classes[(x_test @ weights).argmax(1)] == y_test))}
+
+
+def _token_features(tokens: list[str]) -> list[list[str]]:
+    words = ["<s>", "<s>", *(token.lower() for token in tokens), "</s>", "</s>"]
+    rows = []
+    for i, token in enumerate(tokens):
+        shape = re.sub(r"\d+", "0", re.sub("[a-z]+", "a", re.sub("[A-Z]+", "A", token)))
+        row = ["bias", f"shape={shape}", *(f"word{k}={words[i + k]}" for k in range(5))]
+        for size in range(1, 5):
+            row += [f"prefix={words[i + 2][:size]}", f"suffix={words[i + 2][-size:]}"]
+        rows.append(row)
+    return rows
+
+
+def crfsuite(corpus: str) -> dict[str, float]:
+    train, test = (CORPORA[corpus].load(split).frame for split in ("train", "test"))
+    start = time.monotonic()
+    trainer = pycrfsuite.Trainer(params={"c1": 0.1, "c2": 0.1, "max_iterations": 100}, verbose=False)
+    for tokens, tags in train.values:
+        trainer.append(_token_features(tokens), tags)
+    tagger = pycrfsuite.Tagger()
+    with tempfile.TemporaryDirectory() as folder:
+        trainer.train(path := str(Path(folder) / "model"))
+        figures = {"seconds": time.monotonic() - start}
+        tagger.open(path)
+        sides = list(test.tags), [tagger.tag(_token_features(tokens)) for tokens in test.tokens]
+    figures["accuracy"] = metrics.accuracy(*([t for tags in side for t in tags] for side in sides))
+    if spans.detect_scheme(sides[0]):
+        found = ({(i, s) for i, x in enumerate(side) for s in spans.find_spans(x)} for side in sides)
+        figures |= metrics.overlap(*found)
+    return figures

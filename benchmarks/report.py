@@ -1,0 +1,94 @@
+"""Write docs/results.md from results/*.json and results.template.md.
+
+In the template, a line ``{{table KIND JOB ...}}`` becomes a table of those jobs' systems.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+HERE = Path(__file__).parent
+RESULTS, PAGE = HERE / "results", HERE.parent / "docs" / "results.md"
+Runs = list[dict[str, Any]]
+
+
+def percent(key: str) -> Callable[[Runs], str]:
+    def cell(runs: Runs) -> str:
+        values = [100 * run[key] for run in runs]
+        each = f" ({', '.join(f'{value:.1f}' for value in values)})" if len(values) > 1 else ""
+        return f"{fmean(values):.1f}{each}"
+
+    return cell
+
+
+def mean(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
+    return lambda runs: f"{scale * fmean(run[key] for run in runs):.{digits}f}"
+
+
+def lift(runs: Runs) -> str:
+    return f"{fmean(run['highlight_precision'] / run['random_precision'] for run in runs):.2f}"
+
+
+COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
+    "classes": {
+        "Accuracy": percent("accuracy"),
+        "NLL bound": mean("nll_bound", digits=1),
+        "Seconds a run": mean("seconds"),
+    },
+    "tags": {
+        "Token accuracy": mean("accuracy", 100, 2),
+        "Span F1": mean("f1", 100, 2),
+        "Seconds": mean("seconds"),
+    },
+    "rationales": {
+        "Accuracy": percent("accuracy"),
+        "Selected": mean("selected", 100, 1),
+        "Generator's share": mean("generator_share", 100, 1),
+        "Precision": mean("highlight_precision", 100, 1),
+        "Random words": mean("random_precision", 100, 1),
+        "Ratio": lift,
+        "Seconds": mean("seconds"),
+    },
+}
+
+
+def table(kind: str, *jobs: str) -> str:
+    """``JOB:CORPUS`` takes the figures that a job's runs had on another corpus."""
+    rows: list[dict[str, str]] = []
+    for job, _, other in (job.partition(":") for job in jobs):
+        path = RESULTS / f"{job}.json"
+        systems = json.loads(path.read_text())["systems"] if path.exists() else {}
+        for name, runs in systems.items():
+            rows.append({"System": name})
+            for header, cell in COLUMNS[kind].items():
+                try:
+                    rows[-1][header] = cell([run[other] for run in runs] if other else runs)
+                except KeyError:
+                    continue
+    headers = [h for h in ("System", *COLUMNS[kind]) if any(h in row for row in rows)]
+    lines = [headers, ["---"] * len(headers), *([row.get(h, "") for h in headers] for row in rows)]
+    names = ", ".join(f"`{job.partition(':')[0]}`" for job in jobs)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\nJobs: {names}."
+
+
+def page() -> str:
+    results = [json.loads(path.read_text()) for path in RESULTS.glob("*.json")]
+    machines = {
+        f"{r['threads']} thread of an {r['processor']} with {r['cores']} cores, torch "
+        f"{r['versions']['torch']} and Pyro {r['versions']['pyro-ppl']}"
+        for r in results
+    }
+    text = (HERE / "results.template.md").read_text()
+    text = text.replace("{{machine}}", "; ".join(sorted(machines)))
+    return re.sub(r"\{\{table (.*)\}\}", lambda found: table(*found[1].split()), text)
+
+
+def write_page() -> None:
+    PAGE.write_text(page())
+
+
+if __name__ == "__main__":
+    write_page()

@@ -1,0 +1,44 @@
+"""The ``--baseline`` and ``--samples`` options of entries that use the score function."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ..data import InputError, Text
+from ..inference import (
+    Baseline,
+    ConstantBaseline,
+    LearnedBaseline,
+    LeaveOneOut,
+    ScoreFunction,
+)
+from ..networks import BagEncoder
+from .entry import System
+
+BaselineName = Literal["leave-one-out", "input", "constant", "none"]
+
+
+class _RewardGuess(nn.Module):
+    def __init__(self, num_words: int) -> None:
+        super().__init__()
+        self.encoder = BagEncoder(torch.ones(num_words), 16)
+        self.head = nn.Sequential(nn.Linear(18, 32), nn.ReLU(), nn.Linear(32, 1))
+
+    def forward(self, text: Text) -> Tensor:
+        lengths = text.lengths[:, None]
+        return self.head(torch.cat([self.encoder.pool(text), lengths / 100, lengths.log1p()], -1))
+
+
+def score_function(site: str, system: System, **common: Any) -> ScoreFunction:
+    name, samples = system.config.baseline, system.config.samples
+    baselines: dict[str, Baseline] = {}
+    if name == "leave-one-out":
+        if samples < 2:
+            raise InputError("--baseline leave-one-out needs --samples 2 or more.")
+        baselines[site] = LeaveOneOut()
+    elif name == "input":
+        baselines[site] = LearnedBaseline(_RewardGuess(len(system.task.words)), lambda b: b.text)
+    elif name == "constant":
+        baselines[site] = ConstantBaseline()
+    return ScoreFunction(baselines, samples, **common)

@@ -1,0 +1,199 @@
+"""Prediction from a few selected words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.distributions import Bernoulli, Categorical, Normal, TorchDistribution
+from torch import Tensor, nn
+
+from ...data import Text
+from ...data.options import Count, Natural, Positive, Rate, Share, Weight
+from ...distributions import LinearChainCRF
+from ...guides import ChainGates, DependentGates, Gates, IndependentGates
+from ...inference import FromPrior, Group, Objective, Phase, Schedule, StraightThrough, Stream, TrainingOptions
+from ...inference.schedule import epochs_for
+from ...networks import ConvEncoder, LSTMEncoder, WordEmbedding
+from ...tasks import Documents, Example, Explanation, RationaleOptions, Rationales
+from .._baselines import BaselineName, score_function
+from ..entry import Entry, System
+
+_STIFFNESS = 2.0  # of the squared term, which stops the multiplier and the share from oscillating
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RationaleOptions, TrainingOptions):
+    select: Share = 0.2  # the share of words to select; 1 gives the full-text predictor
+    gate: Literal["crf", "dependent", "independent"] = "crf"  # how the choices hang together
+    continuity: Weight = 0.05  # the cost of switching between selected and not at every word
+    estimator: Literal["score", "straight-through"] = "score"  # the second is biased
+    baseline: BaselineName = "leave-one-out"  # of the score function
+    samples: Count = 4  # selections drawn for each text in training
+    average: Rate = 0.99  # the saved weights are a running average that decays at this rate
+    embedding_size: Count = 32  # of a word vector
+    hidden_size: Count = 32  # units each way in the generator's BiLSTM
+    dropout: Rate = 0.3  # on word vectors
+    rarity: Weight = 10.0  # a word seen n times is unknown with probability rarity / (rarity + n)
+    slow: Positive = 0.5
+    run: Positive = 0.4
+    warm_up_steps: Natural = 200  # updates on random words, and again with straight-through gates
+
+
+class Budget(nn.Module):
+    """The cost of a selection: its length, at a price that holds the share, and its switches."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.select, self.continuity = config.select, config.continuity
+        self.multiplier = nn.Parameter(torch.zeros(()))
+
+    def cost(self, selected: Tensor, switches: Tensor, text: Text) -> Tensor:
+        lengths = text.lengths.clamp(min=1)
+        excess = selected / lengths - self.select
+        price = 2 * self.multiplier.detach() - self.multiplier  # Descent on this is ascent.
+        return (price + _STIFFNESS * excess) * excess + self.continuity * switches / lengths
+
+    def of_sample(self, gates: Tensor, text: Text) -> Tensor:
+        switches = (gates[..., 1:] + gates[..., :-1] * (1 - 2 * gates[..., 1:])) * text.real[:, 1:]
+        return self.cost((gates * text.real).sum(-1), switches.sum(-1), text)
+
+    def of_chain(self, chain: LinearChainCRF, text: Text) -> Tensor:
+        """The same cost, of the exact expected length and switches."""
+        edges = chain.edge_marginals
+        switches = edges[..., 0, 1] + edges[..., 1, 0]
+        return self.cost(chain.marginals[..., 1].sum(-1), switches.sum(-1), text)
+
+
+def _embedding(config: Config, task: Rationales) -> WordEmbedding:
+    return WordEmbedding(task.words, config.embedding_size, config.dropout, config.rarity)
+
+
+class Predictor(nn.Module):
+    """Rationalising neural predictions (Lei, Barzilay and Jaakkola, 2016).
+
+    gates ~ the generator, which is the guide and never sees the label    [..., B, N]
+    label ~ Categorical or Normal, from the selected words alone          [..., B]
+
+    The loss is the expected log-loss plus the length and continuity costs. It has no KL, so the
+    gates are masked in model and guide; their prior serves only to warm the predictor up.
+
+    Departures: a Lagrange multiplier, with a squared term, sets the price of length, and both
+    costs are per word. The CRF gate and the baselines are additions. Classes are supported beside
+    ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word
+    vectors are learned. The generator is a BiLSTM and the predictor a convolution, not RCNNs.
+    REINFORCE alone learns too slowly on long texts, so a short straight-through phase precedes it.
+    Prediction takes the requested share of each text's words, the likeliest to be selected.
+    """
+
+    def __init__(self, config: Config, task: Rationales, budget: Budget) -> None:
+        super().__init__()
+        self.encoder = ConvEncoder(_embedding(config, task))
+        self.head = nn.Linear(self.encoder.size, len(task.labels) or 1)
+        self.log_scale = None if task.labels else nn.Parameter(torch.zeros(()))
+        self.budget, self.sampled_cost = budget, config.gate != "crf"
+
+    def outcome(self, text: Text, gates: Tensor) -> TorchDistribution:
+        scores = self.head(self.encoder(text, keep=gates).pooled)
+        if self.log_scale is None:
+            return Categorical(logits=scores)
+        return Normal(scores[..., 0], self.log_scale.exp())
+
+    def forward(self, batch: Documents) -> Tensor:
+        text = batch.text
+        with pyro.plate("documents", len(batch), dim=-1):
+            prior = Bernoulli(self.budget.select * text.real).to_event(1)
+            gates = pyro.sample("gates", prior.mask(False))
+            if self.sampled_cost:
+                pyro.factor("cost", -self.budget.of_sample(gates, text))
+            return pyro.sample("label", self.outcome(text, gates), obs=batch.labels)
+
+
+class Generator(nn.Module):
+    def __init__(self, gates: Gates, budget: Budget) -> None:
+        super().__init__()
+        self.gates, self.budget = gates, budget
+
+    def forward(self, batch: Documents) -> None:
+        choices = self.gates(batch.text)
+        with pyro.plate("documents", len(batch), dim=-1):
+            with poutine.mask(mask=False):  # This drops log q from the loss, but not its score.
+                pyro.sample("gates", choices)
+            if isinstance(choices, LinearChainCRF):
+                cost = self.budget.of_chain(choices, batch.text)
+                pyro.factor("expected_cost", cost, has_rsample=True)
+
+
+def build(config: Config, task: Rationales) -> tuple[nn.Module, nn.Module]:
+    budget = Budget(config)
+    encoder = LSTMEncoder(_embedding(config, task), config.hidden_size)
+    if config.gate == "crf":  # Longer texts start with longer runs: 11 words in a text of 750.
+        length = sum(task.words.counts.values()) / task.schema["documents"]
+        gates: Gates = ChainGates(encoder, config.select, run=config.run * length**0.5)
+    else:
+        kind = DependentGates if config.gate == "dependent" else IndependentGates
+        gates = kind(encoder, config.select)
+    return Predictor(config, task, budget), Generator(gates, budget)
+
+
+def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Example]) -> Schedule:
+    config, _, model, guide = system
+    predictor = [p for p in model.parameters() if p is not model.budget.multiplier]
+    generator = list(guide.gates.parameters())
+    groups = {
+        "predictor": Group(predictor, config.learning_rate),
+        "straight-through": Group(generator, 2.5 * config.learning_rate),
+        "score": Group(generator, config.slow * config.learning_rate),  # Its gradients are far noisier.
+        "multiplier": Group([model.budget.multiplier], 0.01),
+    }
+    streams = [Stream(labeled, config.batch_size)]
+    epochs = config.epochs or min(epochs_for(streams, 1000, least=20), epochs_for(streams, 10_000))
+    if config.select == 1:
+        return Schedule(groups, [Phase("full text", FromPrior(), streams, epochs, ["predictor"])])
+
+    def selecting(name: str, estimator: str, epochs: int, time_share: float) -> Phase:
+        objective: Objective = StraightThrough("gates", guide.gates.mean)
+        if estimator == "score":
+            objective = score_function("gates", system)
+        moving = ["predictor", estimator, "multiplier"]
+        return Phase(name, objective, streams, epochs, moving, time_share)
+
+    phases = [selecting("selected words", config.estimator, epochs, 1.0)]
+    if config.warm_up_steps:
+        warm_up = min(epochs_for(streams, config.warm_up_steps), epochs)
+        phases[:0] = [
+            Phase("random words", FromPrior(), streams, warm_up, ["predictor"], time_share=0.1),
+            selecting("straight-through", "straight-through", warm_up, 0.3),
+        ]
+    return Schedule(groups, phases)
+
+
+def _chances(system: System, text: Text) -> Tensor:
+    return text.real.float() if system.config.select == 1 else system.guide.gates.marginals(text)
+
+
+def predict(system: System, batch: Documents) -> Explanation:
+    text = batch.text
+    ranks = _chances(system, text).argsort(stable=True, descending=True).argsort()
+    wanted = (system.config.select * text.lengths).round().clamp(min=1)
+    gates = (ranks < wanted[:, None]) & text.real
+    return Explanation(system.model.outcome(text, gates), gates)
+
+
+def diagnose(system: System, batch: Documents) -> dict[str, Tensor]:
+    return {"generator_share": _chances(system, batch.text).sum(-1) / batch.text.lengths.clamp(min=1)}
+
+
+ENTRY = Entry(
+    name="rationale",
+    paper="Lei, Barzilay and Jaakkola (2016), Rationalizing Neural Predictions",
+    task=Rationales,
+    config=Config,
+    estimators=("score", "straight-through"),
+    build=build,
+    schedule=schedule,
+    predict=predict,
+    diagnose=diagnose,
+)

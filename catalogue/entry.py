@@ -1,0 +1,35 @@
+"""What a model declares. Commands, the reference and the common tests derive from it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ..inference import Schedule
+from ..tasks import Example, Task
+
+
+class System(NamedTuple):
+    """An entry, built for one corpus."""
+
+    config: Any
+    task: Any
+    model: Any
+    guide: Any
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    paper: str
+    task: type[Task]
+    config: type  # a frozen dataclass that extends TrainingOptions and the task's options
+    estimators: tuple[str, ...]
+    build: Callable[[Any, Any], tuple[nn.Module, nn.Module]]  # config, task -> model, guide
+    schedule: Callable[[System, Sequence[Example], Sequence[Example]], Schedule]  # (un)labelled
+    predict: Callable[[System, Any], Any]  # a batch -> what the task's `decode` takes
+    uses_unlabeled: Callable[[Any], bool] = lambda config: False
+    diagnose: Callable[[System, Any], dict[str, Tensor]] | None = None  # a batch -> [B] figures
+    sample: Callable[[System, int, Any], list[dict[str, Any]]] | None = None  # count, label
+    top_words: Callable[[System, int], dict[Any, list[str]]] | None = None

@@ -1,0 +1,35 @@
+"""The ``pyro-nlp`` command. Results go to standard output, progress to standard error."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+
+_USAGE = """usage: pyro-nlp COMMAND ...
+
+Latent-variable and structured NLP models in Pyro.
+
+commands:
+  list       show the models, or the corpora
+  train      train a model:       train MODEL (--data NAME | --train FILE) [--out DIR]
+  evaluate   score a run:         evaluate DIR (FILE | --data NAME)
+  predict    label a file:        predict DIR FILE --output FILE
+  sample     generate text:       sample DIR [-n N]
+
+`pyro-nlp COMMAND --help` lists a command's options, `pyro-nlp train MODEL --help` a model's."""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] in ([], ["-h"], ["--help"], ["--version"]):  # These need no torch.
+        print(__version__ if arguments[:1] == ["--version"] else _USAGE)
+        return
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
+    try:
+        from .commands import dispatch
+
+        dispatch(arguments[0], arguments[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

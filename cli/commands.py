@@ -1,0 +1,181 @@
+"""Each command turns its arguments into one call of the Python API, and prints the result."""
+
+import json as json_module
+import logging
+import sys
+from dataclasses import asdict, dataclass, make_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+from tyro.conf import FlagCreatePairsOff, Positional
+
+from .. import api
+from ..catalogue import entries, find_entry
+from ..data import CORPORA, InputError, find_corpus
+from ..data.errors import suggestion
+from ..inference import NonFiniteLoss
+
+_log = logging.getLogger(__name__)
+
+
+def dispatch(command: str, arguments: list[str]) -> None:
+    plain: dict[str, Any] = {
+        "list": list_, "evaluate": evaluate, "predict": predict, "sample": sample
+    }
+    try:
+        if command == "train":
+            train(arguments)
+        elif command in plain:
+            _parse(plain[command], command, arguments)
+        else:
+            hint = suggestion(command, [*plain, "train"])
+            raise InputError(f"There is no command {command!r}. {hint}")
+    except (InputError, NonFiniteLoss) as error:
+        print(f"pyro-nlp: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _parse(target: Any, command: str, arguments: list[str], **settings: Any) -> Any:
+    prog = f"pyro-nlp {command}"
+    return tyro.cli(target, prog=prog, args=arguments, config=(FlagCreatePairsOff,), **settings)
+
+
+def list_(json: bool = False, corpora: bool = False) -> None:
+    """Show the models.
+
+    Args:
+        json: print JSON
+        corpora: show the corpora that --data knows instead
+    """
+    rows: list[dict[str, Any]] = [
+        {"name": e.name, "task": e.task.name, "paper": e.paper, "estimators": list(e.estimators)}
+        for e in entries().values()
+    ]
+    if corpora:
+        keys = "name", "task", "credit", "terms"
+        rows = [{key: getattr(corpus, key) for key in keys} for corpus in CORPORA.values()]
+    if json:
+        print(json_module.dumps(rows, indent=1))
+        return
+    width = max(len(row["name"]) for row in rows)
+    for name, task, source, *_ in (row.values() for row in rows):
+        print(f"{name:{width}}  {task:14}  {source}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Inputs:
+    data: str | None = None  # a corpus; `pyro-nlp list --corpora` names them
+    train: Path | None = None  # a file to train on instead
+    dev: Path | None = None  # a file for early stopping
+    unlabeled: Path | None = None  # a file of more text
+    out: Path | None = None  # the run's folder; runs/MODEL by default
+    resume: bool = False  # continue the run in that folder
+    overwrite: bool = False  # replace the run in that folder
+    accept_terms: bool = False  # agree to the corpus's terms, should it need downloading
+    quiet: bool = False  # show no progress bar
+
+
+def train(arguments: list[str]) -> None:
+    if not arguments or arguments[0].startswith("-"):
+        usage = f"usage: pyro-nlp train {{{','.join(entries())}}} [--help] ..."
+        if {"-h", "--help"}.isdisjoint(arguments):
+            raise InputError(f"Name the model first.\n{usage}")
+        print(usage)
+        return
+    entry = find_entry(arguments[0])
+    both = make_dataclass("Options", [], bases=(entry.config, _Inputs), frozen=True, kw_only=True)
+    parsed = _parse(both, f"train {entry.name}", arguments[1:], description=entry.paper)
+    # A resumed run keeps its saved options, so only those that were typed are passed on.
+    typed = {a[2:].split("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
+    options = {name: value for name, value in asdict(parsed).items() if name in typed}
+    options["out"] = out = parsed.out or Path("runs") / entry.name
+    if parsed.data is not None:
+        find_corpus(parsed.data)
+    run = api.train(entry.name, **options)
+    for label, words in run.top_words().items():
+        print(f"{label}: {' '.join(words)}")
+    print(f"Saved to {out}")
+    if run.interrupted:
+        _log.warning("Interrupted. The best model so far is saved; --resume continues.")
+        sys.exit(130)
+
+
+def evaluate(
+    run: Positional[Path],
+    file: Positional[Path | None] = None,
+    data: str | None = None,
+    split: Literal["train", "dev", "test"] = "test",
+    json: bool = False,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    accept_terms: bool = False,
+    device: str = "cpu",
+) -> None:
+    """Score a run on labelled data.
+
+    Args:
+        run: the run's folder
+        file: a labelled file
+        data: a corpus instead
+        split: that corpus's split
+        json: print JSON
+        text_column: where the text is, if not where it was in training
+        label_column: likewise for the label
+        accept_terms: agree to the corpus's terms, should it need downloading
+        device: a torch device
+    """
+    if (file is None) == (data is None):
+        raise InputError("Give the data once: either FILE or --data NAME.")
+    figures = api.load(run, device=device).evaluate(
+        file or find_corpus(str(data)).name,
+        split=split,
+        accept_terms=accept_terms,
+        text_column=text_column,
+        label_column=label_column,
+    )
+    lines = [f"{name:20} {round(value, 4)}" for name, value in figures.items()]
+    print(json_module.dumps(figures) if json else "\n".join(lines))
+
+
+def predict(
+    run: Positional[Path],
+    file: Positional[Path],
+    output: Path,
+    confidence: bool = False,
+    text_column: str | None = None,
+    device: str = "cpu",
+) -> None:
+    """Write a copy of a file with the predictions filled in.
+
+    Args:
+        run: the run's folder
+        file: the file to label
+        output: the file to write
+        confidence: add confidences to a CoNLL file too; a table always has them
+        text_column: where the text is, if not where it was in training
+        device: a torch device
+    """
+    loaded = api.load(run, device=device)
+    rows = loaded.predict(file, output, confidence=confidence, text_column=text_column)
+    _log.info("Wrote %d predictions to %s", len(rows), output)
+
+
+def sample(
+    run: Positional[Path],
+    number: Annotated[int, tyro.conf.arg(aliases=["-n"])] = 5,
+    label: str | None = None,
+    seed: int | None = None,
+    device: str = "cpu",
+) -> None:
+    """Draw texts from a generative model: a line each, with its class and a tab in front.
+
+    Args:
+        run: the run's folder
+        number: how many
+        label: the class to draw from; any by default
+        seed: makes the draw repeatable
+        device: a torch device
+    """
+    for row in api.load(run, device=device).sample(number, label=label, seed=seed).values:
+        print(*row, sep="\t")

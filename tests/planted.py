@@ -1,0 +1,57 @@
+"""Made-up corpora with a known answer, one for each task."""
+
+import random
+
+import pandas as pd
+
+FILLER = [f"filler{letter}" for letter in "abcdefghijkl"]
+TOPICS = {
+    "garden": "rose tulip spade hedge compost seedling trellis mulch".split(),
+    "harbour": "anchor mast buoy pier keel rudder trawler tide".split(),
+    "kitchen": "ladle whisk oven broth skillet dough sieve spice".split(),
+}
+CUES = {"good": ["superb", "lovely"], "bad": ["dreadful", "tedious"]}
+
+
+def topics(rows, seed=0):
+    draw = random.Random(seed)
+    labels = [list(TOPICS)[i % 3] for i in range(rows)]
+    texts = [draw.sample(TOPICS[y], 4) + draw.sample(FILLER, draw.randint(0, 4)) for y in labels]
+    texts = [" ".join(draw.sample(words, len(words))) for words in texts]
+    return pd.DataFrame({"text": texts, "label": labels})
+
+
+def cued(rows, seed=0):
+    """One word of each text gives its label away, and is highlighted."""
+    draw, records = random.Random(seed), []
+    for i in range(rows):
+        label = list(CUES)[i % 2]
+        words, cue = draw.choices(FILLER, k=draw.randint(3, 6)), draw.choice(CUES[label])
+        words.insert(draw.randint(0, len(words)), cue)
+        text = " ".join(words)
+        records.append((text, label, [[text.index(cue), text.index(cue) + len(cue)]]))
+    return pd.DataFrame(records, columns=["text", "label", "highlights"])
+
+
+def entities(rows, seed=0):
+    """Ever new names: a place ends in -ville, and a person's two names are capitalised."""
+    draw, records = random.Random(seed), []
+
+    def name():
+        return "".join(draw.choices("bdgkmnoau", k=4))
+
+    for _ in range(rows):
+        parts = [[(word, "O")] for word in draw.choices(FILLER, k=draw.randint(1, 4))]
+        parts.append([(name() + "ville", "B-LOC")])
+        parts.append([(name().title(), "B-PER"), (name().title(), "I-PER")])
+        pairs = [pair for part in draw.sample(parts, len(parts)) for pair in part]
+        records.append([list(side) for side in zip(*pairs, strict=True)])
+    return pd.DataFrame(records, columns=["tokens", "tags"])
+
+
+# For each task: its corpus, and the figures that must come near 1.
+PLANTED = {
+    "classification": (topics, ["accuracy"]),
+    "rationales": (cued, ["accuracy", "highlight_precision"]),
+    "tagging": (entities, ["f1"]),
+}

@@ -1,0 +1,149 @@
+"""What every entry must do. A new entry joins these tests by existing."""
+
+import runpy
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pyro
+import pytest
+import torch
+from planted import PLANTED
+from pyro import poutine
+from pyro.infer import Predictive
+
+import pyro_nlp
+from pyro_nlp.catalogue import entries
+
+SCRIPTS = Path(__file__).parents[1] / "tutorials" / "scripts"
+# Options beyond the defaults, whose paths must pass the same tests.
+VARIANTS = [
+    ("ssvae", {"estimator": "gumbel", "labels_per_class": 3}),
+    ("ssvae", {"estimator": "score", "labels_per_class": 3}),
+    ("ssvae", {"estimator": "score", "labels_per_class": 3, "baseline": "input", "samples": 1}),
+    ("ssvae", {"decoder": "cnn", "labels_per_class": 20, "free_bits": 0.1}),
+    ("ssvae", {"decoder": "lstm", "labels_per_class": 20, "estimator": "score"}),
+    ("rationale", {"gate": "independent"}),
+    ("rationale", {"gate": "dependent"}),
+    ("rationale", {"warm_up_steps": 0}),
+]
+CASES = [(name, {}) for name in entries()] + VARIANTS
+every_case = pytest.mark.parametrize("case", range(len(CASES)), ids=[str(c) for c in CASES])
+
+
+def corpus(name, rows, seed=0):
+    return PLANTED[entries()[name].task.name][0](rows, seed)
+
+
+@cache
+def trained(case):
+    name, options = CASES[case]
+    run = pyro_nlp.train(name, corpus(name, 180), epochs=12, batch_size=16, quiet=True, **options)
+    return run, corpus(name, 60, seed=1)
+
+
+def assert_same(a, b):
+    if isinstance(a, pd.DataFrame):
+        assert_same(a.to_dict("list"), b.to_dict("list"))
+    elif isinstance(a, dict):
+        assert_same(list(a.items()), list(b.items()))
+    elif isinstance(a, list | tuple):
+        for x, y in zip(a, b, strict=True):
+            assert_same(x, y)
+    else:
+        assert a == (pytest.approx(b, abs=1e-4) if isinstance(a, float) else b)
+
+
+@every_case
+def test_learns_planted_structure(case):
+    run, unseen = trained(case)
+    figures = run.evaluate(unseen)
+    for name in PLANTED[entries()[run.name].task.name][1]:
+        assert figures[name] > 0.9
+
+
+@every_case
+def test_predicts_the_same_after_save_and_load(case, tmp_path):
+    run, unseen = trained(case)
+    run.save(tmp_path / "run")
+    assert {path.suffix for path in (tmp_path / "run").iterdir()} == {".json", ".safetensors"}
+    loaded = pyro_nlp.load(tmp_path / "run")
+    assert loaded.predict(unseen).equals(run.predict(unseen))
+    assert loaded.evaluate(unseen) == run.evaluate(unseen)
+    assert loaded.history.equals(run.history) and loaded.config == run.config
+
+
+@every_case
+def test_ignores_padding_and_batch_mates(case):
+    run, unseen = trained(case)
+    alone = pd.concat(run.predict(unseen[i : i + 1]) for i in range(12))
+    assert_same(alone, run.predict(unseen[:12]))
+
+
+@every_case
+def test_the_joint_of_a_row_ignores_its_batch_mates(case):
+    run, unseen = trained(case)
+
+    def observed(rows, latents=None):
+        batch = run.batch(rows)
+        if latents is None:
+            latents = poutine.trace(run.guide).get_trace(batch)
+            latents = {name: latents.nodes[name]["value"] for name in latents.stochastic_nodes}
+            latents = {name: x for name, x in latents.items() if name not in ("documents",)}
+        trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(batch)
+        trace.compute_log_prob()
+        return latents, sum(trace.nodes[name]["log_prob"] for name in trace.observation_nodes)
+
+    latents, together = observed(unseen[:8])
+    lengths = run.batch(unseen[:8]).text.lengths
+    row = int(lengths.argmin())
+    per_word = {name for name, x in latents.items() if name == "gates"}
+    own = {n: x[row : row + 1, : lengths[row] if n in per_word else None] for n, x in latents.items()}
+    assert_same(observed(unseen[row : row + 1], own)[1].item(), together[row].item())
+
+
+@every_case
+def test_accepts_empty_and_unknown_text(case):
+    run, _ = trained(case)
+    for texts in [""], ["", None, "完全に未知の言葉 ☃"]:
+        assert run.predict(pd.DataFrame({"text": texts})).prediction.notna().all()
+
+
+@every_case
+def test_is_a_real_pyro_program(case):
+    run, unseen = trained(case)
+    batch = run.batch(unseen[:3], labels=False)
+    draws = Predictive(run.model, guide=run.guide, num_samples=2)(batch)
+    assert draws and all(len(value) == 2 for value in draws.values())
+    graph = pyro.render_model(run.model, model_args=(run.batch(unseen[:3]),)).source
+    assert all(site in graph for site in draws)
+
+
+@pytest.mark.parametrize("name", entries())
+def test_trains_beside_a_second_instance(name):
+    def train(seed):
+        return pyro_nlp.train(name, corpus(name, 24), epochs=2, seed=seed, quiet=True)
+
+    first = train(0)
+    before = weights(first.model, first.guide)
+    other, again = train(1), train(0)
+    assert torch.equal(weights(first.model, first.guide), before)
+    assert torch.equal(weights(again.model, again.guide), before)
+    assert not torch.equal(weights(other.model, other.guide), before)
+    assert not pyro.get_param_store().keys()
+
+
+def weights(*modules):
+    return torch.cat([p.detach().flatten() for module in modules for p in module.parameters()])
+
+
+@pytest.mark.parametrize("name", entries())
+def test_its_script_trains_with_stock_svi(name):
+    script = runpy.run_path(str(SCRIPTS / f"{name.replace('-', '_')}.py"))
+    for _ in range(2):  # The second instance shares Pyro's store with the first.
+        model, guide, batches = script["build"]()
+        before = weights(model), weights(guide)
+        losses = script["train"](model, guide, batches)
+        assert not torch.equal(weights(model), before[0])
+        assert not torch.equal(weights(guide), before[1])
+        assert sum(losses[-10:]) < 0.9 * sum(losses[:10])

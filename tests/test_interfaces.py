@@ -1,0 +1,145 @@
+"""The command line and the Python API, as a user meets them."""
+
+import json
+import shlex
+
+import pandas as pd
+import planted
+import pytest
+
+import pyro_nlp
+from pyro_nlp.api import folder
+from pyro_nlp.cli import main
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    planted.topics(60).to_csv("news.csv", index=False)
+
+    def run(line):
+        main(shlex.split(line))
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_list(command):
+    listed = json.loads(command("list --json"))
+    assert {"ssvae", "lstm-crf", "rationale"} <= {row["name"] for row in listed}
+    assert all(set(row) == {"name", "task", "paper", "estimators"} for row in listed)
+    assert "bc5cdr" in command("list --corpora")
+
+
+def test_train_evaluate_predict_and_sample(command, tmp_path):
+    assert "harbour:" in command("train ssvae --train news.csv --epochs 10 --latent-size=2 --out r")
+    assert json.loads(command("evaluate r news.csv --json"))["accuracy"] == 1
+    (tmp_path / "mine.csv").write_text('id;Body\n007;"mast;\nkeel"\n008;\n009;oven whisk\n')
+    command("predict r mine.csv --output out.csv --text-column body")
+    out = pd.read_csv("out.csv", sep=";", dtype=str, keep_default_na=False)
+    assert list(out) == ["id", "Body", "prediction", "confidence"]
+    assert out.values[0, :3].tolist() == ["007", "mast;\nkeel", "harbour"]
+    assert out.prediction[2] == "kitchen"
+    assert command("sample r -n 3 --label garden").count("garden\t") == 3
+    command("train ssvae --train news.csv --epochs 12 --out r --resume")
+    resumed = pyro_nlp.load("r")
+    assert resumed.history.epoch.iloc[-1] == 12 and resumed.config.latent_size == 2
+
+
+def test_a_tagger_fills_in_conll_and_plain_text(command, tmp_path):
+    rows = planted.entities(160).values
+    text = "\n".join("".join(f"{w} {t}\n" for w, t in zip(*row, strict=True)) for row in rows)
+    (tmp_path / "a.conll").write_text(text)
+    command("train lstm-crf --train a.conll --epochs 10")
+    (tmp_path / "new.conll").write_text("fillera\nbonaville\n\nKuda\nMoba\n")
+    command("predict runs/lstm-crf new.conll --output out.conll")
+    expected = "fillera\tO\nbonaville\tB-LOC\n\nKuda\tB-PER\nMoba\tI-PER\n"
+    assert (tmp_path / "out.conll").read_text() == expected
+    command("predict runs/lstm-crf new.conll --output out.conll --confidence")
+    assert float((tmp_path / "out.conll").read_text().split()[-1]) > 0.5
+    (tmp_path / "new.txt").write_text("fillerb Kuda Moba fillerc\n")
+    command("predict runs/lstm-crf new.txt --output out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["spans"][0]["text"] == "Kuda Moba"
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("trian ssvae", "Did you mean 'train'"),
+        ("train svae --train news.csv", "Did you mean 'ssvae'"),
+        ("train ssvae", "either --data NAME or --train FILE"),
+        ("train ssvae --data bbc-new", "Did you mean 'bbc-news'"),
+        ("train ssvae --data bc5cdr", "is a tagging corpus"),
+        ("train ssvae --train gone.csv", "gone.csv: No such file"),
+        ("train ssvae --train news.csv --text-column body", "no column 'body'"),
+        ("train ssvae --train news.csv --batch-size 0", "--batch-size) is 0"),
+        ("train ssvae --train news.csv --device toaster", "device 'toaster'"),
+        ("train ssvae --train news.csv --out news.csv/run", "Cannot write to news.csv/run"),
+        ("train ssvae --train news.csv --resume", "holds no run"),
+        ("train rationale --train news.csv --select 30", "at most 1"),
+        ("train rationale --train news.csv --samples 1", "needs --samples 2"),
+        ("train rationale --train news.csv --target rating", "line 2: 'garden' is not a rating"),
+        ("evaluate nowhere news.csv", "nowhere holds no run"),
+    ],
+)
+def test_mistakes_get_a_message(command, capsys, line, message):
+    with pytest.raises(SystemExit) as stop:
+        command(line)
+    assert stop.value.code == 2 and message in capsys.readouterr().err
+
+
+@pytest.fixture(scope="module")
+def run():
+    frame = planted.topics(60)
+    frame["label"] = frame.label.map({"garden": 1, "harbour": 2, "kitchen": 10})
+    frame.loc[30:, "label"] = None
+    return pyro_nlp.train("ssvae", frame, epochs=10, quiet=True)
+
+
+def test_a_frame_keeps_its_index_columns_and_label_type(run):
+    frame = pd.DataFrame({"text": ["oven whisk", "mast keel"], "extra": [1.5, None]}, index=[7, 7])
+    predicted = run.predict(frame)
+    assert predicted.iloc[:, :2].equals(frame) and predicted.prediction.tolist() == [10, 2]
+    assert run.evaluate(frame.assign(label=["10", None]))["accuracy"] == 1
+    with pytest.raises(pyro_nlp.InputError, match="already has the columns"):
+        run.predict(predicted)
+
+
+def test_an_unknown_option_suggests_the_nearest():
+    with pytest.raises(pyro_nlp.InputError, match="Did you mean 'batch_size'"):
+        pyro_nlp.train("ssvae", planted.topics(6), batchsize=2)
+
+
+def test_a_run_is_not_overwritten_unasked(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    run.save(tmp_path)
+    with pytest.raises(pyro_nlp.InputError, match="already holds a run"):
+        pyro_nlp.train("rationale", planted.cued(8), out=tmp_path)
+    pyro_nlp.train("rationale", planted.cued(8), out=tmp_path, overwrite=True, epochs=1)
+    assert pyro_nlp.load(tmp_path).name == "rationale" and (tmp_path / "notes.txt").exists()
+
+
+def test_a_failed_write_leaves_the_old_run(run, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    run.save(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(pyro_nlp.InputError, match="No space left"):
+        run.save(tmp_path, overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", [folder.MANIFEST, folder.SCHEMA, folder.WEIGHTS, folder.HISTORY])
+def test_a_damaged_file_is_named(run, tmp_path, name):
+    run.save(tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:50])
+    with pytest.raises(pyro_nlp.InputError, match=f"{name} is missing or damaged"):
+        pyro_nlp.load(tmp_path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / folder.MANIFEST).write_text(json.dumps({"format": folder.FORMAT + 1}))
+    with pytest.raises(pyro_nlp.InputError, match="Upgrade"):
+        pyro_nlp.load(tmp_path)

@@ -1,0 +1,146 @@
+"""What makes each model itself."""
+
+import itertools
+
+import pandas as pd
+import planted
+import pytest
+import torch
+from forcing import mean_gradient
+from torch.testing import assert_close
+
+import pyro_nlp
+from pyro_nlp.data import Vocabulary
+from pyro_nlp.data.vocabulary import END
+from pyro_nlp.inference import ScoreFunction
+from pyro_nlp.networks import DilatedDecoder, LSTMDecoder
+from pyro_nlp.tasks import spans
+
+GATES = ["crf", "dependent", "independent"]
+
+
+def train(name, frame, **options):
+    return pyro_nlp.train(name, frame, **{"quiet": True, "batch_size": 16, **options})
+
+
+def test_ssvae_learns_from_unlabelled_text_what_the_labels_cannot_teach():
+    labelled = pd.DataFrame([(" ".join(w[:3]), y) for y, w in planted.TOPICS.items()])
+    labelled.columns = ["text", "label"]
+    unseen = pd.DataFrame([(x, y) for y, w in planted.TOPICS.items() for x in w[3:]])
+    unseen.columns = ["text", "label"]
+    options = {"unlabeled": planted.topics(150), "epochs": 20}
+    assert train("ssvae", labelled, **options).evaluate(unseen)["accuracy"] == 1
+    alone = train("ssvae", labelled, ignore_unlabeled=True, **options)
+    assert alone.evaluate(unseen)["accuracy"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("decoder", ["bag", "cnn", "lstm"])
+def test_ssvae_samples_the_class_asked_for(decoder):
+    run = train("ssvae", planted.topics(180), decoder=decoder, epochs=25)
+    drawn = run.sample(30, label="harbour", seed=0)
+    words = [word for text in drawn.text for word in text.split() if word not in planted.FILLER]
+    assert sum(word in planted.TOPICS["harbour"] for word in words) > 0.7 * len(words) > 30
+    assert drawn.equals(run.sample(30, label="harbour", seed=0))
+    assert set(run.sample(30, seed=0).label) == set(planted.TOPICS)
+    if decoder == "bag":
+        assert set(run.top_words(8)["garden"]) == set(planted.TOPICS["garden"])
+
+
+@pytest.mark.parametrize("kind, rest", [(LSTMDecoder, ()), (DilatedDecoder, ([1, 2],))])
+def test_sequence_decoders_are_normalised_and_sample_what_they_score(kind, rest):
+    words = kind(Vocabulary({"a": 1}), 2, 8, 3, 0.0, *rest)(torch.randn(2))
+    texts = [text for n in range(4) for text in itertools.product([0, 2], repeat=n)]
+    values = torch.tensor([[*text, *[END] * (3 - len(text))] for text in texts])
+    probs = words.log_prob(values).exp().detach()
+    assert probs.sum().item() == pytest.approx(1)
+    shares = (words.sample([5000])[:, None] == values).all(-1).float().mean(0)
+    assert_close(shares, probs, atol=0.025, rtol=0)
+
+
+def test_the_dilated_decoder_sees_exactly_its_field():
+    decoder = DilatedDecoder(Vocabulary({"a": 1}), 0, 32, 30, 0.0, [1, 2, 4])
+    inputs = torch.randn(8, 30, 32, requires_grad=True)
+    decoder.read(inputs)[:, 20].sum().backward()
+    assert inputs.grad.abs().sum((0, 2)).nonzero().flatten().tolist() == list(range(6, 21))
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_rationale_gradient_is_that_of_the_expected_cost(gate):
+    run = train("rationale", planted.cued(16), gate=gate, epochs=2, continuity=0.7)
+    batch = run.batch(pd.DataFrame({"text": ["fillera superb fillerb"], "label": ["good"]}))
+    dtype = torch.long if gate == "crf" else torch.float
+    values = torch.tensor(list(itertools.product([0, 1], repeat=3)), dtype=dtype)[:, None]
+    probs = run.guide.gates(batch.text).log_prob(values).exp()
+    assert probs.sum().item() == pytest.approx(1)
+    tolerance = 0.25 if gate == "dependent" else 1e-5  # Its marginals come from 16 runs.
+    marginals = (probs[..., None] * values).sum(0)
+    assert_close(run.guide.gates.marginals(batch.text), marginals, atol=tolerance, rtol=0)
+
+    excess, switches = values.sum(-1) / 3 - 0.2, values.diff().abs().sum(-1) / 3
+    squared = (probs * excess).sum() ** 2 if gate == "crf" else excess**2
+    price = run.model.budget.multiplier.item()
+    loss = -run.model.outcome(batch.text, values).log_prob(batch.labels)
+    exact = (probs * (loss + price * excess + 2 * squared + 0.7 * switches)).sum()
+    parameters = [*run.guide.gates.parameters(), *run.model.encoder.parameters()]
+    expected = torch.cat([g.flatten() for g in torch.autograd.grad(exact, parameters)])
+    found = mean_gradient(ScoreFunction(), run.model, run.guide, batch, "gates", values, parameters)
+    assert_close(found, (exact.detach(), expected), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_gates_sample_what_they_score(gate):
+    run = train("rationale", planted.cued(16), gate=gate, epochs=1, select=0.5)
+    if gate == "dependent":
+        run.guide.gates.recall.weight.data *= 30
+    choices = run.guide.gates(run.batch(pd.DataFrame({"text": ["a b c"]}), labels=False).text)
+    drawn = choices.sample([10_000])
+    values, counts = drawn.unique(dim=0, return_counts=True)
+    assert_close(counts / 10_000, choices.log_prob(values).exp()[:, 0], atol=0.02, rtol=0)
+
+
+def test_the_predictor_learns_nothing_of_unselected_words():
+    run = train("rationale", planted.cued(16), epochs=2)
+    texts = ["superb fillera fillerb", "dreadful fillera tedious", "superb fillerc fillerb"]
+    text = run.batch(pd.DataFrame({"text": texts}), labels=False).text
+    probs = run.model.outcome(text, torch.tensor([0, 1, 0])).probs
+    assert torch.equal(probs[0], probs[1]) and not torch.equal(probs[0], probs[2])
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_the_multiplier_holds_a_share_that_the_labels_push_against(gate):
+    """A text has one cue in about five words, but only one word in ten may be drawn."""
+    run = train("rationale", planted.cued(160), gate=gate, select=0.1, epochs=25)
+    assert run.evaluate(planted.cued(100, 1))["generator_share"] == pytest.approx(0.1, abs=0.03)
+    assert run.model.budget.multiplier > 0.5
+
+
+def test_rationale_predicts_ratings_with_offsets():
+    frame = planted.cued(160).assign(label=lambda f: f.label.map({"good": 4.5, "bad": 1.0}))
+    run = train("rationale", frame, target="rating", epochs=15)
+    assert run.evaluate(frame)["mse"] < 0.2
+    row = run.predict(pd.DataFrame({"text": ["  fillerb\nfillera LOVELY fillerc"]})).iloc[0]
+    assert row.rationale == [{"text": "LOVELY", "start": 18, "end": 24}]
+    assert row.prediction == pytest.approx(4.5, abs=0.6) and 0 < row.confidence <= 1
+
+
+def test_tagger_confidences_match_enumeration_over_legal_taggings():
+    run = train("lstm-crf", planted.entities(48), epochs=6)
+    frame = pd.DataFrame({"tokens": [["Bado", "Kumo", "gonaville"]]})
+    names = ["O", *(f"{prefix}-{kind}" for kind in ("LOC", "PER") for prefix in "BIES")]
+    values = list(itertools.product(range(9), repeat=3))
+    chain = run.guide.posterior(run.batch(frame, labels=False))
+    mass = {}
+    for value, p in zip(values, chain.log_prob(torch.tensor(values)).exp().tolist(), strict=True):
+        tags = [names[i] for i in value]
+        found = tuple(spans.find_spans(tags))
+        assert (p > 0) == (spans.write_tags(found, 3, "iobes") == tags)
+        mass[found] = mass.get(found, 0) + p
+    row = run.predict(frame).iloc[0]
+    assert any(span["end"] - span["start"] > 1 for span in row.spans)
+    for span in row.spans:
+        key = span["start"], span["end"], span["label"]
+        expected = sum(p for found, p in mass.items() if key in found)
+        assert span["confidence"] == pytest.approx(expected, abs=1e-4)
+    for t, tag in enumerate(row.prediction):
+        expected = sum(p for found, p in mass.items() if spans.write_tags(found, 3, "bio")[t] == tag)
+        assert row.confidence[t] == pytest.approx(expected, abs=1e-4)

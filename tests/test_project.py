@@ -1,0 +1,91 @@
+"""The layout, the wheel and the docs."""
+
+import ast
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import fields
+from importlib.util import resolve_name
+from pathlib import Path
+
+import planted
+import pytest
+
+from pyro_nlp.catalogue import entries
+
+ROOT = Path(__file__).parents[1]
+LAYERS = "cli api catalogue guides inference tasks networks data distributions".split()
+SOURCES = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
+
+
+def imports(path):
+    package = ".".join(["pyro_nlp", *path.relative_to(ROOT).parent.parts])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, 0) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((f"{module}.{alias.name}", node.level) for alias in node.names)
+
+
+def test_imports_are_relative_and_run_down_the_layers():
+    models = {f"{entry.config.__module__}." for entry in entries().values()}
+    for path in SOURCES:
+        allowed = LAYERS[LAYERS.index(path.relative_to(ROOT).parts[0]) :]
+        for name, level in imports(path):
+            if name.startswith("pyro_nlp") and name != "pyro_nlp.__version__":
+                assert level and name.split(".")[1] in allowed, f"{path} imports {name}"
+                assert not f"{name}.".startswith(tuple(models)), f"{path} imports an entry"
+
+
+def test_distributions_load_nothing_else():
+    code = "import sys, pyro_nlp.distributions; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pandas", "tyro", "pooch", "pyro_nlp.data"} & set(loaded)
+
+
+def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
+    shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, "source"]
+    subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        wheel.extractall(tmp_path / "site")
+    expected = [*SOURCES, *(ROOT / "data").rglob("*.txt")]
+    expected += [ROOT / name for name in ("__init__.py", "__main__.py", "py.typed")]
+    assert shipped == {f"pyro_nlp/{path.relative_to(ROOT).as_posix()}" for path in expected}
+
+    planted.topics(12).to_csv(tmp_path / "a.csv", index=False)
+    code = "import pyro_nlp; pyro_nlp.train('ssvae', 'a.csv', epochs=1); print(pyro_nlp.__file__)"
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    where = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert where.decode().startswith(str(tmp_path / "site"))
+
+
+def test_the_results_page_is_what_the_results_give():
+    report = runpy.run_path(str(ROOT / "benchmarks" / "report.py"))
+    assert report["PAGE"].read_text() == report["page"](), "run python benchmarks/report.py"
+
+
+@pytest.mark.parametrize("page", ["distributions.md", "inference.md"])
+def test_documented_examples_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert any("assert" in block for block in blocks)
+    exec("\n".join(blocks), {})
+
+
+def test_documented_flags_exist():
+    from pyro_nlp.cli import commands
+
+    known = {field.name for entry in entries().values() for field in fields(entry.config)}
+    known |= {field.name for field in fields(commands._Inputs)} | {"help", "again"}
+    for command in commands.list_, commands.evaluate, commands.predict, commands.sample:
+        known |= command.__annotations__.keys()
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        flags = re.findall(r"(?<![\w-])--([a-z][a-z-]+)", page.read_text())
+        assert {flag.replace("-", "_") for flag in flags} <= known, page
