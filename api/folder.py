@@ -39,7 +39,9 @@ def create(folder: Path, files: dict[str, bytes]) -> None:
     with _writing(folder):
         existed = folder.exists()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".tmp", ".", folder if existed else folder.parent) as stage:
+        with tempfile.TemporaryDirectory(
+            ".tmp", ".", folder if existed else folder.parent
+        ) as stage:
             draft = Path(stage) / "run"
             update(draft, files)
             if not existed:

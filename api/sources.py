@@ -41,5 +41,7 @@ def open_table(
         return table
     path = Path(source)
     if isinstance(source, str) and source == path.stem and not path.exists():
-        raise InputError(f"{source!r} is neither a file nor a corpus. {suggestion(source, CORPORA)}")
+        raise InputError(
+            f"{source!r} is neither a file nor a corpus. {suggestion(source, CORPORA)}"
+        )
     return task.read(config, path)

@@ -87,7 +87,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "lstm-crf-bc5cdr": partial(lstm_crf, "bc5cdr"),
     "rationale-yelp-sentences": partial(rationale, "yelp-sentences", 1, "rationales-yelp-hat"),
     "rationale-yelp-hat": partial(rationale, "rationales-yelp-hat", 3),
-    "rationale-movies": partial(rationale, "rationales-movies", 1),
+    "rationale-movies": partial(rationale, "rationales-movies", 3),
     "rationale-independent": partial(rationale_variant, "--gate independent", gate="independent"),
     "rationale-dependent": partial(rationale_variant, "--gate dependent", gate="dependent"),
     "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),

@@ -67,7 +67,9 @@ def _token_features(tokens: list[str]) -> list[list[str]]:
 def crfsuite(corpus: str) -> dict[str, float]:
     train, test = (CORPORA[corpus].load(split).frame for split in ("train", "test"))
     start = time.monotonic()
-    trainer = pycrfsuite.Trainer(params={"c1": 0.1, "c2": 0.1, "max_iterations": 100}, verbose=False)
+    trainer = pycrfsuite.Trainer(
+        params={"c1": 0.1, "c2": 0.1, "max_iterations": 100}, verbose=False
+    )
     for tokens, tags in train.values:
         trainer.append(_token_features(tokens), tags)
     tagger = pycrfsuite.Tagger()
@@ -78,6 +80,8 @@ def crfsuite(corpus: str) -> dict[str, float]:
         sides = list(test.tags), [tagger.tag(_token_features(tokens)) for tokens in test.tokens]
     figures["accuracy"] = metrics.accuracy(*([t for tags in side for t in tags] for side in sides))
     if spans.detect_scheme(sides[0]):
-        found = ({(i, s) for i, x in enumerate(side) for s in spans.find_spans(x)} for side in sides)
+        found = (
+            {(i, s) for i, x in enumerate(side) for s in spans.find_spans(x)} for side in sides
+        )
         figures |= metrics.overlap(*found)
     return figures

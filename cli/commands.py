@@ -21,7 +21,10 @@ _log = logging.getLogger(__name__)
 
 def dispatch(command: str, arguments: list[str]) -> None:
     plain: dict[str, Any] = {
-        "list": list_, "evaluate": evaluate, "predict": predict, "sample": sample
+        "list": list_,
+        "evaluate": evaluate,
+        "predict": predict,
+        "sample": sample,
     }
     try:
         if command == "train":

@@ -81,8 +81,10 @@ def _is_prose(rows: list[list[str]], lines: list[str]) -> bool:
     """Columns have tabs, or else sentence breaks and (slips apart) one number of fields."""
     if all("\t" in line for line in lines if line.strip()):
         return False
+    if not _has_breaks(lines):
+        return True
     widths = pd.Series([len(row) for row in rows]).value_counts(normalize=True)
-    return widths.iloc[0] < 0.9 or (not _has_breaks(lines) and widths.index[0] > 2)
+    return widths.iloc[0] < 0.9
 
 
 def _blocks(lines: list[str]) -> list[list[int]]:

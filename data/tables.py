@@ -73,7 +73,9 @@ def read_table(path: Path) -> Table:
     if suffix in (".csv", ".tsv"):
         return _delimited(path, text)
     if suffix not in (*JSON_SUFFIXES, ".txt", ".text", ""):
-        raise InputError(f"{path}: cannot read {suffix} as a table. Use .csv, .tsv, .jsonl or .txt.")
+        raise InputError(
+            f"{path}: cannot read {suffix} as a table. Use .csv, .tsv, .jsonl or .txt."
+        )
     lines = {n: line for n, line in enumerate(split_lines(text), 1) if line.strip()}
     if suffix in JSON_SUFFIXES:
         records = [_record(f"{path}, line {n}", line) for n, line in lines.items()]

@@ -45,7 +45,9 @@ class _Expectations(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         chains = Chains(*ctx.saved_tensors[:4])
         if torch.is_grad_enabled():  # Third derivatives of log Z have no kernel.
-            unary, pairs = (x if x.requires_grad else x.detach().requires_grad_() for x in chains[:2])
+            unary, pairs = (
+                x if x.requires_grad else x.detach().requires_grad_() for x in chains[:2]
+            )
             outputs = reference.expectations(chains._replace(unary=unary, pairs=pairs))
             found = torch.autograd.grad(outputs, (unary, pairs), grads, create_graph=True)
             return *found, None, None

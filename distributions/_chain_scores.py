@@ -22,7 +22,7 @@ class Chains(NamedTuple):
         return self._replace(pairs=self.pairs.expand(-1, steps, -1, -1))
 
     def expected_score(self, tags: Tensor, counts: Tensor) -> Tensor:
-        """The mean score under these marginals. Parts of no mass add nothing, whatever they hold."""
+        """The mean score under these marginals. A part of no mass adds 0, whatever it holds."""
         unary = torch.where(tags > 0, self.unary, 0.0)
         pairs = torch.where(counts > 0, self.pairs[self.owner], 0.0)
         return (tags * unary).sum((1, 2)) + (counts * pairs).sum((1, 2, 3))
@@ -46,4 +46,4 @@ class Chains(NamedTuple):
         for pointer in reversed(pointers):
             states.append(pointer.gather(1, states[-1]))
         values = torch.stack(states[::-1], -1).transpose(0, 1) // k
-        return values * real, scores.T > -torch.inf
+        return values * real, -torch.inf < scores.T

@@ -57,12 +57,16 @@ class ChainGates(Gates):
         prior = min(prior, 0.99)
         leave = min(1 / run, 1 - prior)
         enter = leave * prior / (1 - prior)
-        self.transitions = nn.Parameter(torch.tensor([[1 - enter, enter], [leave, 1 - leave]]).log())
+        self.transitions = nn.Parameter(
+            torch.tensor([[1 - enter, enter], [leave, 1 - leave]]).log()
+        )
         self.register_buffer("start", torch.tensor([1 - prior, prior]).log(), persistent=False)
 
     def forward(self, text: Text) -> LinearChainCRF:
         emissions = F.pad(self.score(self.encoder(text).words), (1, 0))
-        return LinearChainCRF(emissions, self.transitions, text.lengths.clamp(min=1), start=self.start)
+        return LinearChainCRF(
+            emissions, self.transitions, text.lengths.clamp(min=1), start=self.start
+        )
 
     def marginals(self, text: Text) -> Tensor:
         return self(text).marginals[..., 1] * text.real

@@ -3,7 +3,15 @@
 from .baselines import Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut
 from .bounds import ImportanceWeighted, importance_bound
 from .kl import KLControl
-from .objectives import Enumerated, FromPrior, Gumbel, Objective, Pathwise, ScoreFunction, StraightThrough
+from .objectives import (
+    Enumerated,
+    FromPrior,
+    Gumbel,
+    Objective,
+    Pathwise,
+    ScoreFunction,
+    StraightThrough,
+)
 from .registration import register
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
 from .watch import NonFiniteLoss

@@ -107,7 +107,10 @@ class Trainer:
                 if ended := progress.step % per_epoch == 0:
                     bar.set_postfix(self._record(phase, per_epoch), refresh=False)
                 wait = _EPOCH_SAVE_SECONDS if ended else _SAVE_SECONDS
-                if time.monotonic() - max(self.saved_at, -math.inf if ended else self.started) > wait:
+                if (
+                    time.monotonic() - max(self.saved_at, -math.inf if ended else self.started)
+                    > wait
+                ):
                     self._save()
             if progress.step > progress.scored_step and not self.interrupted:
                 self._record(phase, per_epoch)

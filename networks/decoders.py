@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from pyro.distributions import TorchDistribution, constraints
 from torch import Size, Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ..data.vocabulary import END, Text, Vocabulary
 from ..distributions import BagOfWords
@@ -26,6 +27,20 @@ class Decoder(nn.Module):
     def ids(self, value: Tensor) -> list[int]:
         """One drawn value as word ids."""
         raise NotImplementedError
+
+
+class _Bags(Tensor):
+    """Sparse counts that turn dense for ``Predictive`` and ``render_model``, which need that."""
+
+    def as_subclass(self, cls: Any) -> Any:
+        return self.to_dense().as_subclass(cls)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            if func in (torch.stack, Tensor.reshape, Tensor.expand):
+                args = tree_map_only(cls, Tensor.to_dense, args)
+            return func(*args, **(kwargs or {}))
 
 
 class BagDecoder(Decoder):
@@ -48,7 +63,7 @@ class BagDecoder(Decoder):
         return BagOfWords(F.linear(join(*conditions), weight.T, self.background), self.length)
 
     def value(self, text: Text) -> Tensor:
-        return text.counts.sign()
+        return Tensor._make_subclass(_Bags, text.counts.sign())
 
     def ids(self, value: Tensor) -> list[int]:
         ids = torch.repeat_interleave(value.long())

@@ -135,5 +135,8 @@ class BagEncoder(Encoder):
         rows, words = text.counts.indices()
         scores = text.counts.values().log1p() * self.idf[words]
         norms = scores.new_zeros(len(text)).index_add(0, rows, scores.square()).sqrt()
-        terms = self.weight.index_select(0, words) * self.dropout(_BAG_NORM * scores / norms[rows])[:, None]
+        terms = (
+            self.weight.index_select(0, words)
+            * self.dropout(_BAG_NORM * scores / norms[rows])[:, None]
+        )
         return terms.new_zeros(len(text), self.size).index_add(0, rows, terms)

@@ -13,7 +13,9 @@ class Span(NamedTuple):
 
 
 def is_span_tag(tag: str) -> bool:
-    return tag == "O" or tag in ("B", "I") or (len(tag) > 2 and tag[0] in "BIESLU" and tag[1] == "-")
+    return (
+        tag == "O" or tag in ("B", "I") or (len(tag) > 2 and tag[0] in "BIESLU" and tag[1] == "-")
+    )
 
 
 def find_spans(tags: Sequence[str]) -> list[Span]:

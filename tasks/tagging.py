@@ -110,11 +110,15 @@ class Tagging(Task):
     def allowed(self) -> Tensor:
         """Which transitions can occur, ``[C+1, C+1]``. Index 0 stands for a sentence's edge."""
         tags = ["O", *self.tags]
-        return torch.tensor([[not self.scheme or spans.may_follow(a, b) for b in tags] for a in tags])
+        return torch.tensor(
+            [[not self.scheme or spans.may_follow(a, b) for b in tags] for a in tags]
+        )
 
     def collate(self, examples: Sequence[Example]) -> Sentences:
         device = self.config.device
-        distinct = sorted({t for e in examples for t in e.tokens} or {""}, key=lambda t: (len(t), t))
+        distinct = sorted(
+            {t for e in examples for t in e.tokens} or {""}, key=lambda t: (len(t), t)
+        )
         rows = {token: row for row, token in enumerate(distinct)}
         short = (t if len(t) <= 2 * _SPELLED else t[:_SPELLED] + t[-_SPELLED:] for t in distinct)
         spellings = [[END, *self.characters.encode(token), END] for token in short]
@@ -169,7 +173,9 @@ class Tagging(Task):
             if odd := {tag for tags in gold for tag in tags if not spans.is_span_tag(tag)}:
                 raise InputError(f"This model finds entities, but {min(odd)!r} marks none.")
             found = [[spans.find_spans(tags) for tags in side] for side in (gold, predicted)]
-            figures = metrics.overlap(*({(i, s) for i, x in enumerate(f) for s in x} for f in found))
+            figures = metrics.overlap(
+                *({(i, s) for i, x in enumerate(f) for s in x} for f in found)
+            )
             gold = [
                 spans.write_tags(x, len(tags), self.scheme)
                 for x, tags in zip(found[0], gold, strict=True)

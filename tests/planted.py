@@ -6,9 +6,9 @@ import pandas as pd
 
 FILLER = [f"filler{letter}" for letter in "abcdefghijkl"]
 TOPICS = {
-    "garden": "rose tulip spade hedge compost seedling trellis mulch".split(),
-    "harbour": "anchor mast buoy pier keel rudder trawler tide".split(),
-    "kitchen": "ladle whisk oven broth skillet dough sieve spice".split(),
+    "garden": ["rose", "tulip", "spade", "hedge", "compost", "seedling", "trellis", "mulch"],
+    "harbour": ["anchor", "mast", "buoy", "pier", "keel", "rudder", "trawler", "tide"],
+    "kitchen": ["ladle", "whisk", "oven", "broth", "skillet", "dough", "sieve", "spice"],
 }
 CUES = {"good": ["superb", "lovely"], "bad": ["dreadful", "tedious"]}
 

@@ -98,7 +98,9 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(case):
     lengths = run.batch(unseen[:8]).text.lengths
     row = int(lengths.argmin())
     per_word = {name for name, x in latents.items() if name == "gates"}
-    own = {n: x[row : row + 1, : lengths[row] if n in per_word else None] for n, x in latents.items()}
+    own = {
+        n: x[row : row + 1, : lengths[row] if n in per_word else None] for n, x in latents.items()
+    }
     assert_same(observed(unseen[row : row + 1], own)[1].item(), together[row].item())
 
 

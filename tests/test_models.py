@@ -1,6 +1,7 @@
 """What makes each model itself."""
 
 import itertools
+import random
 
 import pandas as pd
 import planted
@@ -108,10 +109,15 @@ def test_the_predictor_learns_nothing_of_unselected_words():
 
 @pytest.mark.parametrize("gate", GATES)
 def test_the_multiplier_holds_a_share_that_the_labels_push_against(gate):
-    """A text has one cue in about five words, but only one word in ten may be drawn."""
-    run = train("rationale", planted.cued(160), gate=gate, select=0.1, epochs=25)
-    assert run.evaluate(planted.cued(100, 1))["generator_share"] == pytest.approx(0.1, abs=0.03)
-    assert run.model.budget.multiplier > 0.5
+    """Every word adds to the rating, so the likelihood alone would select them all."""
+    worth = {"superb": 1, "lovely": 1, "dreadful": -1, "tedious": -1}
+    draw = random.Random(0)
+    texts = [draw.choices(list(worth), k=10) for _ in range(160)]
+    frame = pd.DataFrame({"text": map(" ".join, texts)})
+    frame["label"] = [sum(map(worth.get, words)) for words in texts]
+    run = train("rationale", frame, gate=gate, target="rating", select=0.3, epochs=25)
+    assert run.evaluate(frame)["generator_share"] == pytest.approx(0.3, abs=0.03)
+    assert run.model.budget.multiplier > 0.2
 
 
 def test_rationale_predicts_ratings_with_offsets():
@@ -142,5 +148,7 @@ def test_tagger_confidences_match_enumeration_over_legal_taggings():
         expected = sum(p for found, p in mass.items() if key in found)
         assert span["confidence"] == pytest.approx(expected, abs=1e-4)
     for t, tag in enumerate(row.prediction):
-        expected = sum(p for found, p in mass.items() if spans.write_tags(found, 3, "bio")[t] == tag)
+        expected = sum(
+            p for found, p in mass.items() if spans.write_tags(found, 3, "bio")[t] == tag
+        )
         assert row.confidence[t] == pytest.approx(expected, abs=1e-4)

@@ -18,7 +18,17 @@ import pytest
 from pyro_nlp.catalogue import entries
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "cli api catalogue guides inference tasks networks data distributions".split()
+LAYERS = [
+    "cli",
+    "api",
+    "catalogue",
+    "guides",
+    "inference",
+    "tasks",
+    "networks",
+    "data",
+    "distributions",
+]
 SOURCES = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
 
 

@@ -38,7 +38,9 @@ def test_parts_of_speech_are_no_scheme():
 def test_a_span_needs_both_ends_and_its_type():
     examples = [Example(list("abcdefgh"), SCHEMES["bio"].split())]
     task = Tagging.fit(TaggingOptions(), examples)
-    figures = task.measure(examples, [{"prediction": "B-A I-A O O B-A B-A I-A O".split()}])
+    figures = task.measure(
+        examples, [{"prediction": ["B-A", "I-A", "O", "O", "B-A", "B-A", "I-A", "O"]}]
+    )
     assert figures == pytest.approx(
         {"precision": 1 / 3, "recall": 1 / 4, "f1": 2 / 7, "accuracy": 5 / 8}
     )

@@ -11,10 +11,19 @@ from pyro.distributions import Bernoulli, Categorical, Normal, TorchDistribution
 from torch import Tensor, nn
 
 from ...data import Text
-from ...data.options import Count, Natural, Positive, Rate, Share, Weight
+from ...data.options import Count, Natural, Rate, Share, Weight
 from ...distributions import LinearChainCRF
 from ...guides import ChainGates, DependentGates, Gates, IndependentGates
-from ...inference import FromPrior, Group, Objective, Phase, Schedule, StraightThrough, Stream, TrainingOptions
+from ...inference import (
+    FromPrior,
+    Group,
+    Objective,
+    Phase,
+    Schedule,
+    StraightThrough,
+    Stream,
+    TrainingOptions,
+)
 from ...inference.schedule import epochs_for
 from ...networks import ConvEncoder, LSTMEncoder, WordEmbedding
 from ...tasks import Documents, Example, Explanation, RationaleOptions, Rationales
@@ -28,7 +37,7 @@ _STIFFNESS = 2.0  # of the squared term, which stops the multiplier and the shar
 class Config(RationaleOptions, TrainingOptions):
     select: Share = 0.2  # the share of words to select; 1 gives the full-text predictor
     gate: Literal["crf", "dependent", "independent"] = "crf"  # how the choices hang together
-    continuity: Weight = 0.05  # the cost of switching between selected and not at every word
+    continuity: Weight = 0.1  # the cost of switching between selected and not at every word
     estimator: Literal["score", "straight-through"] = "score"  # the second is biased
     baseline: BaselineName = "leave-one-out"  # of the score function
     samples: Count = 4  # selections drawn for each text in training
@@ -36,10 +45,10 @@ class Config(RationaleOptions, TrainingOptions):
     embedding_size: Count = 32  # of a word vector
     hidden_size: Count = 32  # units each way in the generator's BiLSTM
     dropout: Rate = 0.3  # on word vectors
-    rarity: Weight = 10.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    slow: Positive = 0.5
-    run: Positive = 0.4
-    warm_up_steps: Natural = 200  # updates on random words, and again with straight-through gates
+    rarity: Weight = 5.0  # a word seen n times is unknown with probability rarity / (rarity + n)
+    warm_up_steps: Natural = (
+        250  # updates with straight-through gates, after half as many at random
+    )
 
 
 class Budget(nn.Module):
@@ -129,9 +138,9 @@ class Generator(nn.Module):
 def build(config: Config, task: Rationales) -> tuple[nn.Module, nn.Module]:
     budget = Budget(config)
     encoder = LSTMEncoder(_embedding(config, task), config.hidden_size)
-    if config.gate == "crf":  # Longer texts start with longer runs: 11 words in a text of 750.
+    if config.gate == "crf":  # Long texts start with runs of phrase length, short ones with words.
         length = sum(task.words.counts.values()) / task.schema["documents"]
-        gates: Gates = ChainGates(encoder, config.select, run=config.run * length**0.5)
+        gates: Gates = ChainGates(encoder, config.select, run=min(length / 64, 12))
     else:
         kind = DependentGates if config.gate == "dependent" else IndependentGates
         gates = kind(encoder, config.select)
@@ -145,8 +154,8 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     groups = {
         "predictor": Group(predictor, config.learning_rate),
         "straight-through": Group(generator, 2.5 * config.learning_rate),
-        "score": Group(generator, config.slow * config.learning_rate),  # Its gradients are far noisier.
-        "multiplier": Group([model.budget.multiplier], 0.01),
+        "score": Group(generator, config.learning_rate / 2),  # Its gradients are far noisier.
+        "multiplier": Group([model.budget.multiplier], 0.02),
     }
     streams = [Stream(labeled, config.batch_size)]
     epochs = config.epochs or min(epochs_for(streams, 1000, least=20), epochs_for(streams, 10_000))
@@ -162,10 +171,13 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
 
     phases = [selecting("selected words", config.estimator, epochs, 1.0)]
     if config.warm_up_steps:
-        warm_up = min(epochs_for(streams, config.warm_up_steps), epochs)
+        first, second = (
+            min(epochs_for(streams, steps), epochs)
+            for steps in (config.warm_up_steps // 2, config.warm_up_steps)
+        )
         phases[:0] = [
-            Phase("random words", FromPrior(), streams, warm_up, ["predictor"], time_share=0.1),
-            selecting("straight-through", "straight-through", warm_up, 0.3),
+            Phase("random words", FromPrior(), streams, first, ["predictor"], time_share=0.1),
+            selecting("straight-through", "straight-through", second, 0.3),
         ]
     return Schedule(groups, phases)
 
@@ -183,7 +195,9 @@ def predict(system: System, batch: Documents) -> Explanation:
 
 
 def diagnose(system: System, batch: Documents) -> dict[str, Tensor]:
-    return {"generator_share": _chances(system, batch.text).sum(-1) / batch.text.lengths.clamp(min=1)}
+    return {
+        "generator_share": _chances(system, batch.text).sum(-1) / batch.text.lengths.clamp(min=1)
+    }
 
 
 ENTRY = Entry(

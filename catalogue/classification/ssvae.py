@@ -37,7 +37,7 @@ from ...networks import (
     LSTMEncoder,
     WordEmbedding,
 )
-from ...networks.layers import First, join
+from ...networks.layers import First
 from ...tasks import Classification, DocumentOptions, Documents, Example
 from .._baselines import BaselineName, score_function
 from ..entry import Entry, System
@@ -58,7 +58,6 @@ class Config(DocumentOptions, TrainingOptions):
     label_kl: Positive = 3.0  # weight of the label's KL; above 1, guesses stay soft for longer
     anneal_steps: Natural = 100  # updates over which the code's KL weight rises to 1
     free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
-    pc: Weight = 0.
     batch_size: Count = 64  # examples in a batch
     average: Rate = 0.98  # the saved weights are a running average that decays at this rate
     smoothing: Weight = 0.5  # bag: the count added to every word in every class
@@ -110,7 +109,9 @@ def build(config: Config, task: Classification) -> tuple[nn.Module, nn.Module]:
     sizes = classes, config.latent_size
     if config.decoder == "bag":
         length = round(sum(task.schema["documents_with_word"]) / task.schema["documents"])
-        decoder: Decoder = BagDecoder(torch.tensor(task.schema["documents_with_word"]).float(), sizes, max(length, 1))
+        decoder: Decoder = BagDecoder(
+            torch.tensor(task.schema["documents_with_word"]).float(), sizes, max(length, 1)
+        )
         encoder: Encoder = BagEncoder(task.idf(), classes + 2 * config.latent_size)
         classifier: nn.Module = First(classes)
     else:
@@ -120,7 +121,9 @@ def build(config: Config, task: Classification) -> tuple[nn.Module, nn.Module]:
         else:
             decoder = LSTMDecoder(*shape)
         encoder = LSTMEncoder(WordEmbedding(task.words, hidden, config.dropout), hidden)
-        classifier = nn.Sequential(nn.Linear(2 * hidden, hidden), nn.ReLU(), nn.Linear(hidden, classes))
+        classifier = nn.Sequential(
+            nn.Linear(2 * hidden, hidden), nn.ReLU(), nn.Linear(hidden, classes)
+        )
     counts = task.schema["label_counts"]
     alpha = config.alpha * task.schema["documents"] / sum(counts)
     return (
@@ -164,7 +167,10 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
         return -config.smoothing / total * _class_words(model)[:, END + 1 :].sum()
 
     # Until the last phase there is one softmax for each class, not one for each class and text.
-    no_code = {"handler": hold("code", model.prior.new_zeros(config.latent_size)), "penalty": smoothing}
+    no_code = {
+        "handler": hold("code", model.prior.new_zeros(config.latent_size)),
+        "penalty": smoothing,
+    }
     by_class, by_code = model.decoder.weights
     return Schedule(
         {
@@ -172,12 +178,14 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
             "guide": Group(list(guide.parameters()), 5 * rate),
             "code": Group([by_code], rate),
         },
-        [
+        [  # The first two start it as EM is started: guess from the labels, then fit the guesses.
             phase("labels", [], 50, size, groups=["guide"], time_share=0.1, **no_code),
-            phase("decoder", unlabeled, 40, 4 * size, groups=["classes"], time_share=0.1, **no_code),
+            phase(
+                "decoder", unlabeled, 40, 4 * size, groups=["classes"], time_share=0.1, **no_code
+            ),
             phase("classes", unlabeled, 600, 4 * size, **no_code),
             phase("all", unlabeled, 150, size, penalty=smoothing, time_share=0.6),
-        ][:3 if config.pc else 4],
+        ],
     )
 
 
@@ -195,7 +203,10 @@ def top_words(system: System, count: int) -> dict[Any, list[str]]:
     gains = (probs * (probs / probs.mean(0)).log()).nan_to_num(-torch.inf)
     best = gains.topk(min(count, len(system.task.words.counts))).indices.tolist()
     symbols = system.task.words.symbols
-    return {label: [symbols[i] for i in row] for label, row in zip(system.task.labels, best, strict=True)}
+    return {
+        label: [symbols[i] for i in row]
+        for label, row in zip(system.task.labels, best, strict=True)
+    }
 
 
 def sample(system: System, count: int, label: Any) -> list[dict[str, Any]]:
@@ -207,7 +218,9 @@ def sample(system: System, count: int, label: Any) -> list[dict[str, Any]]:
     sites = poutine.trace(story).get_trace(task.collate([Example(())] * count)).nodes
     texts = ([task.words.symbols[i] for i in model.decoder.ids(x)] for x in sites["words"]["value"])
     labels = sites["label"]["value"].argmax(-1).tolist()
-    return [{"label": task.labels[y], "text": " ".join(x)} for y, x in zip(labels, texts, strict=True)]
+    return [
+        {"label": task.labels[y], "text": " ".join(x)} for y, x in zip(labels, texts, strict=True)
+    ]
 
 
 def diagnose(system: System, batch: Documents) -> dict[str, Tensor]:

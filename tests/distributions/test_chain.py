@@ -113,7 +113,9 @@ def test_mode_top_k_and_log_prob(backend, case):
 def test_kl(backend, case):
     scores, lengths = case
     size = scores[0].size(-1)
-    other = [torch.randn(s).double() for s in (scores[0].shape, (size, size), size, scores[3].shape)]
+    other = [
+        torch.randn(s).double() for s in (scores[0].shape, (size, size), size, scores[3].shape)
+    ]
     expected = []
     for (values, p), (every, q) in zip(listed(*case), listed(other, lengths), strict=True):
         q = q.log_softmax(0)[(values[:, None] == every).all(-1).int().argmax(1)]
@@ -210,7 +212,11 @@ def test_pyro_sums_out_a_ragged_batch(backend):
         with pyro.plate("rows", 2):
             chain = LinearChainCRF(*scores[:2], lengths, backend=backend, enumerable=True)
             tags = pyro.sample("tags", chain, infer={"enumerate": "parallel"})
-            pyro.sample("x", dist.Bernoulli(0.1 + 0.8 * (tags[..., 0] == 1).double()), obs=torch.ones(2).double())
+            pyro.sample(
+                "x",
+                dist.Bernoulli(0.1 + 0.8 * (tags[..., 0] == 1).double()),
+                obs=torch.ones(2).double(),
+            )
 
     first = brute_force([*scores[:2], torch.zeros(3), torch.zeros(2, 3)], lengths)[1][:, 0, 1]
     loss = TraceEnum_ELBO(max_plate_nesting=1).loss(model, lambda: None)

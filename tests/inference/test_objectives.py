@@ -58,7 +58,10 @@ class Mixture:
 
 
 def draws(*shape):
-    return [CHOICES[list(z)].view(*shape, 3) for z in itertools.product(range(3), repeat=math.prod(shape))]
+    return [
+        CHOICES[list(z)].view(*shape, 3)
+        for z in itertools.product(range(3), repeat=math.prod(shape))
+    ]
 
 
 def learned():
@@ -75,7 +78,10 @@ CONTROLS = [
 @pytest.mark.parametrize("kl, weight, free_bits", CONTROLS)
 def test_enumeration_is_exact(kl, weight, free_bits):
     toy = Mixture()
-    loss, exact = Enumerated(kl=[kl])(toy.model, toy.guide, DATA, 5), toy.exact(DATA, weight, free_bits)
+    loss, exact = (
+        Enumerated(kl=[kl])(toy.model, toy.guide, DATA, 5),
+        toy.exact(DATA, weight, free_bits),
+    )
     assert_close(loss, exact)
     assert_close(toy.gradient(loss), toy.gradient(exact))
 
@@ -97,7 +103,9 @@ def test_score_function_is_unbiased(baseline, samples, rows, kl, weight, free_bi
     objective = ScoreFunction({"z": baseline()} if baseline else {}, samples, kl=[kl])
     objective(toy.model, toy.guide, DATA)  # The baseline now has a history, from another size.
     values = draws(samples, rows) if samples > 1 else draws(rows)
-    loss, gradient = mean_gradient(objective, toy.model, toy.guide, x, "z", values, toy.parameters, 5)
+    loss, gradient = mean_gradient(
+        objective, toy.model, toy.guide, x, "z", values, toy.parameters, 5
+    )
     exact = toy.exact(x, weight, free_bits)
     assert_close(loss, exact.detach(), atol=1e-4, rtol=1e-4)
     assert_close(gradient, toy.gradient(exact), atol=1e-4, rtol=1e-4)

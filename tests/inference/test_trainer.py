@@ -84,7 +84,9 @@ def test_resume_refuses_other_data_or_options(tmp_path):
         ("ssvae", planted.topics(48), "model", "words"),
     ],
 )
-def test_nan_names_its_site_and_keeps_the_checkpoint(tmp_path, at_update, name, data, program, site):
+def test_nan_names_its_site_and_keeps_the_checkpoint(
+    tmp_path, at_update, name, data, program, site
+):
     def spoil(running):
         for parameter in running.programs[program].parameters():
             if parameter.dim():

@@ -34,4 +34,6 @@ if __name__ == "__main__":
     losses = train(model, guide, batches)
     print(f"loss {losses[0]:.1f} -> {losses[-1]:.1f}")
     posterior = guide.eval().posterior(batches[0])
-    print("p(gold tags):", [round(p, 2) for p in posterior.log_prob(batches[0].tags).exp().tolist()])
+    print(
+        "p(gold tags):", [round(p, 2) for p in posterior.log_prob(batches[0].tags).exp().tolist()]
+    )
