@@ -161,7 +161,7 @@ class Run:
             yield numbers, part, self._task.collate(part)
 
     def _predictions(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
-        rows = {}
+        rows: dict[int, dict[str, Any]] = {}
         with self._evaluating():
             for numbers, part, batch in self._batches(examples):
                 decoded = self._task.decode(self._entry.predict(self._system, batch), part)

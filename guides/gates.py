@@ -89,10 +89,10 @@ class DependentGates(Gates):
         return _Choices(self, self.score(words)[..., 0], self.digest(words), text.real)
 
     def marginals(self, text: Text) -> Tensor:
-        """Estimated from 16 runs, on noise that is the same for every text and every call."""
-        noise = np.random.default_rng(0).random((text.real.size(1), 16, 1), np.float32)
-        noise_by_run = torch.from_numpy(noise).movedim(0, -1).to(text.real.device)
-        return self(text).unroll(noise_by_run.expand(-1, len(text), -1))[1].mean(0) * text.real
+        """Estimated from 16 runs, on stratified noise that is the same for every text and call."""
+        order = np.random.default_rng(0).random((text.real.size(1), 16)).argsort()
+        strata = (torch.from_numpy(order).T[:, None].to(text.real.device) + 0.5) / 16
+        return self(text).unroll(strata.expand(-1, len(text), -1))[1].mean(0) * text.real
 
     def mean(self, choices: "_Choices", draw: Tensor) -> Tensor:
         return choices.logits(draw).sigmoid()

@@ -24,7 +24,8 @@ def _log_weights(
         model_trace = poutine.trace(poutine.replay(model, guide_trace)).get_trace(batch)
     weights, scores = [], []
     for trace in model_trace, guide_trace:
-        for name, site in poutine.util.prune_subsample_sites(trace).nodes.items():
+        sites: dict[str, Any] = poutine.util.prune_subsample_sites(trace).nodes
+        for name, site in sites.items():
             if site["type"] != "sample" or (trace is guide_trace and site["is_observed"]):
                 continue
             if not any(frame.dim == -1 for frame in site["cond_indep_stack"]):

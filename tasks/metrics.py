@@ -1,7 +1,7 @@
 """Figures that several tasks report. All are shares, from 0 to 1."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 
 
 def share(part: float, whole: float) -> float:
@@ -19,7 +19,7 @@ def macro_f1(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> float:
     return share(sum(2 * right[label] / count for label, count in uses.items()), len(uses))
 
 
-def overlap(gold: set[Hashable], predicted: set[Hashable]) -> dict[str, float]:
+def overlap(gold: Set[Hashable], predicted: Set[Hashable]) -> dict[str, float]:
     right = len(gold & predicted)
     return {
         "f1": share(2 * right, len(gold) + len(predicted)),

@@ -46,7 +46,7 @@ def detect_scheme(sentences: Sequence[Sequence[str]]) -> str | None:
 
 def rename(tag: str, scheme: str) -> str:
     """An IOBES tag as another scheme has it, where context does not matter."""
-    last, single = {"iobes": "ES", "bilou": "LU"}.get(scheme, "IB")
+    last, single = {"iobes": ("E", "S"), "bilou": ("L", "U")}.get(scheme, ("I", "B"))
     return {"E": last, "S": single}.get(tag[0], tag[0]) + tag[1:]
 
 
