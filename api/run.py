@@ -77,6 +77,8 @@ class Run:
         :param text_column: where the text is, if not where it was in training.
         """
         table = self._table(data, split)
+        if output is not None and Path(output).resolve() == Path(table.name).resolve():
+            raise InputError(f"{output} is the input. Give --output another name.")
         examples = self._examples(table, False, text_column=text_column)
         answers = pd.DataFrame(self._predictions(examples), index=table.frame.index)
         if table.find("tokens") is not None:

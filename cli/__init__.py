@@ -1,6 +1,7 @@
 """The ``pyro-nlp`` command. Results go to standard output, progress to standard error."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -33,3 +34,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         dispatch(arguments[0], arguments[1:])
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # As in `pyro-nlp sample ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
-from tyro.conf import FlagCreatePairsOff, Positional
+from tyro.conf import FlagCreatePairsOff, OmitArgPrefixes, Positional
 
 from .. import api
 from ..catalogue import entries, find_entry
@@ -41,7 +41,9 @@ def dispatch(command: str, arguments: list[str]) -> None:
 
 def _parse(target: Any, command: str, arguments: list[str], **settings: Any) -> Any:
     prog = f"pyro-nlp {command}"
-    return tyro.cli(target, prog=prog, args=arguments, config=(FlagCreatePairsOff,), **settings)
+    return tyro.cli(
+        target, prog=prog, args=arguments, config=(FlagCreatePairsOff, OmitArgPrefixes), **settings
+    )
 
 
 def list_(json: bool = False, corpora: bool = False) -> None:
@@ -87,14 +89,18 @@ def train(arguments: list[str]) -> None:
         print(usage)
         return
     entry = find_entry(arguments[0])
-    both = make_dataclass("Options", [], bases=(entry.config, _Inputs), frozen=True, kw_only=True)
+    both = make_dataclass("Train", [("run", _Inputs), ("model", entry.config)])
     parsed = _parse(both, f"train {entry.name}", arguments[1:], description=entry.paper)
     # A resumed run keeps its saved options, so only those that were typed are passed on.
     typed = {a[2:].split("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
-    options = {name: value for name, value in asdict(parsed).items() if name in typed}
-    options["out"] = out = parsed.out or Path("runs") / entry.name
-    if parsed.data is not None:
-        find_corpus(parsed.data)
+    options = {
+        name: value
+        for name, value in (asdict(parsed.run) | asdict(parsed.model)).items()
+        if name in typed
+    }
+    options["out"] = out = parsed.run.out or Path("runs") / entry.name
+    if parsed.run.data is not None:
+        find_corpus(parsed.run.data)
     run = api.train(entry.name, **options)
     for label, words in run.top_words().items():
         print(f"{label}: {' '.join(words)}")

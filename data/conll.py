@@ -1,7 +1,7 @@
 """CoNLL-U and CoNLL column files, read so that they can be written back line for line."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class ConllTable(Table):
     token_lines: list[list[int]] = field(repr=False)  # indices into `source`
     tag_field: int
     universal: bool
+    newline: str = "\n"
 
     def write(
         self,
@@ -43,7 +44,7 @@ class ConllTable(Table):
                     fields[9] = "|".join(kept + [f"{k}={v}" for k, v in note.items() if v != "_"])
                 spaced = "\t" not in lines[index] and " " in lines[index].strip()
                 lines[index] = (" " if spaced else "\t").join(fields)
-        write_file(path, "\n".join(lines).encode())
+        write_file(path, self.newline.join(lines).encode())
 
 
 def read_sentences(path: Path, tag_column: str | None = None) -> Table:
@@ -51,16 +52,17 @@ def read_sentences(path: Path, tag_column: str | None = None) -> Table:
     suffix = path.suffix.lower()
     if suffix in (".csv", *JSON_SUFFIXES):
         return read_table(path)
-    lines = split_lines(read_text(path))
+    text = read_text(path)
+    lines, newline = split_lines(text), "\r\n" if "\r\n" in text else "\n"
     rows = [_fields(line) for line in lines if line.strip()]
     first = next((row for row in rows if not row[0].startswith("#")), [])
     if suffix == ".conllu" or (len(first) == 10 and first[0].split("-")[0] == "1"):
-        return _universal(path, lines, tag_column)
+        return replace(_universal(path, lines, tag_column), newline=newline)
     if not rows or (suffix == ".tsv" and _is_header(rows[0], lines)):
         return read_table(path)
     if suffix in (".txt", ".text", "") and _is_prose(rows, lines):
         return read_table(path)
-    return _columns(path, lines, tag_column)
+    return replace(_columns(path, lines, tag_column), newline=newline)
 
 
 def _fields(line: str) -> list[str]:

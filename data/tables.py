@@ -52,9 +52,10 @@ class Table:
 
     def require(self, column: str, usual: str) -> list[Any]:
         if (cells := self.find(column, usual)) is None:
+            option = usual.removesuffix("s")
             raise InputError(
                 f"{self.name} has no column {column!r}, only {list(self.frame.columns)}. Rename "
-                f"one in the header, or name it with --{usual}-column ({usual}_column in Python)."
+                f"one in the header, or name it with --{option}-column ({option}_column in Python)."
             )
         return cells
 
@@ -97,8 +98,10 @@ def _record(where: str, line: str) -> dict[str, Any]:
 def _delimited(path: Path, text: str) -> Table:
     first = split_lines(text.lstrip("\r\n"))[0]
     delimiter = "\t" if path.suffix.lower() == ".tsv" else max(",;\t", key=first.count)
-    rows = {n: row for n, row in _rows(path, text, delimiter) if len(row) > 1 or "".join(row)}
+    rows = {n: row for n, row in _rows(path, text, delimiter) if row}
     header = rows.pop(next(iter(rows), 0), [])
+    if len(header) > 1:  # A line of spaces is then no row.
+        rows = {n: row for n, row in rows.items() if len(row) > 1 or row[0].strip()}
     for n, row in rows.items():
         if len(row) != len(header):
             raise InputError(

@@ -31,6 +31,13 @@ def test_list(command):
     assert "bc5cdr" in command("list --corpora")
 
 
+def test_help_explains_a_models_options(command, capsys):
+    with pytest.raises(SystemExit):
+        command("train rationale --help")
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "the share of words" in shown and "a torch device" in shown
+
+
 def test_train_evaluate_predict_and_sample(command, tmp_path):
     assert "harbour:" in command("train ssvae --train news.csv --epochs 10 --latent-size=2 --out r")
     assert json.loads(command("evaluate r news.csv --json"))["accuracy"] == 1
@@ -40,6 +47,8 @@ def test_train_evaluate_predict_and_sample(command, tmp_path):
     assert list(out) == ["id", "Body", "prediction", "confidence"]
     assert out.values[0, :3].tolist() == ["007", "mast;\nkeel", "harbour"]
     assert out.prediction[2] == "kitchen"
+    with pytest.raises(SystemExit):
+        command("predict r news.csv --output ./news.csv")
     assert command("sample r -n 3 --label garden").count("garden\t") == 3
     command("train ssvae --train news.csv --epochs 12 --out r --resume")
     resumed = pyro_nlp.load("r")
@@ -85,7 +94,7 @@ def test_a_tagger_fills_in_conll_and_plain_text(command, tmp_path):
 def test_mistakes_get_a_message(command, capsys, line, message):
     with pytest.raises(SystemExit) as stop:
         command(line)
-    assert stop.value.code == 2 and message in capsys.readouterr().err
+    assert stop.value.code == 2 and message in " ".join(capsys.readouterr().err.split())
 
 
 @pytest.fixture(scope="module")

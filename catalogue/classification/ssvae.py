@@ -151,6 +151,8 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
         total = len(labeled) + len(others)
         streams = [Stream(x, size, len(x) / total, not bag) for x in (labeled, others) if x]
         epochs = epochs_for(streams, steps)
+        if bag and not unlabeled:  # Nothing then holds the classifier back from overfitting.
+            epochs = min(epochs, 10)
         if config.epochs:
             epochs = min(epochs, config.epochs) if name in ("labels", "decoder") else config.epochs
         objective = _objective(system, epochs * epoch_steps(streams))
