@@ -46,9 +46,7 @@ class Config(RationaleOptions, TrainingOptions):
     hidden_size: Count = 32  # units each way in the generator's BiLSTM
     dropout: Rate = 0.3  # on word vectors
     rarity: Weight = 5.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    warm_up_steps: Natural = (
-        250  # updates with straight-through gates, after half as many at random
-    )
+    warm_up_steps: Natural = 250  # straight-through updates, after half as many at random
 
 
 class Budget(nn.Module):
@@ -66,7 +64,8 @@ class Budget(nn.Module):
         return (price + _STIFFNESS * excess) * excess + self.continuity * switches / lengths
 
     def of_sample(self, gates: Tensor, text: Text) -> Tensor:
-        switches = (gates[..., 1:] + gates[..., :-1] * (1 - 2 * gates[..., 1:])) * text.real[:, 1:]
+        left, right = gates[..., :-1], gates[..., 1:]
+        switches = (left + right - 2 * left * right) * text.real[:, 1:]  # |left - right|, smoothly
         return self.cost((gates * text.real).sum(-1), switches.sum(-1), text)
 
     def of_chain(self, chain: LinearChainCRF, text: Text) -> Tensor:
@@ -121,6 +120,8 @@ class Predictor(nn.Module):
 
 
 class Generator(nn.Module):
+    """The guide. A CRF gate pays its exact expected cost here, and the model then charges none."""
+
     def __init__(self, gates: Gates, budget: Budget) -> None:
         super().__init__()
         self.gates, self.budget = gates, budget
@@ -195,9 +196,8 @@ def predict(system: System, batch: Documents) -> Explanation:
 
 
 def diagnose(system: System, batch: Documents) -> dict[str, Tensor]:
-    return {
-        "generator_share": _chances(system, batch.text).sum(-1) / batch.text.lengths.clamp(min=1)
-    }
+    expected = _chances(system, batch.text).sum(-1)
+    return {"generator_share": expected / batch.text.lengths.clamp(min=1)}
 
 
 ENTRY = Entry(
