@@ -3,13 +3,13 @@
 import csv
 import io
 import json
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .errors import InputError
@@ -48,7 +48,7 @@ class Table:
             raise InputError(f"{self.name} has {len(found)} columns named {column!r}. Keep one.")
         if not found:
             return None
-        return [None if _empty(cell) else cell for cell in self.frame.iloc[:, found[0]].tolist()]
+        return [_plain(cell) for cell in self.frame.iloc[:, found[0]].tolist()]
 
     def require(self, column: str, usual: str) -> list[Any]:
         if (cells := self.find(column, usual)) is None:
@@ -60,10 +60,15 @@ class Table:
         return cells
 
 
-def _empty(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.strip()
-    return pd.api.types.is_scalar(cell) and pd.isna(cell)
+def _absent(cell: Any) -> bool:
+    """Whether this is pandas' mark for a missing cell. None is JSON's null, and is kept."""
+    return cell is not None and pd.api.types.is_scalar(cell) and pd.isna(cell)
+
+
+def _plain(cell: Any) -> Any:
+    if _absent(cell) or (isinstance(cell, str) and not cell.strip()):
+        return None
+    return cell.item() if isinstance(cell, np.generic) else cell
 
 
 def read_table(path: Path) -> Table:
@@ -151,13 +156,12 @@ def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
     write_file(path, out.getvalue().encode("utf-8", "backslashreplace"))
 
 
-def _absent(cell: Any) -> bool:
-    return isinstance(cell, float) and math.isnan(cell)
-
-
 def _cell(cell: Any) -> Any:
     return _json(cell) if isinstance(cell, list | dict) else None if _absent(cell) else cell
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    def convert(part: Any) -> Any:
+        return part.tolist() if isinstance(part, np.ndarray | np.generic) else str(part)
+
+    return json.dumps(value, ensure_ascii=False, default=convert)

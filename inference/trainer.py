@@ -143,14 +143,14 @@ class Trainer:
         except (RuntimeError, ValueError):  # Sampling from NaN fails before there is a loss.
             if watch.culprit() is None:
                 raise
-            raise self._failure(watch) from None
+            raise self._failure(self._cause(watch)) from None
         if phase.penalty is not None:
             loss = loss + phase.penalty()
         loss.backward()
         parameters = [p for optimizer in optimizers for p in optimizer.param_groups[0]["params"]]
         norm = nn.utils.clip_grad_norm_(parameters, self.options.clip_norm, foreach=True)
         if not (loss.isfinite() and norm.isfinite()):
-            raise self._failure(watch)
+            raise self._failure(self._cause(watch))
         for optimizer in optimizers:
             optimizer.step()
         if self.options.average:  # Early on, the average forgets faster.
@@ -160,13 +160,14 @@ class Trainer:
         self.progress.step += 1
         self.progress.losses += loss.item()
 
-    def _failure(self, watch: Watch) -> NonFiniteLoss:
+    def _cause(self, watch: Watch) -> str:
         if site := watch.culprit():
-            what = f"The log-probability at the site {site!r}"
-        else:
-            named = self.programs.named_parameters()
-            wrong = (n for n, p in named if p.grad is not None and not p.grad.isfinite().all())
-            what = f"The gradient of {next(wrong, 'the loss')}"
+            return f"The log-probability at the site {site!r}"
+        named = self.programs.named_parameters()
+        wrong = (name for name, p in named if p.grad is not None and not p.grad.isfinite().all())
+        return f"The gradient of {next(wrong, 'the loss')}"
+
+    def _failure(self, what: str) -> NonFiniteLoss:
         kept = " The last good checkpoint is kept." if self.saved_at > -math.inf else ""
         return NonFiniteLoss(
             f"{what} is not finite, at update {self.progress.step + 1} of the phase "
@@ -193,6 +194,8 @@ class Trainer:
         return figures
 
     def _save(self) -> None:
+        if not all(weight.isfinite().all() for weight in self.weights.values()):
+            raise self._failure("A weight")
         if self.save is None:
             return
         self.progress.seconds = time.monotonic() - self.started

@@ -27,6 +27,7 @@ VARIANTS = [
     ("rationale", {"gate": "dependent"}),
     ("rationale", {"warm_up_steps": 0}),
 ]
+PER_WORD = {"gates"}  # latents with a value for each token
 CASES = [(name, {}) for name in entries()] + VARIANTS
 every_case = pytest.mark.parametrize("case", range(len(CASES)), ids=[str(c) for c in CASES])
 
@@ -87,9 +88,8 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(case):
     def observed(rows, latents=None):
         batch = run.batch(rows)
         if latents is None:
-            latents = poutine.trace(run.guide).get_trace(batch)
-            latents = {name: latents.nodes[name]["value"] for name in latents.stochastic_nodes}
-            latents = {name: x for name, x in latents.items() if name not in ("documents",)}
+            drawn = poutine.util.prune_subsample_sites(poutine.trace(run.guide).get_trace(batch))
+            latents = {name: drawn.nodes[name]["value"] for name in drawn.stochastic_nodes}
         trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(batch)
         trace.compute_log_prob()
         return latents, sum(trace.nodes[name]["log_prob"] for name in trace.observation_nodes)
@@ -97,10 +97,8 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(case):
     latents, together = observed(unseen[:8])
     lengths = run.batch(unseen[:8]).text.lengths
     row = int(lengths.argmin())
-    per_word = {name for name, x in latents.items() if name == "gates"}
-    own = {
-        n: x[row : row + 1, : lengths[row] if n in per_word else None] for n, x in latents.items()
-    }
+    own = {name: value[row : row + 1] for name, value in latents.items()}
+    own |= {name: own[name][:, : lengths[row]] for name in PER_WORD & own.keys()}
     assert_same(observed(unseen[row : row + 1], own)[1].item(), together[row].item())
 
 

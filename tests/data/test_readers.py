@@ -76,6 +76,14 @@ def test_cells_come_back_as_typed(tmp_path, name, content):
     assert (table.find("text"), table.find("label")) == (["one, two", "NA"], ["007", None])
 
 
+def test_a_frames_own_cell_types_are_written(tmp_path):
+    frame = pd.DataFrame({"day": [pd.Timestamp("2020-01-02")], "n": pd.array([None], "Int64")})
+    write_table(frame, tmp_path / "a.jsonl")
+    write_table(frame, tmp_path / "a.csv")
+    assert json.loads((tmp_path / "a.jsonl").read_text()) == {"day": "2020-01-02 00:00:00"}
+    assert (tmp_path / "a.csv").read_text() == "day,n\n2020-01-02 00:00:00,\n"
+
+
 def test_a_stray_quotation_mark_swallows_no_tsv_row(tmp_path):
     table = read_table(saved(tmp_path, "a.tsv", 'text\tlabel\n"open\tx\nclose"\ty\n'))
     assert table.find("text") == ['"open', 'close"']

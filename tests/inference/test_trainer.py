@@ -98,6 +98,12 @@ def test_nan_names_its_site_and_keeps_the_checkpoint(
     assert weights(pyro_nlp.load(tmp_path)).isfinite().all()
 
 
+def test_overflowed_weights_are_never_saved(tmp_path):
+    with pytest.raises(pyro_nlp.NonFiniteLoss, match="A weight"):
+        train("lstm-crf", planted.entities(8), out=tmp_path, learning_rate=1e39, epochs=1)
+    assert not list(tmp_path.iterdir())
+
+
 def test_early_stopping_returns_the_best_model(monkeypatch):
     monkeypatch.setattr(trainer, "_PATIENT_STEPS", 0)
     contrary = planted.cued(40, 1).assign(label=lambda f: f.label[::-1].values)
