@@ -92,7 +92,7 @@ class Predictor(nn.Module):
     costs are per word. The CRF gate and the baselines are additions. Classes are supported beside
     ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word
     vectors are learned. The generator is a BiLSTM and the predictor a convolution, not RCNNs.
-    REINFORCE alone learns too slowly on long texts, so a short straight-through phase precedes it.
+    REINFORCE alone learns slowly on long texts, so a short straight-through phase precedes it.
     Prediction takes the requested share of each text's words, the likeliest to be selected.
     """
 
