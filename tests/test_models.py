@@ -108,8 +108,8 @@ def test_the_predictor_learns_nothing_of_unselected_words():
 
 
 @pytest.mark.parametrize("gate", GATES)
-def test_the_multiplier_holds_a_share_that_the_labels_push_against(gate):
-    """Every word adds to the rating, so the likelihood alone would select them all."""
+def test_the_multiplier_holds_the_share(gate):
+    """Every word adds to the rating, so the likelihood has no reason to settle at this share."""
     worth = {"superb": 1, "lovely": 1, "dreadful": -1, "tedious": -1}
     draw = random.Random(0)
     texts = [draw.choices(list(worth), k=10) for _ in range(160)]
@@ -117,7 +117,11 @@ def test_the_multiplier_holds_a_share_that_the_labels_push_against(gate):
     frame["label"] = [sum(map(worth.get, words)) for words in texts]
     run = train("rationale", frame, gate=gate, target="rating", select=0.3, epochs=25)
     assert run.evaluate(frame)["generator_share"] == pytest.approx(0.3, abs=0.03)
-    assert run.model.budget.multiplier > 0.2
+    budget, text = run.model.budget, run.batch(frame[:1]).text
+    assert budget.multiplier.abs() > 0.1
+    for gates, excess in (torch.ones(1, 10), 0.7), (torch.zeros(1, 10), -0.3):
+        (slope,) = torch.autograd.grad(budget.of_sample(gates, text).sum(), budget.multiplier)
+        assert slope.item() == pytest.approx(-excess)  # Descent raises the price of an excess.
 
 
 def test_rationale_predicts_ratings_with_offsets():
