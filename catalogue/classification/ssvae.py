@@ -54,8 +54,10 @@ class Config(DocumentOptions, TrainingOptions):
     samples: Count = 4  # labels drawn for each text by the score function
     ignore_unlabeled: bool = False  # train on the labelled texts alone, for comparison
     latent_size: Count = 8  # dimensions of the code
-    alpha: Weight = 1.0  # weight of the classifier's mean loss on labelled text, against the bound
-    label_kl: Positive = 3.0  # weight of the label's KL; above 1, guesses stay soft for longer
+    # Weight of the classifier's mean loss on labelled text: 1 for bag, else 20.
+    alpha: Weight | None = None
+    # Weight of the label's KL, which keeps guesses soft: 3 for bag, else 1.
+    label_kl: Positive | None = None
     anneal_steps: Natural = 100  # updates over which the code's KL weight rises to 1
     free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
     batch_size: Count = 64  # examples in a batch
@@ -65,6 +67,14 @@ class Config(DocumentOptions, TrainingOptions):
     field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
     max_words: Count = 60  # cnn, lstm: the decoder models this many words of each text
     dropout: Rate = 0.3  # cnn, lstm
+
+    def __post_init__(self) -> None:
+        # A neural decoder says little of the class at first, so the labels must hold the guide.
+        defaults = (1, 3) if self.decoder == "bag" else (20, 1)
+        for name, default in zip(("alpha", "label_kl"), defaults, strict=True):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        super().__post_init__()
 
     @property
     def content_words_only(self) -> bool:
@@ -78,10 +88,10 @@ class SemiSupervisedVAE(nn.Module):
     code  ~ Normal(0, I)                                  [..., B, K]
     words ~ decoder(label, code)
 
-    Departures: labels are enumerated by default, where Yang et al. relax them. The label's KL is
-    up-weighted in training. The default decoder is a smoothed bag of the distinct content words,
-    with a linear TF-IDF classifier; it first learns the classes with the code held at 0, lest the
-    code explain the topics. The CNN and LSTM decoders have the paper's guide, but it is
+    Departures: labels are enumerated by default, where Yang et al. relax them. The default decoder
+    is a smoothed bag of the distinct content words, with a linear TF-IDF classifier and extra
+    weight on the label's KL; it first learns the classes with the code held at 0, lest the code
+    explain the topics. The CNN and LSTM decoders have the paper's guide, but it is
     bidirectional, smaller and not pre-trained, and they model only a text's first words.
     """
 
@@ -104,7 +114,7 @@ class SemiSupervisedVAE(nn.Module):
             return pyro.sample("words", words, obs=self.decoder.value(batch.text))
 
 
-def build(config: Config, task: Classification) -> tuple[nn.Module, nn.Module]:
+def build(config: Any, task: Classification) -> tuple[nn.Module, nn.Module]:
     classes, hidden = len(task.labels), config.hidden_size
     sizes = classes, config.latent_size
     if config.decoder == "bag":
