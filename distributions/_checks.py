@@ -1,0 +1,92 @@
+"""What arguments and values must look like."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pyro.ops.provenance import detach_provenance
+from torch import Size, Tensor
+from torch.distributions.constraints import Constraint
+
+
+class Structures(Constraint):
+    """The values that ``check`` accepts."""
+
+    is_discrete = True
+
+    def __init__(self, check: Callable[[Tensor], Tensor], event_dim: int) -> None:
+        self._check, self.event_dim = check, event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        return self._check(value)
+
+
+def first(wrong: Tensor) -> str:
+    """The first true position, as it would be written after a name."""
+    return str(wrong.nonzero()[0].tolist()) if wrong.dim() else ""
+
+
+def as_scores(name: str, scores: Any, layout: str = "", rank: int = 0) -> Tensor:
+    """``scores`` in float32 or wider, with at least ``rank`` axes, none of them empty."""
+    if not isinstance(scores, Tensor):
+        raise TypeError(f"{name} is a {type(scores).__name__}; pass a torch tensor.")
+    if scores.dim() < rank or 0 in scores.shape[scores.dim() - rank :]:
+        raise bad_shape(name, scores, layout)
+    if scores.dtype in (torch.float32, torch.float64):
+        return scores
+    if scores.dtype == torch.bool or scores.is_complex():
+        raise ValueError(f"{name} is {scores.dtype}; pass real scores, with -inf to forbid.")
+    return scores.float()
+
+
+def bad_shape(name: str, tensor: Tensor, layout: str) -> ValueError:
+    return ValueError(f"{name} has shape {list(tensor.shape)}; pass {layout}.")
+
+
+def as_lengths(lengths: Any, width: int, device: torch.device, unit: str = "tokens") -> Tensor:
+    """Always checked, since the kernels do not check bounds."""
+    if lengths is None:
+        return torch.tensor(width, device=device)
+    lengths = torch.as_tensor(detach_provenance(lengths), device=device)
+    if lengths.is_floating_point() or lengths.dtype == torch.bool:
+        raise ValueError(f"lengths is {lengths.dtype}; pass each row's number of {unit}.")
+    lengths = lengths.long()
+    least, most = lengths.aminmax() if lengths.numel() else (1, width)
+    if int(least) < 1 or int(most) > width:
+        wrong = (lengths < 1) | (lengths > width)
+        raise ValueError(
+            f"lengths{first(wrong)} is {int(lengths[wrong][0])}, but the scores cover 1 to "
+            f"{width} {unit}; pad the scores or correct the length."
+        )
+    return lengths
+
+
+def broadcast(shapes: Mapping[str, Sequence[int]]) -> Size:
+    """The batch shape, from that of each argument."""
+    if len(distinct := {tuple(shape) for shape in shapes.values() if shape}) < 2:
+        return Size(distinct.pop() if distinct else ())
+    try:
+        return Size(np.broadcast_shapes(*distinct))
+    except ValueError:
+        found = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+        raise ValueError(f"The batch axes do not broadcast: {found}.") from None
+
+
+def unexpanded(tensor: Tensor) -> Tensor:
+    """A view in which each axis that was expanded has size 1 again."""
+    if 0 not in (strides := tensor.stride()):
+        return tensor
+    return tensor[tuple(slice(None if stride else 1) for stride in strides)]
+
+
+def check_scores(name: str, scores: Tensor, real: Callable[[], Any] = lambda: True) -> None:
+    """Refuse NaN and +inf, except in padding."""
+    scores = unexpanded(scores.detach())
+    if not scores.numel() or float(scores.max()) < torch.inf:
+        return
+    wrong = ~(scores < torch.inf) & real()
+    if (wrong := wrong.sum_to_size(scores.shape) > 0).any():
+        raise ValueError(
+            f"{name}{first(wrong)} is NaN or +inf; scores are finite, or -inf to forbid."
+        )

@@ -1,0 +1,298 @@
+"""What the four exact CRFs share. Each adds its structure, and how its values are read."""
+
+import copy
+import math
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from pyro.ops.provenance import extract_provenance, get_provenance, track_provenance
+from torch import Size, Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from . import _compiled, _memory, _reference
+from ._checks import Structures, as_lengths, bad_shape, broadcast, check_scores, first
+from ._structures import Scores, Structure
+from .relaxed import RelaxedCRF
+
+Backend = Literal["auto", "compiled", "torch-struct"]
+_MOST_ENUMERATED = 100_000
+
+
+class CRF(TorchDistribution):
+    """Structures y, with p(y) proportional to exp of the summed scores of y's parts.
+
+    :param tables: the scores, by the names of their arguments.
+    """
+
+    arg_constraints: dict[str, Any] = {}
+    _noun: ClassVar[str]  # What one structure is called,
+    _form: ClassVar[str]  # and what makes a value one.
+    _indicators: ClassVar[bool]  # Whether values are 0/1, or an index into the scores' last axis.
+
+    def __init__(
+        self,
+        structure: Structure,
+        tables: dict[str, Tensor],
+        lengths: Any,
+        backend: Backend,
+        enumerable: bool,
+        validate_args: bool | None,
+    ) -> None:
+        # Kernels drop the provenance that TraceGraph_ELBO follows, so each result gets it back.
+        found: list[Any] = [extract_provenance(x) for x in (*tables.values(), lengths)]
+        self._provenance: frozenset[str] = frozenset().union(*(origin for _, origin in found))
+        plain, self._names = tuple(table for table, _ in found[:-1]), list(tables)
+        device = plain[0].device
+        for name, table in zip(tables, plain, strict=True):
+            if table.device != device:
+                raise ValueError(f"{name} is on {table.device}; move it to {device}.")
+        on_cpu = device.type == "cpu"
+        if backend not in ("auto", "torch-struct") and not (backend == "compiled" and on_cpu):
+            raise ValueError(
+                f"backend is {backend!r}; use 'auto', 'torch-struct' or, on the CPU, 'compiled'."
+            )
+        self.backend = "compiled" if on_cpu and backend != "torch-struct" else "torch-struct"
+        self.has_enumerate_support = enumerable
+        self.lengths = as_lengths(lengths, structure.width, device)
+        scores = Scores(structure, plain, self.lengths, Size())
+        shapes = {name: scores.batch_shape(index) for index, name in enumerate(tables)}
+        # `expand` widens batch_shape, but not this shape, and so repeats no work.
+        self._scores = scores._replace(shape=broadcast({**shapes, "lengths": self.lengths.shape}))
+        event_shape = Size(structure.shapes[0][: None if self._indicators else -1])
+        super().__init__(self._scores.shape, event_shape, validate_args=validate_args)
+        for index, name in enumerate(tables if self._validate_args else ()):
+            check_scores(name, plain[index], partial(structure.real, self.lengths, index))
+
+    def _well_formed(self, value: Tensor) -> Tensor:
+        """Whether each value is a structure. It holds 0 in padding, and its entries are in range."""
+        raise NotImplementedError
+
+    def _soft_score(self, parts: Tensor) -> Tensor:
+        """The score of 0/1 ``parts``, shaped like the first argument, extended to fractions."""
+        return self._scores.soft_mean([parts])
+
+    def _score(self, value: Tensor) -> Tensor:
+        if self._indicators:
+            return self._soft_score(value.double())
+        size = self._scores.structure.options
+        starts = torch.arange(0, self.event_shape[0] * size, size, device=value.device)
+        return self._scores.pick(0, starts + value).where(self._real(), 0.0).sum(-1)
+
+    @constraints.dependent_property(is_discrete=True)
+    def support(self) -> Structures:
+        """The well-formed values, and the all -1 value that fills out lists of them."""
+        return Structures(lambda value: torch.logical_or(*self._read(value)[1:]), self.event_dim)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
+        batch_shape = Size(batch_shape)
+        if broadcast({"the CRF": self.batch_shape, "batch_shape": batch_shape}) != batch_shape:
+            raise ValueError(f"Cannot expand {list(self.batch_shape)} to {list(batch_shape)}.")
+        wider = copy.copy(self)
+        wider._batch_shape = batch_shape
+        return wider
+
+    @property
+    def log_partition(self) -> Tensor:
+        """``[...]``; ``-inf`` for a row that allows no structure."""
+        return self._result(self._engine.expectations(self._scores, 0)[0])
+
+    @property
+    def marginals(self) -> Tensor:
+        """Each part's probability, shaped like the first argument; differentiable, 0 in padding."""
+        return self._result(self._engine.expectations(self._scores, 1)[1][0])
+
+    @property
+    def mode(self) -> Tensor:
+        """The likeliest structure."""
+        totals, choices = self._engine.best(self._scores)
+        self._require_structure(totals)
+        return self._result(self._values(choices)[0])
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        shape, own = self._extended_shape(Size(sample_shape)), self._scores.shape
+        self._require_room(shape, "A sample")
+        # Axes that the scores lack are drawn as further samples, then moved into place.
+        lead = shape[: len(shape) - self.event_dim]
+        own = Size([1] * (len(lead) - len(own))) + own
+        extra = [size if mine == 1 else 1 for size, mine in zip(lead, own, strict=True)]
+        totals, choices = self._engine.sample(self._scores, math.prod(extra))
+        self._require_structure(totals)
+        values = self._values(choices).reshape((*extra, *own, self.event_shape.numel()))
+        pairs = [axis + offset for axis in range(len(lead)) for offset in (0, len(lead))]
+        return self._tracked(values.permute(*pairs, -1).reshape(shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value, origin = self._unwrap(value, self.event_shape)
+        clean, formed, filler = self._read(value)
+        if self._validate_args and (wrong := ~(formed | filler)).any():
+            raise ValueError(f"value{first(wrong)} is outside the support; {self._form}.")
+        return self._normalised(self._score(clean).where(formed, -torch.inf), origin)
+
+    def entropy(self) -> Tensor:
+        """``[...]``; 0 for a row that allows no structure."""
+        total, counts = self._engine.expectations(self._scores, len(self._names))
+        return self._result((total - self._scores.mean(counts)).where(total != -torch.inf, 0.0))
+
+    def top_k(self, k: int) -> tuple[Tensor, Tensor]:
+        """The ``k`` best structures and their log-probabilities, each along a new first axis.
+
+        Past a row's last structure come values of -1, with ``-inf``.
+        """
+        if not isinstance(k, int) or k < 1:
+            raise ValueError(f"k is {k!r}; ask for at least one {self._noun}.")
+        values = self._list(self._scores, k).expand(self._extended_shape((k,)))
+        return self._tracked(values), self.log_prob(values)
+
+    def constrain(self, allowed: Tensor) -> Self:
+        """This distribution given that only ``allowed`` parts are used.
+
+        :param allowed: boolean, shaped like the first argument. The drop in ``log_partition`` is
+            the log-probability of that event.
+        """
+        scores, cells = self._scores, self._scores.structure.shapes[0]
+        if allowed.dtype != torch.bool or allowed.shape[-len(cells) :] != cells:
+            raise ValueError(
+                f"allowed is {allowed.dtype} {list(allowed.shape)}; pass a boolean mask shaped "
+                f"like the {self._names[0]}, {list(scores.tables[0].shape)}."
+            )
+        mask: Any = extract_provenance(allowed)[0]
+        own = mask.shape[: -len(cells)]
+        given = self.expand(broadcast({"the CRF": self.batch_shape, "allowed": own}))
+        tables = scores.tables[0].where(mask, -torch.inf), *scores.tables[1:]
+        shape = torch.broadcast_shapes(scores.shape, own)
+        given._scores = scores._replace(tables=tables, shape=shape)
+        given._provenance = self._provenance | get_provenance(allowed)
+        return given
+
+    def relaxed(self, temperature: float | Tensor) -> RelaxedCRF:
+        """Soft structures with ``rsample``, by perturb-and-MAP. They are biased at any temperature."""
+        return RelaxedCRF(self, temperature)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every well-formed value. Shorter rows' lists are filled with values of -1."""
+        if not self.has_enumerate_support:
+            raise NotImplementedError(f"Pass enumerable=True to list every {self._noun}.")
+        structure, lengths = self._scores.structure, self.lengths
+        tables = tuple(torch.zeros((), device="cpu").expand(cells) for cells in structure.shapes)
+        distinct, which = lengths.cpu().unique(return_inverse=True)
+        flat = Scores(structure, tables, distinct, distinct.shape)
+        log_count = float(self._on(_compiled).expectations(flat, 0)[0].max())
+        if log_count > math.log(_MOST_ENUMERATED + 0.5):
+            raise ValueError(
+                f"About 10^{log_count / math.log(10):.1f} {self._noun}s are too many to list (at "
+                f"most {_MOST_ENUMERATED:,}); use sample, marginals or top_k."
+            )
+        count = round(math.exp(log_count))
+        self._require_room(Size([count]) + lengths.shape + self.event_shape, "The support")
+        values = self._list(flat, count).flatten(1, -1 - self.event_dim)[:, which.flatten()]
+        ones = [1] * (len(self.batch_shape) - lengths.dim())
+        values = values.reshape(count, *ones, *lengths.shape, *self.event_shape)
+        return values.expand(self._extended_shape((count,))) if expand else values
+
+    def _on(self, backend: Any) -> Any:
+        """The engine that this structure makes of a back end."""
+        return backend
+
+    @property
+    def _engine(self) -> Any:
+        """Kernels have no forward mode, and cannot see inside the tensors of ``torch.func``."""
+        plain = self.backend == "compiled" and not torch._C._are_functorch_transforms_active()
+        plain = plain and all(unpack_dual(table).tangent is None for table in self._scores.tables)
+        return self._on(_compiled if plain else _reference)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        wide = any(table.dtype == torch.float64 for table in self._scores.tables)
+        return torch.float64 if wide else torch.float32
+
+    def _real(self) -> Tensor:
+        """False in the padding of values."""
+        if self._indicators:
+            return self._scores.structure.real(self.lengths)
+        return (
+            torch.arange(self.event_shape[0], device=self.lengths.device) < self.lengths[..., None]
+        )
+
+    def _unwrap(self, value: Tensor, event_shape: Size) -> tuple[Tensor, frozenset[str]]:
+        """A value of a shape that fits, and its provenance."""
+        if value.shape[-len(event_shape) :] != event_shape:
+            raise bad_shape("value", value, f"[..., {', '.join(map(str, event_shape))}]")
+        shape = broadcast({"the CRF": self.batch_shape, "value": value.shape[: -len(event_shape)]})
+        self._require_room(shape + event_shape, "A value")
+        plain: Any = extract_provenance(value)
+        return plain
+
+    def _read(self, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The value with 0 in padding; whether it is a structure; whether it is a list's filler."""
+        real, axes = self._real(), -self.event_dim
+        value = value.float() if value.dtype == torch.bool else value
+        filler = ((value == -1) | ~real).flatten(axes).all(-1)
+        value = value.where(real, 0)
+        limit = 2 if self._indicators else self._scores.structure.options
+        fits = (value >= 0) & (value < limit)
+        fits = fits & (value == value.floor()) if value.is_floating_point() else fits
+        value = value.where(fits, 0) if self._indicators else value.where(fits, 0).long()
+        return value, fits.flatten(axes).all(-1) & self._well_formed(value), filler
+
+    def _normalised(self, score: Tensor, origin: frozenset[str]) -> Tensor:
+        result = score - self._engine.expectations(self._scores, 0)[0]
+        result = result.masked_fill(score == -torch.inf, -torch.inf)
+        result = result.expand(torch.broadcast_shapes(result.shape, self.batch_shape))
+        return track_provenance(self._tracked(result), origin)
+
+    def _values(self, choices: Tensor, shape: Size | None = None) -> Tensor:
+        """Values ``[S, ...]`` from the cell that is used in each line of the first table."""
+        choices = choices.to(self.lengths.device)
+        if self._indicators:
+            options = self._scores.structure.options
+            choices = (choices[..., None] == torch.arange(options, device=choices.device)).to(
+                self._dtype
+            )
+        else:
+            choices = choices.clamp(min=0)
+        return choices.view(
+            len(choices), *(self._scores.shape if shape is None else shape), *self.event_shape
+        )
+
+    def _list(self, scores: Scores, k: int) -> Tensor:
+        """The ``k`` best, with as many batch axes as this distribution. It runs on the CPU."""
+        self._require_room(Size([k]) + scores.shape + self.event_shape, "A list")
+        found, choices = self._on(_compiled).k_best(scores, k)
+        shape = Size([1] * (len(self.batch_shape) - len(scores.shape))) + scores.shape
+        past = (torch.arange(k, device="cpu")[:, None] >= found).view(
+            k, *shape, *[1] * self.event_dim
+        )
+        return self._values(choices, shape).masked_fill(past.to(self.lengths.device), -1)
+
+    def _require_room(self, shape: Size, what: str) -> None:
+        _memory.require(
+            24 * math.prod(shape), f"{what} of shape {list(shape)}", self.lengths.device
+        )
+
+    def _require_structure(self, totals: Tensor) -> None:
+        if (valid := totals > -torch.inf).all():
+            return
+        row = f"Row {first(~valid)}" if totals.dim() else "The CRF"
+        if totals[~valid][0].isnan():
+            raise ValueError(f"{row} has a score of NaN or +inf; scores are finite, or -inf.")
+        raise ValueError(
+            f"{row} allows no {self._noun}; remove a -inf score or loosen the constraint."
+        )
+
+    def _result(self, result: Tensor) -> Tensor:
+        """A result for each row of the scores, for each row of the batch."""
+        result, own = self._tracked(result), self._scores.shape
+        return (
+            result
+            if own == self.batch_shape
+            else result.expand(self.batch_shape + result.shape[len(own) :])
+        )
+
+    def _tracked(self, result: Tensor) -> Tensor:
+        result = result.to(self._dtype) if result.is_floating_point() else result
+        return track_provenance(result, self._provenance) if self._provenance else result
+
+    def _table(self, index: int) -> Tensor:
+        return track_provenance(self._scores.tables[index], self._provenance)

@@ -1,0 +1,1 @@
+"""Numba kernels. They take NumPy arrays, check no bounds and know nothing of torch."""

@@ -1,0 +1,260 @@
+"""Entry points that run a program over a batch, four rows of like length at a time."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from . import draws, passes
+from .jit import bare_kernel, inline, routine
+from .lanes import LANES, load, pick, spread, store
+from .passes import CHANGE, DIGITS, LOG, MASS, POWER, QUICK, READY, SCALE, SHIFT, SLOPE
+from .program import CELL, NEED, ONE, SLOT, TABLES, ZERO, Program
+
+
+class Tables(NamedTuple):
+    """Scores, or numbers laid out like them. Several rows of the batch may share a table's row."""
+
+    arrays: tuple[ndarray, ...]  # TABLES of [M, cells]; M is 0 for a table that is left out
+    owners: ndarray  # [TABLES, B], which of its M rows belongs to each row of the batch
+
+
+class Workspace(NamedTuple):
+    chart: ndarray  # [PLANES, slots, LANES]
+    marks: ndarray  # [2, slots]
+    spoilt: ndarray  # [TABLES, LANES], whether NaN or +inf lies in a real position
+
+
+@inline
+def _four(values: ndarray, index: Any) -> tuple[int, int, int, int]:
+    return values[index[0]], values[index[1]], values[index[2]], values[index[3]]
+
+
+@inline
+def _group(order: ndarray, first: int) -> tuple[int, int, int, int]:
+    """Four rows from ``first`` on. Lanes that are left over repeat the last row."""
+    last = len(order) - 1
+    return _four(order, (first, min(first + 1, last), min(first + 2, last), min(first + 3, last)))
+
+
+@routine
+def _reach(program: Program, table: int, length: int) -> int:
+    """Where the leaves of a table end that a row of this length can use."""
+    low, high = program.bounds[table], program.bounds[table + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if program.leaves[middle, NEED] <= length:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@routine
+def _fill(chart: ndarray, plane: int, value: float) -> None:
+    for slot in range(chart.shape[1]):
+        store(chart, plane, slot, spread(value))
+
+
+@routine
+def _read(
+    program: Program,
+    scores: Tables,
+    rows: Any,
+    lengths: Any,
+    work: Workspace,
+    fresh: bool,
+    numbers: bool,
+) -> None:
+    """Copy the rows' scores into LOG, with 0 for padding, and exponentiate if ``numbers``."""
+    chart, marks = work.chart, work.marks
+    for slot, log in (ONE, 0.0), (ZERO, -np.inf):
+        store(chart, LOG, slot, spread(log))
+        passes.exponentiate(chart, slot)
+    for table in range(TABLES):
+        array, first = scores.arrays[table], program.bounds[table]
+        whole = _reach(program, table, lengths[-1]) == program.bounds[table + 1]
+        if whole and len(array) == 1 and not fresh:
+            continue  # The rows before were no shorter, and left the same numbers here.
+        leaves = program.leaves[first : _reach(program, table, lengths[0])]
+        for lane in range(LANES):
+            real, spoilt = _reach(program, table, lengths[lane]) - first, False
+            row = scores.owners[table, rows[lane]]
+            for i in range(len(leaves)):
+                score = array[row, np.uint32(leaves[i, CELL])] if i < real else 0.0
+                spoilt |= not score < np.inf
+                chart[LOG, np.uint32(leaves[i, SLOT]), lane] = score if score < np.inf else 0.0
+            work.spoilt[table, lane] = spoilt
+        for i in range(len(leaves) if numbers else 0):
+            slot = np.int64(np.uint32(leaves[i, SLOT]))
+            passes.exponentiate(chart, slot)
+            marks[READY, slot] = False
+
+
+@routine
+def _total(work: Workspace, goal: int, lane: int, numbers: bool) -> float:
+    for table in range(TABLES):
+        if work.spoilt[table, lane]:
+            return np.nan
+    if not numbers:
+        return work.chart[LOG, goal, lane]
+    return work.chart[POWER, goal, lane] * math.log(2) + np.log(work.chart[DIGITS, goal, lane])
+
+
+@routine
+def _read_slopes(
+    program: Program, directions: Tables, row: int, length: int, chart: ndarray, lane: int
+) -> None:
+    for table in range(TABLES):
+        array = directions.arrays[table]
+        leaves = program.leaves[program.bounds[table] : _reach(program, table, length)]
+        for i in range(len(leaves) if len(array) else 0):
+            slot = np.uint32(leaves[i, SLOT])
+            if chart[MASS, slot, lane] != 0.0:  # A part that is never used may hold anything.
+                owner = directions.owners[table, row]
+                chart[SLOPE, slot, lane] = array[owner, np.uint32(leaves[i, CELL])]
+
+
+@routine
+def _write(
+    program: Program, out: Tables, row: int, length: int, plane: ndarray, lane: int, factor: float
+) -> None:
+    for table in range(TABLES):
+        array = out.arrays[table]
+        leaves = program.leaves[program.bounds[table] : _reach(program, table, length)]
+        owner = out.owners[table, row]
+        for i in range(len(leaves) if len(array) else 0):
+            cell, slot = np.uint32(leaves[i, CELL]), np.uint32(leaves[i, SLOT])
+            array[owner, cell] += factor * plane[slot, lane]
+
+
+@bare_kernel
+def differentiate(
+    program: Program,
+    scores: Tables,
+    all_lengths: ndarray,
+    order: ndarray,
+    work: Workspace,
+    totals: ndarray,
+    depth: int,
+    soft: bool,
+    weights: ndarray,
+    directions: Tables,
+    out: Tables,
+) -> None:
+    """Write log Z to ``totals`` for the rows in ``order``, which runs from long to short.
+
+    At ``depth`` 1, also add the gradient of weights * log Z to ``out``. At depth 2, add that of
+    weights * log Z + sum(directions * marginals).
+    """
+    chart, marks = work.chart, work.marks
+    for first in range(0, len(order), LANES):
+        rows = _group(order, first)
+        lengths, used = _four(all_lengths, rows), min(LANES, len(order) - first)
+        goals, rules = _four(program.goals, lengths), program.rules[: program.stops[lengths[0]]]
+        _read(program, scores, rows, lengths, work, first == 0, True)
+        passes.inside(rules, lengths, chart, marks, soft)
+        for lane in range(used):
+            totals[rows[lane]] = _total(work, goals[lane], lane, True)
+        if depth == 0:
+            continue
+        _fill(chart, MASS, 0.0)
+        for lane in range(used):
+            chart[MASS, goals[lane], lane] = totals[rows[lane]] != -np.inf
+        passes.outside(rules, lengths, chart, marks)
+        if depth == 2:
+            _fill(chart, SLOPE, 0.0)
+            _fill(chart, CHANGE, 0.0)
+            for lane in range(used):
+                _read_slopes(program, directions, rows[lane], lengths[lane], chart, lane)
+                if totals[rows[lane]] != -np.inf:
+                    chart[CHANGE, goals[lane], lane] = weights[rows[lane]]
+            passes.slopes(rules, lengths, chart, marks)
+            passes.changes(rules, lengths, chart, marks, soft)
+        for lane in range(used):
+            row = rows[lane]
+            factor = np.nan if np.isnan(totals[row]) else weights[row] if depth == 1 else 1.0
+            if totals[row] != -np.inf:
+                plane = chart[MASS if depth == 1 else CHANGE]
+                _write(program, out, row, lengths[lane], plane, lane, factor)
+
+
+@inline
+def _best_term(chart: ndarray, rule: tuple[int, ...], lane: int) -> int:
+    _, _, left, left_step, right, right_step, count = rule
+    chosen, best = 0, -np.inf
+    for i in range(count):
+        score = chart[LOG, left + i * left_step, lane] + chart[LOG, right + i * right_step, lane]
+        if score > best:
+            chosen, best = i, score
+    return chosen
+
+
+@inline
+def _random_term(work: Workspace, rule: tuple[int, ...], lane: int, uniform: float) -> int:
+    target, _, left, left_step, right, right_step, count = rule
+    chart, chosen = work.chart, 0
+    quick, shift = work.marks[QUICK, target], load(chart, SHIFT, target)
+    for i in range(count):
+        term = passes.term(chart, quick, left + i * left_step, right + i * right_step, shift)
+        share = pick(term, lane) * chart[SCALE, target, lane]
+        if share > 0.0:
+            chosen, uniform = i, uniform - share
+            if uniform < 0.0:
+                break
+    return chosen
+
+
+@bare_kernel
+def decode(
+    program: Program,
+    scores: Tables,
+    all_lengths: ndarray,
+    order: ndarray,
+    work: Workspace,
+    totals: ndarray,
+    seed: int,
+    stack: ndarray,
+    options: int,
+    choices: ndarray,
+) -> None:
+    """Draw structures or, given a negative ``seed``, find the best.
+
+    The first table is read as lines of ``options`` cells. ``choices [S, B, lines]`` gets the cell
+    used in each line that has one, and ``totals`` gets log Z or the best score.
+    """
+    random = seed >= 0
+    for first in range(0, len(order), LANES):
+        rows = _group(order, first)
+        lengths = _four(all_lengths, rows)
+        rules = program.rules[: program.stops[lengths[0]]]
+        _read(program, scores, rows, lengths, work, first == 0, random)
+        if random:
+            passes.inside(rules, lengths, work.chart, work.marks, False)
+        else:
+            passes.maximise(rules, lengths, work.chart)
+        for lane in range(min(LANES, len(order) - first)):
+            row, goal = rows[lane], program.goals[lengths[lane]]
+            totals[row] = _total(work, goal, lane, random)
+            for draw in range(len(choices) if totals[row] > -np.inf else 0):
+                state = draws.start(seed, draw * len(totals) + row)
+                stack[0], height = goal, 1
+                while height:
+                    height -= 1
+                    origin = program.origins[stack[height]]
+                    if origin < -1:
+                        line, option = divmod(-2 - origin, options)
+                        choices[draw, row, line] = option
+                    if origin < 0:
+                        continue
+                    rule, i = passes.fields(rules, origin), 0
+                    _, weight, left, left_step, right, right_step, count = rule
+                    if count > 1 and random:
+                        state, uniform = draws.uniform(state)
+                        i = _random_term(work, rule, lane, uniform)
+                    elif count > 1:
+                        i = _best_term(work.chart, rule, lane)
+                    for slot in weight, left + i * left_step, right + i * right_step:
+                        stack[height] = slot
+                        height += 1

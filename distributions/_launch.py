@@ -1,0 +1,162 @@
+"""Runs kernels on a batch of scores: converts them, checks memory and shares rows among threads."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from . import _memory
+from ._kernels import batches, k_best
+from ._kernels.batches import Tables, Workspace
+from ._kernels.jit import in_threads
+from ._kernels.lanes import LANES
+from ._kernels.passes import PLANES
+from ._kernels.program import TABLES, Program
+from ._structures import Scores
+
+_NONE = np.empty((0, 0))
+_TERMS_A_THREAD = 100_000  # Less work than this does not repay waking a thread.
+_BYTES_A_SLOT = 8 * LANES * PLANES
+
+
+def array(tensor: Tensor, dtype: Any = np.float64) -> ndarray:
+    return np.asarray(tensor.numpy(force=True), dtype, order="C")
+
+
+def flat_lengths(scores: Scores) -> ndarray:
+    lengths = scores.lengths
+    lengths = lengths if lengths.shape == scores.shape else lengths.expand(scores.shape)
+    return array(lengths, np.int64).reshape(-1)
+
+
+def new_seed() -> int:
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+def share_rows(task: Callable[[ndarray], Any], lengths: ndarray, terms: float) -> list[Any]:
+    """Call ``task`` in each thread with its rows, longest first. Lanes take about ``terms``."""
+    order, groups = (-lengths).argsort(kind="stable"), -(-len(lengths) // LANES)
+    threads = int(min(torch.get_num_threads(), groups, groups * terms / _TERMS_A_THREAD))
+    if threads < 2:
+        return [task(order)]
+    turns = np.arange(len(order)) // LANES % threads
+    return in_threads(lambda index: task(order[turns == index]), threads)
+
+
+def _tables(arrays: Sequence[ndarray], owners: ndarray) -> Tables:
+    return Tables((*arrays, *[_NONE] * (TABLES - len(arrays))), owners)
+
+
+class Launch:
+    """One request to the kernels, whose results take ``result_bytes``."""
+
+    def __init__(self, scores: Scores, result_bytes: float) -> None:
+        self.scores, self.structure = scores, scores.structure
+        self.rows, self.sizes = math.prod(scores.shape), list(map(math.prod, self.structure.shapes))
+        threads = min(torch.get_num_threads(), -(-self.rows // LANES))
+        work = self.structure.slots * (_BYTES_A_SLOT * threads + 100)
+        inputs = 8 * sum(table.numel() for table in scores.tables) + 64 * self.rows
+        self.reserved = result_bytes + work + inputs
+        _memory.require(self.reserved, scores.describe())
+        self.program: Program = self.structure.program()
+        self.lengths, self.owners = flat_lengths(scores), np.zeros((TABLES, self.rows), np.int64)
+        for table in range(len(self.sizes)):
+            self.owners[table] = scores.owners(table)
+        self.tables = _tables(self._flat(scores.tables), self.owners)
+        self.totals = np.empty(self.rows)
+
+    def _flat(self, tensors: Sequence[Tensor | None]) -> list[ndarray]:
+        pairs = zip(tensors, self.sizes, strict=False)
+        return [_NONE if tensor is None else array(tensor).reshape(-1, n) for tensor, n in pairs]
+
+    def _by_row(self) -> ndarray:
+        return np.arange(self.rows)[None].repeat(TABLES, 0)
+
+    def _run(self, kernel: Any, order: ndarray, *arguments: Any) -> None:
+        slots = len(self.program.origins)
+        space = np.empty(PLANES * slots * LANES + LANES)
+        skip = -space.__array_interface__["data"][0] // 8 % LANES  # Aligns the vectors.
+        chart = space[skip : skip - LANES].reshape(PLANES, slots, LANES)
+        work = Workspace(chart, np.empty((2, slots), bool), np.empty((TABLES, LANES), bool))
+        kernel(self.program, self.tables, self.lengths, order, work, self.totals, *arguments)
+
+    def _totals(self) -> Tensor:
+        return torch.from_numpy(self.totals.reshape(self.scores.shape))
+
+    def expectations(self, wanted: Sequence[bool], soft: bool) -> tuple[Tensor, list[ndarray]]:
+        """log Z, and each row's expected counts ``[B, cells]`` for the tables that are wanted."""
+        pairs = zip(self.sizes, wanted, strict=True)
+        counts = [np.zeros((self.rows, size)) if on else _NONE for size, on in pairs]
+        out, weights = _tables(counts, self._by_row()), np.ones(self.rows)
+        options = int(any(wanted)), soft, weights, out, out
+        share_rows(
+            lambda order: self._run(batches.differentiate, order, *options),
+            self.lengths,
+            self.structure.terms,
+        )
+        return self._totals(), counts
+
+    def gradients(
+        self,
+        wanted: Sequence[bool],
+        soft: bool,
+        on_totals: Tensor | None,
+        on_counts: Sequence[Tensor | None],
+    ) -> list[Tensor | None]:
+        """The gradient by the wanted tables, given those by the results of ``expectations``."""
+        weights = np.zeros(self.rows) if on_totals is None else array(on_totals).reshape(-1)
+        directions = _tables(self._flat(on_counts), self._by_row())
+        depth = 1 if all(on is None for on in on_counts) else 2
+        whole = [
+            np.zeros(table.shape) if on else _NONE
+            for table, on in zip(self.tables.arrays, wanted, strict=False)
+        ]
+
+        def task(order: ndarray) -> list[ndarray]:
+            # Where rows share a table, each thread adds to a copy of its own.
+            mine = [np.zeros(out.shape) if len(out) < self.rows else out for out in whole]
+            out = _tables(mine, self.owners)
+            self._run(batches.differentiate, order, depth, soft, weights, directions, out)
+            return mine
+
+        for parts in share_rows(task, self.lengths, self.structure.terms):
+            for out, part in zip(whole, parts, strict=True):
+                if part is not out:
+                    out += part
+        return [
+            torch.from_numpy(out.reshape(table.shape)) if on else None
+            for out, table, on in zip(whole, self.scores.tables, wanted, strict=True)
+        ]
+
+    def _choices(self, count: int) -> tuple[int, ndarray]:
+        return self.structure.options, np.full((count, self.rows, self.structure.lines), -1)
+
+    def decode(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
+        """Totals and choices ``[count, B, lines]``: samples, or the best if ``seed`` is negative."""
+        options, choices = self._choices(count)
+        height = 8 * self.structure.width + 16  # Two slots wait for each level of a derivation.
+
+        def task(order: ndarray) -> None:
+            self._run(batches.decode, order, seed, np.empty(height, np.int64), options, choices)
+
+        share_rows(task, self.lengths, self.structure.terms + count * height)
+        return self._totals(), torch.from_numpy(choices)
+
+    def k_best(self, k: int) -> tuple[Tensor, Tensor]:
+        """How many of the ``k`` best exist in each row, and their choices ``[k, B, lines]``."""
+        room = k_best.capacities(self.program, k)
+        size = self.reserved + 24 * room.sum() * torch.get_num_threads()
+        _memory.require(size, f"Listing {k:,} structures", advice="ask for fewer")
+        starts = np.concatenate([[0], room.astype(np.int64).cumsum()])
+        (options, choices), found = self._choices(k), np.empty(self.rows, np.int64)
+        given = self.program, self.tables, self.lengths
+        share_rows(
+            lambda order: k_best.k_best(*given, order, starts, options, choices, found),
+            self.lengths,
+            10 * (self.structure.terms + room.sum()),
+        )
+        return torch.from_numpy(found), torch.from_numpy(choices)

@@ -1,0 +1,143 @@
+"""The form in which both back ends take their scores."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Size, Tensor
+
+from .._kernels.program import Program
+from .builder import Builder
+
+_CACHED_SLOTS = 100_000
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A set of structures whose score is a sum over the cells of a few tables.
+
+    :param shapes: each table's shape, without batch axes. The first begins with the width, N.
+    """
+
+    shapes: tuple[tuple[int, ...], ...]
+
+    @property
+    def width(self) -> int:
+        return self.shapes[0][0]
+
+    @property
+    def options(self) -> int:
+        """The first table is lines of this many cells, and a structure uses one in a line at most."""
+        return self.shapes[0][-1]
+
+    @property
+    def lines(self) -> int:
+        return math.prod(self.shapes[0][:-1])
+
+    @property
+    def cells(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    @property
+    def slots(self) -> int:
+        """About how many slots the program has, without building it."""
+        return self.cells + self.nodes
+
+    @property
+    def nodes(self) -> int:
+        """About how many slots are not leaves."""
+        raise NotImplementedError
+
+    @property
+    def terms(self) -> int:
+        """About how many products the program adds up."""
+        raise NotImplementedError
+
+    @property
+    def states(self) -> int:
+        """The side of the matrices that torch-struct multiplies, if it works that way."""
+        return 0
+
+    def includes(self, other: "Structure") -> bool:
+        """Whether each structure of ``other`` is one of these, given equal sizes."""
+        return type(other) is type(self)
+
+    def needs(self) -> list[ndarray]:
+        """For each table, the least length at which each cell is not padding. They broadcast."""
+        raise NotImplementedError
+
+    def write(self, builder: Builder) -> Any:
+        """Add the tables and rules, and return the goals."""
+        raise NotImplementedError
+
+    def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
+        """The semiring's sum ``[B]`` by torch-struct, for tables ``[B, ...]`` padded with 0."""
+        raise NotImplementedError
+
+    def program(self) -> Program:
+        return (_cached_program if self.slots <= _CACHED_SLOTS else _program)(self)
+
+    def real(self, lengths: Tensor, table: int = 0) -> Tensor:
+        """False in a table's padding. It broadcasts against the table."""
+        needs = torch.tensor(self.needs()[table], device=lengths.device)
+        return needs <= lengths.reshape(*lengths.shape, *[1] * len(self.shapes[table]))
+
+
+def _program(structure: Structure) -> Program:
+    builder = Builder(structure.width, structure.needs())
+    return builder.finish(structure.write(builder))
+
+
+_cached_program = lru_cache(128)(_program)
+
+
+class Scores(NamedTuple):
+    """A batch of structures. The tables and lengths broadcast to ``shape``, but are not expanded."""
+
+    structure: Structure
+    tables: tuple[Tensor, ...]
+    lengths: Tensor
+    shape: Size
+
+    def describe(self) -> str:
+        return f"A CRF with scores {[*self.shape, *self.structure.shapes[0]]}"
+
+    def batch_shape(self, table: int) -> Size:
+        shape = self.tables[table].shape
+        return shape[: len(shape) - len(self.structure.shapes[table])]
+
+    def owners(self, table: int) -> ndarray:
+        """For each row of the batch, its row in a table whose batch axes are flattened."""
+        own, rows = self.batch_shape(table), math.prod(self.shape)
+        if (size := math.prod(own)) == rows:
+            return np.arange(rows)
+        if size == 1:
+            return np.zeros(rows, np.int64)
+        return np.broadcast_to(np.arange(size).reshape(own), self.shape).flatten()
+
+    def pick(self, table: int, cells: Tensor) -> Tensor:
+        """A table's scores at the flat indices ``cells [..., n]``, in float64."""
+        own, size = self.batch_shape(table), math.prod(self.structure.shapes[table])
+        offsets = torch.arange(0, math.prod(own) * size, size, device=cells.device)
+        return self.tables[table].take(offsets.view(*own, 1) + cells).double()
+
+    def mean(self, counts: Sequence[Tensor]) -> Tensor:
+        """The score of expected ``counts`` of each table's cells. An unused cell adds 0."""
+        return self._dot(counts, [count != 0 for count in counts])
+
+    def soft_mean(self, counts: Sequence[Tensor]) -> Tensor:
+        """The same, with a gradient by the counts of 0 too, wherever the score is finite."""
+        pairs = zip(counts, self.tables, strict=True)
+        return self._dot(counts, [(count != 0) | table.isfinite() for count, table in pairs])
+
+    def _dot(self, counts: Sequence[Tensor], masks: Sequence[Tensor]) -> Tensor:
+        total: Any = 0.0
+        for index, (count, mask) in enumerate(zip(counts, masks, strict=True)):
+            terms = count * self.tables[index].where(mask, 0.0)
+            total = total + terms.flatten(-len(self.structure.shapes[index])).sum(-1)
+        return total

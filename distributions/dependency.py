@@ -1,0 +1,78 @@
+"""The arc-factored dependency CRF as a Pyro distribution."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._checks import as_scores, bad_shape
+from ._crf import CRF, Backend
+from ._spanning import Spanning
+from ._structures import MatrixTree, ProjectiveTree
+
+
+class DependencyCRF(CRF):
+    """Dependency trees, whose score sums their arcs'.
+
+    Values are heads, long ``[..., N]``, numbered as in CoNLL-U: 0 is the root, and word i of the
+    tensor is head i + 1. Self-arcs, and arcs past a row's length, are padding. For labelled arcs,
+    see ``LabelledDependencyCRF``.
+
+    :param arcs: ``[..., N, N+1]``: word, head.
+    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param projective: whether arcs, the root's among them, may not cross.
+    :param single_root: whether exactly one word attaches to the root.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
+    :param enumerable: whether Pyro may enumerate all trees.
+    """
+
+    _noun, _indicators = "tree", False
+    _form = (
+        "heads run from 0 to the length and form no cycle; crossing arcs need projective=False, "
+        "and several roots need single_root=False"
+    )
+
+    def __init__(
+        self,
+        arcs: Tensor,
+        lengths: Tensor | None = None,
+        *,
+        projective: bool = True,
+        single_root: bool = True,
+        backend: Backend = "auto",
+        enumerable: bool = False,
+        validate_args: bool | None = None,
+    ) -> None:
+        layout = "[..., N, N+1], with the root's scores in column 0"
+        arcs = as_scores("arcs", arcs, layout, 2)
+        if arcs.size(-1) != arcs.size(-2) + 1:
+            raise bad_shape("arcs", arcs, layout)
+        self.projective, self.single_root = bool(projective), bool(single_root)
+        kind = ProjectiveTree if projective else MatrixTree
+        structure = kind((tuple(arcs.shape[-2:]),), self.single_root)
+        super().__init__(structure, {"arcs": arcs}, lengths, backend, enumerable, validate_args)
+
+    @property
+    def arcs(self) -> Tensor:
+        return self._table(0)
+
+    def _on(self, backend: Any) -> Any:
+        return backend if self.projective else Spanning(backend)
+
+    def _well_formed(self, value: Tensor) -> Tensor:
+        real, width = self._real(), value.size(-1)
+        above = torch.nn.functional.pad(value, (1, 0))
+        for _ in range(width.bit_length()):
+            above = above.gather(-1, above)
+        formed = (above == 0).all(-1) & (value <= self.lengths[..., None]).all(-1)
+        if self.single_root:
+            formed = formed & (((value == 0) & real).sum(-1) == 1)
+        if self.projective:
+            words = torch.arange(1, width + 1, device=value.device)
+            low, high = value.minimum(words), value.maximum(words) * real
+            begins_inside = (low[..., None] < low[..., None, :]) & (
+                low[..., None, :] < high[..., None]
+            )
+            crossing = begins_inside & (high[..., None] < high[..., None, :])
+            formed = formed & ~crossing.flatten(-2).any(-1)
+        return formed

@@ -1,0 +1,103 @@
+"""Dependency trees with a label on each arc."""
+
+from typing import Any, Self
+
+import torch
+from pyro.distributions import Categorical, Independent, TorchDistribution
+from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
+from torch import Tensor
+
+from ._checks import as_lengths, as_scores, bad_shape, broadcast
+from ._structures import ProjectiveTree
+from ._structures.semirings import Log
+from .dependency import DependencyCRF
+
+
+class LabelledDependencyCRF(DependencyCRF):
+    """The distribution of heads when arcs have labels, which it sums out.
+
+    Labels are independent given the heads, so a labelled tree is two exact sites::
+
+        heads = pyro.sample("heads", crf)
+        labels = pyro.sample("labels", crf.labels(heads))
+
+    :param arcs: ``[..., N, N+1, L]``: word, head, label.
+    :param options: those of ``DependencyCRF``.
+    """
+
+    def __init__(self, arcs: Tensor, lengths: Tensor | None = None, **options: Any) -> None:
+        layout = "[..., N, N+1, L]: word, head, label"
+        origin, arcs = get_provenance(arcs), detach_provenance(as_scores("arcs", arcs, layout, 3))
+        width = arcs.size(-3)
+        if arcs.size(-2) != width + 1:
+            raise bad_shape("arcs", arcs, layout)
+        sizes = as_lengths(lengths, width, arcs.device)
+        broadcast({"arcs": arcs.shape[:-3], "lengths": sizes.shape})
+        real = ProjectiveTree(((width, width + 1),), True).real(sizes)[..., None]
+        self._precision, self._labelled = arcs.dtype, arcs.double().where(real, 0.0)
+        super().__init__(track_provenance(Log.sum(self._labelled), origin), lengths, **options)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self._precision
+
+    def _label_logits(self, scores: Tensor) -> Tensor:
+        """An arc whose labels are all forbidden is never used; it gets them all."""
+        return scores.masked_fill((scores == -torch.inf).all(-1, keepdim=True), 0.0).log_softmax(-1)
+
+    def labels(self, heads: Tensor) -> TorchDistribution:
+        """Labels, long ``[..., N]``, given these heads. Padding is label 0, with probability 1."""
+        heads, origin = self._unwrap(heads, self.event_shape)
+        shape = torch.broadcast_shapes(heads.shape[:-1], self.batch_shape) + self.event_shape
+        index = self._read(heads)[0].expand(shape)[..., None, None]
+        scores = self._labelled.expand(*shape, -1, -1).take_along_dim(index, -2)[..., 0, :]
+        logits = track_provenance(self._tracked(self._label_logits(scores)), origin)
+        return _Labels(logits, self._real(), self._validate_args)
+
+    @property
+    def labelled_marginals(self) -> Tensor:
+        """Each labelled arc's probability, ``[..., N, N+1, L]``."""
+        (arcs,) = self._engine.expectations(self._scores, 1)[1]
+        return self._result(arcs[..., None] * self._label_logits(self._labelled).exp())
+
+    @property
+    def labelled_mode(self) -> tuple[Tensor, Tensor]:
+        """The likeliest heads and labels together. ``mode`` is the likeliest heads alone."""
+        best = self._scores._replace(tables=(self._labelled.amax(-1),))
+        totals, choices = self._engine.best(best)
+        self._require_structure(totals)
+        heads = self._result(self._values(choices)[0])
+        return heads, self.labels(heads).mode
+
+    def constrain(self, allowed: Tensor) -> Self:
+        """:param allowed: boolean ``[..., N, N+1, L]``; L may be 1, to allow or forbid whole arcs."""
+        *arcs, size = self._labelled.shape[-3:]
+        if allowed.dtype != torch.bool or list(allowed.shape[-3:]) not in (
+            [*arcs, size],
+            [*arcs, 1],
+        ):
+            raise ValueError(
+                f"allowed is {allowed.dtype} {list(allowed.shape)}; pass a boolean mask shaped "
+                f"like the arcs, {list(self._labelled.shape)}."
+            )
+        given = super().constrain(allowed.any(-1))
+        given._labelled = self._labelled.where(detach_provenance(allowed), -torch.inf)
+        given._scores = given._scores._replace(tables=(Log.sum(given._labelled),))
+        return given
+
+
+class _Labels(Independent):
+    """Padding in a value is ignored, whatever it holds."""
+
+    def __init__(self, logits: Tensor, real: Tensor, validate_args: bool | None) -> None:
+        others = torch.arange(logits.size(-1), device=logits.device) > 0
+        logits = logits.masked_fill(~real[..., None] & others, -torch.inf)
+        super().__init__(Categorical(logits=logits, validate_args=validate_args), 1)
+        self._real = real
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Labels":
+        logits = self.base_dist.logits.expand(*batch_shape, -1, -1)
+        return _Labels(logits, self._real, self.base_dist._validate_args)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return super().log_prob(value.where(self._real, 0))

@@ -1,0 +1,136 @@
+"""Relaxations of discrete distributions: soft values with pathwise, biased gradients.
+
+Their ``log_prob``, ``entropy`` and KL are those of the discrete distribution, with ``log_prob``
+extended to soft values. A relaxation's own density would underflow at low temperatures, and in an
+ELBO it would not bound the discrete model's evidence.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from pyro.distributions import OneHotCategorical, TorchDistribution, constraints
+from pyro.ops.provenance import extract_provenance, track_provenance
+from torch import Size, Tensor
+
+from ._checks import first
+
+if TYPE_CHECKING:
+    from ._crf import CRF
+
+
+def _temperature(temperature: float | Tensor) -> Any:
+    value = torch.as_tensor(temperature).detach()
+    if value.dim() or not 0 < value < torch.inf:
+        raise ValueError(f"temperature is {value.tolist()}; pass one positive number.")
+    return temperature
+
+
+def _gumbel(shape: Size, like: Tensor) -> Tensor:
+    waits = torch.empty(shape, dtype=like.dtype, device=like.device).exponential_()
+    return -waits.clamp(min=torch.finfo(waits.dtype).tiny).log()
+
+
+class RelaxedCategorical(OneHotCategorical):
+    """The Gumbel-softmax relaxation (Jang et al., 2017; Maddison et al., 2017), in log space.
+
+    Samples are softmax((logits + Gumbel noise) / temperature), whose arg max is an exact draw.
+
+    :param logits: ``[..., C]``; ``-inf`` forbids a class.
+    :param straight_through: return that exact draw, one-hot, with the soft sample's gradient.
+    """
+
+    has_rsample = True
+    has_enumerate_support = False
+    support = constraints.simplex
+
+    def __init__(
+        self,
+        temperature: float | Tensor,
+        logits: Tensor,
+        *,
+        straight_through: bool = False,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.temperature, self.straight_through = _temperature(temperature), straight_through
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        super().__init__(logits=logits.log_softmax(-1), validate_args=validate_args)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "RelaxedCategorical":
+        wider = self._get_checked_instance(RelaxedCategorical, _instance)
+        wider.temperature, wider.straight_through = self.temperature, self.straight_through
+        return super().expand(batch_shape, wider)
+
+    def log_rsample(self, sample_shape: Any = ()) -> Tensor:
+        """The logarithm of a soft sample. It stays finite where the sample underflows to 0."""
+        closed = self.logits == -torch.inf
+        noisy = self.logits + _gumbel(self._extended_shape(sample_shape), self.logits)
+        scaled = noisy.masked_fill(closed, 0.0) / self.temperature
+        return scaled.masked_fill(closed, -torch.inf).log_softmax(-1)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        soft = self.log_rsample(sample_shape).exp()
+        if not self.straight_through:
+            return soft
+        hard = torch.zeros_like(soft).scatter(-1, soft.argmax(-1, keepdim=True), 1.0)
+        return hard + (soft - soft.detach())
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        unused = (value == 0) & (self.logits == -torch.inf)
+        return (value * self.logits.masked_fill(unused, 0.0)).sum(-1)
+
+
+class RelaxedCRF(TorchDistribution):
+    """What ``crf.relaxed(temperature)`` returns. Values are shaped like the CRF's ``marginals``.
+
+    Each cell of the CRF's first argument gets its own Gumbel noise. The decoder then runs with a
+    softmax in place of each arg max (Corro and Titov, 2019); a non-projective tree takes the
+    marginals of the noisy scores over the temperature (Paulus et al., 2020). As the temperature
+    falls, values near the noisy scores' best structure, which is not an exact sample of the CRF.
+    """
+
+    arg_constraints: dict[str, Any] = {}
+    has_rsample = True
+
+    def __init__(self, base_dist: "CRF", temperature: float | Tensor) -> None:
+        self.base_dist, self.temperature = base_dist, _temperature(temperature)
+        event_shape = Size(base_dist._scores.structure.shapes[0])
+        super().__init__(base_dist.batch_shape, event_shape, base_dist._validate_args)
+
+    @constraints.dependent_property(is_discrete=False)
+    def support(self) -> Any:
+        return constraints.independent(constraints.unit_interval, self.event_dim)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "RelaxedCRF":
+        return RelaxedCRF(self.base_dist.expand(batch_shape), self.temperature)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        crf, shape = self.base_dist, self._extended_shape(Size(sample_shape))
+        crf._require_room(shape, "A sample")
+        found: Any = extract_provenance(self.temperature)
+        tables = [table.double() for table in crf._scores.tables]
+        tables[0] = tables[0] + _gumbel(shape, tables[0])
+        for i, table in enumerate(tables):  # NaN and -inf must not reach a temperature's gradient.
+            finite = table.isfinite()
+            tables[i] = (table.where(finite, 0.0) / found[0]).where(finite, table)
+        scores = crf._scores._replace(tables=tuple(tables), shape=shape[: -self.event_dim])
+        totals, (parts,) = crf._engine.expectations(scores, 1, True)
+        crf._require_structure(totals)
+        parts = parts - (parts.detach() - 1).clamp(min=0.0)  # Rounding may leave 1 + 1e-16.
+        return track_provenance(crf._tracked(parts), found[1])
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The CRF's at 0/1 values. Neighbouring soft labels meet a transition as a product."""
+        crf = self.base_dist
+        value, origin = crf._unwrap(value, self.event_shape)
+        value = value.double().where(crf._scores.structure.real(crf.lengths), 0.0)
+        if self._validate_args and (wrong := ~self.support.check(value)).any():
+            raise ValueError(f"value{first(wrong)} is outside the support; parts are from 0 to 1.")
+        return crf._normalised(crf._soft_score(value), origin)
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy()

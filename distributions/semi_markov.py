@@ -1,0 +1,72 @@
+"""The semi-Markov CRF as a Pyro distribution."""
+
+import torch
+from torch import Tensor
+
+from ._checks import as_scores, bad_shape
+from ._crf import CRF, Backend
+from ._structures import Segmentation
+
+
+class SemiMarkovCRF(CRF):
+    """Cuts of a sentence into labelled segments (Sarawagi and Cohen, 2004).
+
+    The score of a segmentation sums its segments' and the transitions between their labels. Values
+    are 0/1, shaped like ``segments``. Segments that overrun a row's length are padding.
+
+    :param segments: ``[..., N, K, C]``: first token, length - 1, label.
+    :param transitions: ``[..., C, C]``: from, to.
+    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
+    :param enumerable: whether Pyro may enumerate all segmentations.
+    """
+
+    _noun, _indicators = "segmentation", True
+    _form = "mark segments with 1 so that each token lies in exactly one, and the rest with 0"
+
+    def __init__(
+        self,
+        segments: Tensor,
+        transitions: Tensor,
+        lengths: Tensor | None = None,
+        *,
+        backend: Backend = "auto",
+        enumerable: bool = False,
+        validate_args: bool | None = None,
+    ) -> None:
+        segments = as_scores("segments", segments, "[..., N, K, C]", 3)
+        transitions, size = as_scores("transitions", transitions), segments.size(-1)
+        if transitions.shape[-2:] != (size, size):
+            raise bad_shape("transitions", transitions, f"[..., {size}, {size}]")
+        structure = Segmentation((tuple(segments.shape[-3:]), (size, size)))
+        tables = {"segments": segments, "transitions": transitions}
+        super().__init__(structure, tables, lengths, backend, enumerable, validate_args)
+
+    @property
+    def segments(self) -> Tensor:
+        return self._table(0)
+
+    @property
+    def transitions(self) -> Tensor:
+        return self._table(1)
+
+    def _well_formed(self, value: Tensor) -> Tensor:
+        starts, ends = _borders(value.double().sum(-1, keepdim=True))
+        covers = (starts - ends).cumsum(-2) + ends
+        real = torch.arange(value.size(-3), device=value.device) < self.lengths[..., None]
+        return (covers[..., 0] == real).all(-1)
+
+    def _soft_score(self, parts: Tensor) -> Tensor:
+        starts, ends = _borders(parts)
+        return self._scores.soft_mean([parts, ends[..., :-1, :].mT @ starts[..., 1:, :]])
+
+
+def _borders(parts: Tensor) -> tuple[Tensor, Tensor]:
+    """How many segments of each label start and end at each token, ``[..., N, C]``."""
+    width, longest, size = parts.shape[-3:]
+    first, extra = (torch.arange(n, device=parts.device) for n in (width, longest))
+    last = (first[:, None] + extra).clamp(max=width - 1).flatten()
+    ends = parts.new_zeros(*parts.shape[:-3], width, size).index_add(
+        -2, last, parts.flatten(-3, -2)
+    )
+    return parts.sum(-2), ends

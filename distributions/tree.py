@@ -1,0 +1,58 @@
+"""The CRF over binary constituency trees as a Pyro distribution."""
+
+import torch
+from torch import Tensor
+
+from ._checks import as_scores, bad_shape
+from ._crf import CRF, Backend
+from ._structures import Bracketing
+
+
+class TreeCRF(CRF):
+    """Binary trees over n words, with a label on each of their 2n - 1 nodes.
+
+    The score of a tree sums its labelled spans'. Values are 0/1, shaped like ``spans``. Spans that
+    end before they start, or past a row's length, are padding.
+
+    :param spans: ``[..., N, N, C]``: first word, last word, label.
+    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
+    :param enumerable: whether Pyro may enumerate all labelled trees.
+    """
+
+    _noun, _indicators = "tree", True
+    _form = "mark 2n - 1 spans that do not cross, each with one label, by 1 and the rest by 0"
+
+    def __init__(
+        self,
+        spans: Tensor,
+        lengths: Tensor | None = None,
+        *,
+        backend: Backend = "auto",
+        enumerable: bool = False,
+        validate_args: bool | None = None,
+    ) -> None:
+        layout = "[..., N, N, C], with C = 1 for trees without labels"
+        spans = as_scores("spans", spans, layout, 3)
+        if spans.size(-3) != spans.size(-2):
+            raise bad_shape("spans", spans, layout)
+        structure = Bracketing((tuple(spans.shape[-3:]),))
+        super().__init__(structure, {"spans": spans}, lengths, backend, enumerable, validate_args)
+
+    @property
+    def spans(self) -> Tensor:
+        return self._table(0)
+
+    def _well_formed(self, value: Tensor) -> Tensor:
+        labels = value.sum(-1)
+        used = labels > 0
+        counted = (labels <= 1).flatten(-2).all(-1) & (used.sum((-2, -1)) == 2 * self.lengths - 1)
+        return counted & ~crosses(used)
+
+
+def crosses(spans: Tensor) -> Tensor:
+    """Whether one of ``spans [..., N, N]`` starts inside another, after its start, and ends later."""
+    position = torch.arange(spans.size(-1), device=spans.device)
+    furthest = (spans * position).amax(-1)
+    inside = (furthest[..., None, :] * (position > position[:, None])).cummax(-1).values
+    return (spans & (inside > position)).flatten(-2).any(-1)
