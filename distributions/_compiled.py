@@ -2,70 +2,63 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from . import _reference
-from ._launch import Launch, array, new_seed
+from ._launch import Launch, new_seed
 from ._structures import Scores
 
 
-def _pool(scores: Scores, table: int, by_row: Tensor) -> Tensor:
-    """Sum over the rows that share their scores."""
-    return by_row.sum_to_size(scores.tables[table].shape)
+_SMALL = 2**20
+
+
+class _Request(NamedTuple):
+    scores: Scores
+    kept: int
+    soft: bool
+    graph: bool  # Whether a backward pass may follow.
 
 
 class _Infer(torch.autograd.Function):
     """log Z, and the expected counts of the first ``kept`` tables' cells."""
 
     @staticmethod
-    def forward(ctx: Any, request: tuple[Any, ...], lengths: Tensor, *tables: Tensor) -> Any:
-        structure, shape, kept, soft, graph = request
+    def forward(ctx: Any, request: _Request, lengths: Tensor, *tables: Tensor) -> Any:
+        (structure, _, _, shape), kept, soft, graph = request
         scores, rows = Scores(structure, tables, lengths, shape), math.prod(shape)
-        # The gradient of log Z is taken at once, unless a copy for each row would take more room
-        # than the scores do; then the backward pass runs the kernel again.
-        room = 4 * sum(table.numel() for table in tables)
-        ctx.eager = graph and not kept and rows * structure.cells <= room
-        wanted = ctx.needs_input_grad[2:] if ctx.eager else [i < kept for i in range(len(tables))]
-        size = sum(math.prod(s) for s, on in zip(structure.shapes, wanted, strict=True) if on)
-        total, counts = Launch(scores, 16 * rows * size).expectations(wanted, soft)
-        ctx.request, ctx.counts = request, counts if ctx.eager else None
+        # The gradient of log Z is taken at once, unless a copy of it for each row would dwarf the
+        # scores; then the backward pass runs the kernel again.
+        room = 4 * sum(map(Tensor.numel, tables))
+        eager = graph and not kept and rows * structure.cells <= max(room, _SMALL)
+        wanted = ctx.needs_input_grad[2:] if eager else [i < kept for i in range(len(tables))]
+        launch = Launch(scores, 16 * rows * sum(compress(structure.sizes, wanted)))
+        total, counts = launch.expectations(wanted, soft)
+        ctx.structure, ctx.shape, ctx.soft = structure, shape, soft
+        ctx.launch = launch if eager else None
         ctx.save_for_backward(lengths, *tables)
         ctx.set_materialize_grads(False)
-        cells = structure.shapes
-        return total, *(torch.from_numpy(counts[i].reshape(*shape, *cells[i])) for i in range(kept))
+        parts = [counts[i].reshape(*shape, *structure.shapes[i]) for i in range(kept)]
+        return tuple(map(torch.from_numpy, [total.reshape(shape), *parts]))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        structure, shape, _, soft, _ = ctx.request
         (lengths, *tables), (on_total, *on_counts) = ctx.saved_tensors, grads
-        scores, wanted = Scores(structure, tuple(tables), lengths, shape), ctx.needs_input_grad[2:]
+        scores = Scores(ctx.structure, tuple(tables), lengths, ctx.shape)
         found: Sequence[Tensor | None]
         if all(grad is None for grad in grads):
             found = [None] * len(tables)
         elif torch.is_grad_enabled():
-            found = _differentiable_gradients(scores, soft, on_total, on_counts)
-        elif ctx.eager:
-            weights = array(on_total).reshape(-1)
-            found = [
-                _weigh(scores, i, weights, ctx.counts[i]) if on else None
-                for i, on in enumerate(wanted)
-            ]
+            found = _differentiable_gradients(scores, ctx.soft, on_total, on_counts)
+        elif ctx.launch:
+            found, ctx.launch = ctx.launch.weigh(on_total), None  # A kept graph keeps no counts.
         else:
-            launch = Launch(scores, 16 * sum(table.numel() for table in tables))
-            found = launch.gradients(wanted, soft, on_total, on_counts)
+            launch = Launch(scores, 16 * sum(map(Tensor.numel, tables)))
+            found = launch.gradients(ctx.needs_input_grad[2:], ctx.soft, on_total, on_counts)
         return None, None, *found
-
-
-def _weigh(scores: Scores, table: int, weights: np.ndarray, counts: np.ndarray) -> Tensor:
-    like = scores.tables[table]
-    if like.numel() == counts.shape[1]:
-        return torch.from_numpy(np.einsum("b,bc->c", weights, counts).reshape(like.shape))
-    by_row = (weights[:, None] * counts).reshape(*scores.shape, *scores.structure.shapes[table])
-    return _pool(scores, table, torch.from_numpy(by_row))
 
 
 def _differentiable_gradients(
@@ -75,7 +68,7 @@ def _differentiable_gradients(
         assert on_total is not None
         _, counts = expectations(scores, len(scores.tables))
         weights = [on_total.reshape(*scores.shape, *[1] * len(s)) for s in scores.structure.shapes]
-        return [_pool(scores, i, weights[i] * count) for i, count in enumerate(counts)]
+        return [(weights[i] * counts[i]).sum_to_size(t.shape) for i, t in enumerate(scores.tables)]
     # Third derivatives of log Z have no kernel. Views keep apart a tensor that is passed twice.
     tables = [
         t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in scores.tables
@@ -93,7 +86,7 @@ def _differentiable_gradients(
 
 
 def expectations(scores: Scores, kept: int, soft: bool = False) -> tuple[Tensor, list[Tensor]]:
-    request = scores.structure, scores.shape, kept, soft, torch.is_grad_enabled()
+    request = _Request(scores, kept, soft, torch.is_grad_enabled())
     total, *counts = _Infer.apply(request, scores.lengths, *scores.tables)
     return total, counts
 

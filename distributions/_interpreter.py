@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._kernels.program import CELL, COUNT, ONE, SLOT, ZERO
+from ._kernels.program import CELL, COUNT, ONE, SLOT, TWIN, ZERO
 from ._structures import Structure
 
 
@@ -34,6 +34,7 @@ def total(structure: Structure, tables: Sequence[Tensor], lengths: Tensor, semir
         lefts, rights, weights = chart[..., index(np.concatenate([*runs, weight], 1))].split(
             len(i), -1
         )
-        chart[..., index(target[:, 0])] = semiring.sum(lefts + rights) + weights[..., 0]
+        found = semiring.sum(lefts + rights)[..., None] + weights[..., :1]
+        chart[..., index(np.stack([target[:, 0], rules[:, TWIN]], 1))] = found
     rows = torch.arange(len(lengths), device=lengths.device)
     return chart[..., rows, index(program.goals)[lengths]]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import Tensor
+from torch import Size, Tensor
 
 from . import _memory
 from ._kernels import batches, k_best
@@ -20,6 +21,7 @@ from ._structures import Scores
 
 _NONE = np.empty((0, 0))
 _TERMS_A_THREAD = 100_000  # Less work than this does not repay waking a thread.
+_CACHED_ROWS = 1024
 _BYTES_A_SLOT = 8 * LANES * PLANES
 
 
@@ -51,30 +53,41 @@ def _tables(arrays: Sequence[ndarray], owners: ndarray) -> Tables:
     return Tables((*arrays, *[_NONE] * (TABLES - len(arrays))), owners)
 
 
+@lru_cache(256)
+def _owners(batch_shapes: tuple[Size, ...], shape: Size) -> ndarray:
+    """For each table and row of the batch, its row in the table with flattened batch axes."""
+    owners = np.zeros((TABLES, *shape), np.int64)
+    for table, own in enumerate(batch_shapes):
+        owners[table] = np.arange(math.prod(own)).reshape(own)
+    return owners.reshape(TABLES, -1)
+
+
 class Launch:
     """One request to the kernels, whose results take ``result_bytes``."""
 
     def __init__(self, scores: Scores, result_bytes: float) -> None:
         self.scores, self.structure = scores, scores.structure
-        self.rows, self.sizes = math.prod(scores.shape), list(map(math.prod, self.structure.shapes))
+        self.rows, self.sizes = math.prod(scores.shape), self.structure.sizes
         threads = min(torch.get_num_threads(), -(-self.rows // LANES))
         work = self.structure.slots * (_BYTES_A_SLOT * threads + 100)
-        inputs = 8 * sum(table.numel() for table in scores.tables) + 64 * self.rows
+        inputs = 8 * sum(map(Tensor.numel, scores.tables)) + 64 * self.rows
         self.reserved = result_bytes + work + inputs
-        _memory.require(self.reserved, scores.describe())
+        _memory.require(self.reserved, scores)
         self.program: Program = self.structure.program()
-        self.lengths, self.owners = flat_lengths(scores), np.zeros((TABLES, self.rows), np.int64)
-        for table in range(len(self.sizes)):
-            self.owners[table] = scores.owners(table)
+        self.lengths, self.totals = flat_lengths(scores), np.empty(self.rows)
+        self.owners = self._owners(tuple(map(scores.batch_shape, range(len(self.sizes)))))
         self.tables = _tables(self._flat(scores.tables), self.owners)
-        self.totals = np.empty(self.rows)
+
+    def _owners(self, batch_shapes: tuple[Size, ...]) -> ndarray:
+        find = _owners if self.rows <= _CACHED_ROWS else _owners.__wrapped__
+        return find(batch_shapes, self.scores.shape)
 
     def _flat(self, tensors: Sequence[Tensor | None]) -> list[ndarray]:
         pairs = zip(tensors, self.sizes, strict=False)
         return [_NONE if tensor is None else array(tensor).reshape(-1, n) for tensor, n in pairs]
 
     def _by_row(self) -> ndarray:
-        return np.arange(self.rows)[None].repeat(TABLES, 0)
+        return self._owners((self.scores.shape,) * TABLES)
 
     def _run(self, kernel: Any, order: ndarray, *arguments: Any) -> None:
         slots = len(self.program.origins)
@@ -84,10 +97,7 @@ class Launch:
         work = Workspace(chart, np.empty((2, slots), bool), np.empty((TABLES, LANES), bool))
         kernel(self.program, self.tables, self.lengths, order, work, self.totals, *arguments)
 
-    def _totals(self) -> Tensor:
-        return torch.from_numpy(self.totals.reshape(self.scores.shape))
-
-    def expectations(self, wanted: Sequence[bool], soft: bool) -> tuple[Tensor, list[ndarray]]:
+    def expectations(self, wanted: Sequence[bool], soft: bool) -> tuple[ndarray, list[ndarray]]:
         """log Z, and each row's expected counts ``[B, cells]`` for the tables that are wanted."""
         pairs = zip(self.sizes, wanted, strict=True)
         counts = [np.zeros((self.rows, size)) if on else _NONE for size, on in pairs]
@@ -98,7 +108,23 @@ class Launch:
             self.lengths,
             self.structure.terms,
         )
-        return self._totals(), counts
+        self.counts = out.arrays
+        return self.totals, counts
+
+    def weigh(self, on_totals: Tensor) -> list[Tensor | None]:
+        """The gradient of log Z by the tables whose counts ``expectations`` found."""
+        tensors = self.scores.tables
+        wide = any(tensor.dtype == torch.float64 for tensor in tensors)
+        pairs = zip(self.tables.arrays, self.counts, strict=True)
+        arrays = tuple(
+            np.zeros(table.shape if counts.shape[1] else (0, 0), np.float64 if wide else np.float32)
+            for table, counts in pairs
+        )
+        batches.weigh(self.counts, array(on_totals).reshape(-1), Tables(arrays, self.owners))
+        return [
+            torch.from_numpy(out.reshape(tensor.shape)) if out.shape[1] else None
+            for out, tensor in zip(arrays, tensors, strict=False)
+        ]
 
     def gradients(
         self,
@@ -144,7 +170,7 @@ class Launch:
             self._run(batches.decode, order, seed, np.empty(height, np.int64), options, choices)
 
         share_rows(task, self.lengths, self.structure.terms + count * height)
-        return self._totals(), torch.from_numpy(choices)
+        return torch.from_numpy(self.totals).view(self.scores.shape), torch.from_numpy(choices)
 
     def k_best(self, k: int) -> tuple[Tensor, Tensor]:
         """How many of the ``k`` best exist in each row, and their choices ``[k, B, lines]``."""

@@ -26,7 +26,7 @@ def capacity(device: torch.device) -> float:
     return min(limits)
 
 
-def require(size: float, request: str, device: torch.device = CPU, advice: str = "") -> None:
+def require(size: float, request: object, device: torch.device = CPU, advice: str = "") -> None:
     """Raise ``MemoryError`` if ``size`` bytes are more than the device has."""
     if size > capacity(device):
         raise MemoryError(

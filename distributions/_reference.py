@@ -36,7 +36,7 @@ def _plan(scores: Scores, semiring: Any) -> tuple[bool, int]:
 def _rows(scores: Scores, size: int) -> tuple[list[Tensor], Tensor]:
     """Float64 tables ``[B, ...]`` with 0 in padding, and lengths ``[B]``."""
     structure, shape = scores.structure, scores.shape
-    _memory.require(size * math.prod(shape), scores.describe(), scores.lengths.device)
+    _memory.require(size * math.prod(shape), scores, scores.lengths.device)
     lengths, tables = scores.lengths.expand(shape).flatten(), []
     for index, (table, cells) in enumerate(zip(scores.tables, structure.shapes, strict=True)):
         table = table.double().expand(*shape, *cells).reshape(-1, *cells)

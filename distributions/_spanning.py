@@ -30,16 +30,18 @@ def _swap(arcs: Tensor, heads: Tensor) -> Tensor:
     return arcs.gather(2, heads[:, None].expand_as(arcs))
 
 
-def arrange(scores: Scores) -> tuple[Scores, Tensor, Tensor | None]:
-    """Scores as ``MatrixTree`` needs them, their real cells, and the swap of words, if any.
+def arrange(scores: Scores) -> tuple[Scores, Tensor | None, Tensor | None]:
+    """Scores as ``MatrixTree`` needs them, with their real cells and a swap of words if needed.
 
     Each row is filled up with words that can only attach to its first, at no cost.
     """
     structure, width, rows = scores.structure, scores.structure.width, math.prod(scores.shape)
     assert isinstance(structure, MatrixTree)
-    _memory.require(40 * rows * structure.cells, scores.describe(), scores.lengths.device)
+    _memory.require(40 * rows * structure.cells, scores, scores.lengths.device)
     lengths = scores.lengths.expand(scores.shape).flatten()
     arcs = scores.tables[0].expand(*scores.shape, -1, -1).reshape(rows, width, width + 1)
+    if bool((lengths == width).all()) and rows and float(arcs.detach().min()) > -torch.inf:
+        return Scores(structure, (arcs,), lengths, lengths.shape), None, None
     real, nodes = structure.real(lengths), torch.arange(width + 1, device=lengths.device)
     words, swap = nodes[1:] <= lengths[:, None], None
     filler = torch.where(~words[..., None] & (nodes == 1), 0.0, -torch.inf)
@@ -55,7 +57,7 @@ def arrange(scores: Scores) -> tuple[Scores, Tensor, Tensor | None]:
 def _search(kernel: Any, scores: Scores, terms: float, *results: np.ndarray) -> None:
     structure: Any = scores.structure
     lengths, cells = flat_lengths(scores), structure.shapes[0]
-    _memory.require(8 * (len(lengths) + 8) * structure.cells, scores.describe())
+    _memory.require(8 * (len(lengths) + 8) * structure.cells, scores)
     arcs = array(scores.tables[0].expand(*scores.shape, *cells)).reshape(-1, *cells)
     options = structure.single_root, *results
     share_rows(lambda order: kernel(arcs, lengths, order, *options), lengths, terms)
@@ -76,9 +78,9 @@ class Spanning:
         arranged, real, swap = arrange(scores)
         total, counts = self.backend.expectations(arranged, kept)
         if kept:
-            marginals = (counts[0] if swap is None else _swap(counts[0], swap)).where(real, 0.0)
-            # Rounding may leave a rare arc at -1e-17.
-            marginals = marginals - marginals.detach().clamp(max=0.0)
+            marginals = counts[0] if swap is None else _swap(counts[0], swap)
+            marginals = marginals if real is None else marginals.where(real, 0.0)
+            marginals.detach().clamp_(0.0, 1.0)  # Rounding may leave a rare arc at -1e-17.
             counts = [marginals.reshape(*scores.shape, *marginals.shape[1:])]
         return total.reshape(scores.shape), counts
 

@@ -49,7 +49,7 @@ class LinearChainCRF(CRF):
             tables[name] = emissions.new_zeros(size) if scores is None else as_scores(name, scores)
             if tables[name].shape[-1:] != (size,):
                 raise bad_shape(name, tables[name], f"[..., {size}]")
-        shapes = (width, size), tuple(tables["transitions"].shape[-3:]), (size,), (size,)
+        shapes = (width, size), (1, *tables["transitions"].shape)[-3:], (size,), (size,)
         super().__init__(Chain(shapes), tables, lengths, backend, enumerable, validate_args)
 
     @property
@@ -58,7 +58,6 @@ class LinearChainCRF(CRF):
 
     @property
     def transitions(self) -> Tensor:
-        """``[..., 1, C, C]`` if the steps share them, else ``[..., N-1, C, C]``."""
         return self._table(1)
 
     @property
@@ -98,16 +97,14 @@ class LinearChainCRF(CRF):
 
 
 def _by_step(transitions: Tensor, width: int, size: int) -> Tensor:
-    """``[..., 1 or N - 1, C, C]``."""
+    """``[C, C]`` or ``[..., 1 or N - 1, C, C]``."""
     transitions = as_scores("transitions", transitions)
     steps = transitions.size(-3) if transitions.dim() > 2 else 1
     square = transitions.dim() >= 2 and set(transitions.shape[-2:]) <= {1, size}
     if not square or steps not in (1, width - 1):
         layout = f"[{size}, {size}], [..., 1, {size}, {size}] for a matrix a row, or "
         raise bad_shape("transitions", transitions, f"{layout}[..., {width - 1}, {size}, {size}]")
-    if transitions.dim() == 2:
-        transitions = transitions[None]
-    elif steps == 0:  # Chains of one token, with a matrix for each of no steps.
+    if steps == 0:  # Chains of one token, with a matrix for each of no steps.
         transitions = transitions.sum(-3, keepdim=True)
     if transitions.shape[-2:] != (size, size):
         transitions = transitions.expand(*transitions.shape[:-2], size, size)

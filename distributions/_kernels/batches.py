@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from . import draws, passes
+from . import draws, passes, plain
 from .jit import bare_kernel, inline, routine
 from .lanes import LANES, load, pick, spread, store
 from .passes import CHANGE, DIGITS, LOG, MASS, POWER, QUICK, READY, SCALE, SHIFT, SLOPE
 from .program import CELL, NEED, ONE, SLOT, TABLES, ZERO, Program
+
+# How a chart is filled. Once a group of rows is too much for plain floats, the rest do not try.
+_PLAIN, _EXTENDED, _SOFT, _BEST = range(4)
 
 
 class Tables(NamedTuple):
@@ -59,47 +62,63 @@ def _fill(chart: ndarray, plane: int, value: float) -> None:
 
 @routine
 def _read(
+    program: Program, scores: Tables, table: int, rows: Any, lengths: Any, work: Workspace
+) -> None:
+    """Copy the rows' scores into LOG, with -inf for padding."""
+    array, first = scores.arrays[table], program.bounds[table]
+    leaves = program.leaves[first : _reach(program, table, lengths[0])]
+    for lane in range(LANES):
+        real, spoilt = _reach(program, table, lengths[lane]) - first, False
+        row = scores.owners[table, rows[lane]]
+        for i in range(len(leaves)):
+            score = array[row, np.uint32(leaves[i, CELL])] if i < real else -np.inf
+            spoilt |= not score < np.inf
+            work.chart[LOG, np.uint32(leaves[i, SLOT]), lane] = score if score < np.inf else 0.0
+        work.spoilt[table, lane] = spoilt
+
+
+@routine
+def _upward(
     program: Program,
     scores: Tables,
     rows: Any,
     lengths: Any,
     work: Workspace,
     fresh: bool,
-    numbers: bool,
-) -> None:
-    """Copy the rows' scores into LOG, with 0 for padding, and exponentiate if ``numbers``."""
+    mode: int,
+) -> int:
+    """Read four rows and leave their totals in their goals' LOG. Return the mode that did it."""
     chart, marks = work.chart, work.marks
     for slot, log in (ONE, 0.0), (ZERO, -np.inf):
         store(chart, LOG, slot, spread(log))
         passes.exponentiate(chart, slot)
     for table in range(TABLES):
-        array, first = scores.arrays[table], program.bounds[table]
         whole = _reach(program, table, lengths[-1]) == program.bounds[table + 1]
-        if whole and len(array) == 1 and not fresh:
+        if table and whole and len(scores.arrays[table]) == 1 and not fresh:
             continue  # The rows before were no shorter, and left the same numbers here.
-        leaves = program.leaves[first : _reach(program, table, lengths[0])]
-        for lane in range(LANES):
-            real, spoilt = _reach(program, table, lengths[lane]) - first, False
-            row = scores.owners[table, rows[lane]]
-            for i in range(len(leaves)):
-                score = array[row, np.uint32(leaves[i, CELL])] if i < real else 0.0
-                spoilt |= not score < np.inf
-                chart[LOG, np.uint32(leaves[i, SLOT]), lane] = score if score < np.inf else 0.0
-            work.spoilt[table, lane] = spoilt
-        for i in range(len(leaves) if numbers else 0):
-            slot = np.int64(np.uint32(leaves[i, SLOT]))
-            passes.exponentiate(chart, slot)
-            marks[READY, slot] = False
-
-
-@routine
-def _total(work: Workspace, goal: int, lane: int, numbers: bool) -> float:
-    for table in range(TABLES):
-        if work.spoilt[table, lane]:
-            return np.nan
-    if not numbers:
-        return work.chart[LOG, goal, lane]
-    return work.chart[POWER, goal, lane] * math.log(2) + np.log(work.chart[DIGITS, goal, lane])
+        _read(program, scores, table, rows, lengths, work)
+        leaves = program.leaves[program.bounds[table] : _reach(program, table, lengths[0])]
+        if mode == _PLAIN and table == 0:
+            possible = program.growth * lengths[0] < plain.ROOM
+            if not (possible and plain.inside(program, leaves, lengths, chart, marks)):
+                mode = _EXTENDED
+        for i in range(0 if mode in (_PLAIN, _BEST) else len(leaves)):
+            passes.exponentiate(chart, np.int64(leaves[i, SLOT]))
+            marks[READY, leaves[i, SLOT]] = False
+    rules = program.rules[: program.stops[lengths[0]]]
+    if mode == _BEST:
+        passes.maximise(rules, lengths, chart)
+    elif mode != _PLAIN:
+        passes.inside(rules, lengths, chart, marks, mode == _SOFT)
+    for lane in range(LANES):
+        goal = program.goals[lengths[lane]]
+        if mode == _EXTENDED:
+            log = np.log(chart[DIGITS, goal, lane])
+            chart[LOG, goal, lane] = chart[POWER, goal, lane] * math.log(2) + log
+        for table in range(TABLES):
+            if work.spoilt[table, lane]:
+                chart[LOG, goal, lane] = np.nan
+    return mode
 
 
 @routine
@@ -148,21 +167,21 @@ def differentiate(
     At ``depth`` 1, also add the gradient of weights * log Z to ``out``. At depth 2, add that of
     weights * log Z + sum(directions * marginals).
     """
-    chart, marks = work.chart, work.marks
+    chart, marks, mode = work.chart, work.marks, np.int64(_SOFT if soft else _PLAIN)
     for first in range(0, len(order), LANES):
         rows = _group(order, first)
         lengths, used = _four(all_lengths, rows), min(LANES, len(order) - first)
         goals, rules = _four(program.goals, lengths), program.rules[: program.stops[lengths[0]]]
-        _read(program, scores, rows, lengths, work, first == 0, True)
-        passes.inside(rules, lengths, chart, marks, soft)
+        mode = _upward(program, scores, rows, lengths, work, first == 0, mode)
         for lane in range(used):
-            totals[rows[lane]] = _total(work, goals[lane], lane, True)
+            totals[rows[lane]] = chart[LOG, goals[lane], lane]
         if depth == 0:
             continue
         _fill(chart, MASS, 0.0)
         for lane in range(used):
             chart[MASS, goals[lane], lane] = totals[rows[lane]] != -np.inf
-        passes.outside(rules, lengths, chart, marks)
+        to_right = mode == _PLAIN or len((out if depth == 1 else directions).arrays[1]) > 0
+        passes.outside(rules, lengths, chart, marks, to_right)
         if depth == 2:
             _fill(chart, SLOPE, 0.0)
             _fill(chart, CHANGE, 0.0)
@@ -170,14 +189,25 @@ def differentiate(
                 _read_slopes(program, directions, rows[lane], lengths[lane], chart, lane)
                 if totals[rows[lane]] != -np.inf:
                     chart[CHANGE, goals[lane], lane] = weights[rows[lane]]
-            passes.slopes(rules, lengths, chart, marks)
-            passes.changes(rules, lengths, chart, marks, soft)
+            passes.slopes(rules, lengths, chart, marks, to_right)
+            passes.changes(rules, lengths, chart, marks, to_right, soft)
         for lane in range(used):
             row = rows[lane]
             factor = np.nan if np.isnan(totals[row]) else weights[row] if depth == 1 else 1.0
             if totals[row] != -np.inf:
                 plane = chart[MASS if depth == 1 else CHANGE]
                 _write(program, out, row, lengths[lane], plane, lane, factor)
+
+
+@bare_kernel
+def weigh(counts: tuple[ndarray, ...], weights: ndarray, out: Tables) -> None:
+    """Add each row's ``counts``, times its weight, to its place in ``out``."""
+    for table in range(TABLES):
+        source, target = counts[table], out.arrays[table]
+        for row in range(len(source)):
+            owner, weight = out.owners[table, row], weights[row]
+            for cell in range(source.shape[1]):
+                target[owner, cell] += weight * source[row, cell]
 
 
 @inline
@@ -224,19 +254,15 @@ def decode(
     The first table is read as lines of ``options`` cells. ``choices [S, B, lines]`` gets the cell
     used in each line that has one, and ``totals`` gets log Z or the best score.
     """
-    random = seed >= 0
+    random, mode = seed >= 0, np.int64(_PLAIN if seed >= 0 else _BEST)
     for first in range(0, len(order), LANES):
         rows = _group(order, first)
         lengths = _four(all_lengths, rows)
         rules = program.rules[: program.stops[lengths[0]]]
-        _read(program, scores, rows, lengths, work, first == 0, random)
-        if random:
-            passes.inside(rules, lengths, work.chart, work.marks, False)
-        else:
-            passes.maximise(rules, lengths, work.chart)
+        mode = _upward(program, scores, rows, lengths, work, first == 0, mode)
         for lane in range(min(LANES, len(order) - first)):
             row, goal = rows[lane], program.goals[lengths[lane]]
-            totals[row] = _total(work, goal, lane, random)
+            totals[row] = work.chart[LOG, goal, lane]
             for draw in range(len(choices) if totals[row] > -np.inf else 0):
                 state = draws.start(seed, draw * len(totals) + row)
                 stack[0], height = goal, 1

@@ -6,15 +6,22 @@ import numpy as np
 from numpy import ndarray
 
 from .batches import Tables
-from .jit import inline, kernel
-from .passes import fields
-from .program import CELL, NEED, ONLY, SLOT, TABLES, Program
+from .jit import inline, kernel, routine
+from .passes import fields, idle
+from .program import CELL, NEED, SLOT, TABLES, TARGET, Program
 
 
 @inline
-def _operands(rules: ndarray, index: int, i: int) -> tuple[int, int, int]:
-    _, weight, left, left_step, right, right_step, _ = fields(rules, index)
-    return left + i * left_step, right + i * right_step, weight
+def _home(program: Program, slot: int) -> int:
+    """The slot itself, or the target of which it is the twin."""
+    origin = program.origins[slot]
+    return slot if origin < 0 else program.rules[origin, TARGET]
+
+
+@routine
+def _operands(program: Program, index: int, i: int) -> tuple[int, int, int]:
+    _, weight, left, left_step, right, right_step, _ = fields(program.rules, index)
+    return _home(program, left + i * left_step), _home(program, right + i * right_step), weight
 
 
 @kernel
@@ -24,7 +31,7 @@ def capacities(program: Program, k: int) -> ndarray:
     for index in range(len(program.rules)):
         rule, total = fields(program.rules, index), 0.0
         for i in range(rule[-1]):
-            left, right, weight = _operands(program.rules, index, i)
+            left, right, weight = _operands(program, index, i)
             total += room[left] * room[right] * room[weight]
         room[rule[0]] = min(total, k)
     return room
@@ -60,13 +67,13 @@ def k_best(
                     sizes[leaf[SLOT]], values[starts[leaf[SLOT]]] = score > -np.inf, score
         heap = [(0.0, 0, 0, 0, 0)]
         for index in range(program.stops[length]):
-            if rules[index, ONLY] > 0 and rules[index, ONLY] != length:
+            if idle(rules, index, (length,)):
                 continue
             rule = fields(rules, index)
             target, size = rule[0], 0
             heap.clear()
             for i in range(rule[-1]):
-                left, right, weight = _operands(rules, index, i)
+                left, right, weight = _operands(program, index, i)
                 if sizes[left] and sizes[right] and sizes[weight]:
                     score = values[starts[left]] + values[starts[right]] + values[starts[weight]]
                     heap.append((-score, i, 0, 0, 0))
@@ -77,7 +84,7 @@ def k_best(
                 values[place] = -cost
                 for column, pointer in enumerate((i, a, b, c)):
                     pointers[place, column] = pointer
-                left, right, weight = _operands(rules, index, i)
+                left, right, weight = _operands(program, index, i)
                 successors = (a, b, c + 1), (a, b + 1, c), (a + 1, b, c)
                 for n in range(1 if c else 2 if b else 3):  # So that no triple comes up twice.
                     x, y, z = successors[n]
@@ -96,5 +103,5 @@ def k_best(
                     choices[rank, row, line] = option
                 elif origin >= 0:
                     chosen = pointers[starts[slot] + position]
-                    for column, operand in enumerate(_operands(rules, origin, chosen[0])):
+                    for column, operand in enumerate(_operands(program, origin, chosen[0])):
                         stack.append((operand, np.int64(chosen[column + 1])))

@@ -67,8 +67,9 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, values[0])
     index = [context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2)]
-    cell = cgutils.get_item_pointer(context, builder, kind, array, [*index, index[0].type(0)])
-    return builder.bitcast(cell, _FLOATS.as_pointer())
+    plane = builder.mul(index[0], builder.extract_value(array.shape, 1))
+    vectors = builder.bitcast(array.data, _FLOATS.as_pointer())
+    return builder.gep(builder.gep(vectors, [plane], inbounds=True), index[1:], inbounds=True)
 
 
 _intrinsic: Any = intrinsic

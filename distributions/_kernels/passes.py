@@ -24,7 +24,7 @@ from .lanes import all_above, exponent, if_above, load, nearest, spread, store, 
     POWER,
     SHIFT,  # the power of two that was taken out of a rule's terms
     SCALE,  # what then turns those terms into shares
-    ALIGNED,  # a number over 2 ** COMMON of its run, for MATRIX rules
+    ALIGNED,  # a number over 2 ** COMMON of its run, for MATRIX rules; or see `plain`
     COMMON,  # kept at the run's first slot
     MASS,  # d log Z / d log-value: how often a structure uses the slot
     SLOPE,  # the derivative of the log-value along a direction in the scores
@@ -36,7 +36,7 @@ PLANES = 11
 # Planes of `marks`: whether the run that starts at a slot is aligned, and its rule used that.
 READY, QUICK = range(2)
 
-_LOWEST = float(np.finfo(np.float64).min)
+LOWEST = float(np.finfo(np.float64).min)
 _SAFE = 1e-200  # Beside a sum above this, terms that underflowed are nothing.
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LN2_LOW = 1.9082149292705877e-10  # ln 2 - _LN2_HIGH
@@ -74,22 +74,41 @@ def fields(rules: ndarray, index: int) -> tuple[int, int, int, int, int, int, in
 
 
 @inline
-def _idle(rules: ndarray, index: int, lengths: tuple[int, ...]) -> bool:
-    only = rules[index, field.ONLY]
-    return only > 0 and only not in lengths
+def set_target(chart: ndarray, plane: int, rules: ndarray, index: int, value: Any) -> None:
+    store(chart, plane, rules[index, field.TARGET], value)
+    store(chart, plane, rules[index, field.TWIN], value)
 
 
 @inline
-def exponentiate(chart: ndarray, slot: int) -> None:
-    """Set a slot's number from its LOG."""
-    x = load(chart, LOG, slot)
+def _received(chart: ndarray, plane: int, rules: ndarray, index: int) -> Any:
+    return _both(chart, plane, rules[index, field.TARGET], rules[index, field.TWIN])
+
+
+@inline
+def idle(rules: ndarray, index: int, lengths: tuple[int, ...]) -> bool:
+    """Whether rows of these lengths, longest first, can do without a rule."""
+    if rules[index, field.KIND] == field.FINAL:
+        return rules[index, field.SHORTEST] not in lengths
+    return rules[index, field.SHORTEST] > lengths[0]
+
+
+@inline
+def exp(x: Any) -> tuple[Any, Any]:
+    """The digits and power of exp(x)."""
     power = nearest(x * (1 / math.log(2)))
     rest = x - power * _LN2_HIGH - power * _LN2_LOW
     rest = maximum(if_above(rest, 0.5, 0.5, rest), spread(-0.5))  # Huge scores leave only noise.
     digits = spread(0.0)
     for coefficient in _SERIES:
         digits = digits * rest + coefficient
-    store(chart, DIGITS, slot, if_above(power, -np.inf, digits, 0.0))
+    return if_above(power, -np.inf, digits, 0.0), power
+
+
+@inline
+def exponentiate(chart: ndarray, slot: int) -> None:
+    """Set a slot's number from its LOG."""
+    digits, power = exp(load(chart, LOG, slot))
+    store(chart, DIGITS, slot, digits)
     store(chart, POWER, slot, power)
 
 
@@ -104,7 +123,7 @@ def term(chart: ndarray, quick: bool, left: int, right: int, shift: Any) -> Any:
 
 @routine
 def _align(chart: ndarray, marks: ndarray, first: int, count: int) -> None:
-    common = spread(_LOWEST)
+    common = spread(LOWEST)
     for slot in range(first, first + count):
         common = maximum(load(chart, POWER, slot), common)
     for slot in range(first, first + count):
@@ -115,7 +134,7 @@ def _align(chart: ndarray, marks: ndarray, first: int, count: int) -> None:
 
 
 @inline
-def _dot(chart: ndarray, left: int, right: int, count: int) -> Any:
+def dot(chart: ndarray, left: int, right: int, count: int) -> Any:
     even, odd = spread(0.0), spread(0.0)  # Two sums, so that neither waits for the other.
     for i in range(0, count - 1, 2):
         even += load(chart, ALIGNED, left + i) * load(chart, ALIGNED, right + i)
@@ -134,8 +153,12 @@ def _soften(rules: ndarray, index: int, chart: ndarray, quick: bool) -> None:
         mean += if_above(share, 0.0, share * _both(chart, LOG, left, right), 0.0)
         left, right = left + left_step, right + right_step
     store(chart, MEAN, target, mean)
-    store(chart, LOG, target, if_above(scale, 0.0, mean + load(chart, LOG, weight), -np.inf))
+    set_target(
+        chart, LOG, rules, index, if_above(scale, 0.0, mean + load(chart, LOG, weight), -np.inf)
+    )
     exponentiate(chart, target)
+    for plane in DIGITS, POWER:
+        set_target(chart, plane, rules, index, load(chart, plane, target))
 
 
 @routine
@@ -144,7 +167,7 @@ def inside(
 ) -> None:
     """Fill each target's number, SHIFT and SCALE."""
     for index in range(len(rules)):
-        if _idle(rules, index, lengths):
+        if idle(rules, index, lengths):
             continue
         target, weight, left, left_step, right, right_step, count = fields(rules, index)
         kind, quick, shift, total = rules[index, field.KIND], False, spread(0.0), spread(0.0)
@@ -158,9 +181,12 @@ def inside(
                 _align(chart, marks, left, count)
             if not marks[READY, right]:
                 _align(chart, marks, right, count)
-            shift, total = _both(chart, COMMON, left, right), _dot(chart, left, right, count)
-            quick = all_above(total, _SAFE)
-        if not quick:
+            shift, total = _both(chart, COMMON, left, right), dot(chart, left, right, count)
+            quick = all_above(if_above(shift, LOWEST, total, 1.0), _SAFE)  # Or a run is all 0.
+        if count == 1 and not quick:
+            shift = _both(chart, POWER, left, right)
+            total = load(chart, DIGITS, left) * load(chart, DIGITS, right)
+        elif not quick:
             shift, total = spread(-np.inf), spread(0.0)
             for i in range(count):
                 power = _both(chart, POWER, left + i * left_step, right + i * right_step)
@@ -175,94 +201,143 @@ def inside(
             continue
         total *= load(chart, DIGITS, weight)
         power = exponent(total)
-        store(chart, DIGITS, target, total * two_to(0.0 - power))
+        set_target(chart, DIGITS, rules, index, total * two_to(0.0 - power))
         power += shift + load(chart, POWER, weight)
-        store(chart, POWER, target, if_above(total, 0.0, power, -np.inf))
+        set_target(chart, POWER, rules, index, if_above(total, 0.0, power, -np.inf))
+
+
+# Each of the next three passes calls its inner loop twice, so that the loop is compiled once for
+# aligned runs, with nothing to test and steps of 1, and once for the rest. Unless `to_right`, the
+# right runs of quick rules are leaves that have no SLOPE and whose MASS nobody wants.
 
 
 @inline
-def _hand_down(chart: ndarray, quick: bool, rule: tuple[int, ...], steps: tuple[int, int]) -> None:
-    target, _, left, _, right, _, count = rule
-    shift, mass = load(chart, SHIFT, target), load(chart, MASS, target) * load(chart, SCALE, target)
+def _hand_down(
+    chart: ndarray, rule: tuple[int, ...], mass: Any, quick: bool, to_right: bool
+) -> None:
+    target, _, left, left_step, right, right_step, count = rule
+    shift, mass = load(chart, SHIFT, target), mass * load(chart, SCALE, target)
     for _ in range(count):
         part = mass * term(chart, quick, left, right, shift)
         _add(chart, MASS, left, part)
-        _add(chart, MASS, right, part)
-        left, right = left + steps[0], right + steps[1]
+        if to_right:
+            _add(chart, MASS, right, part)
+        left, right = (left + 1, right + 1) if quick else (left + left_step, right + right_step)
 
 
 @routine
-def outside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray) -> None:
+def outside(
+    rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray, to_right: bool
+) -> None:
     """Hand MASS down from the goals, by shares."""
     for index in range(len(rules) - 1, -1, -1):
-        if _idle(rules, index, lengths):
+        if idle(rules, index, lengths):
             continue
-        rule = fields(rules, index)
-        target, weight, left, left_step, _, right_step, _ = rule
+        rule, mass = fields(rules, index), _received(chart, MASS, rules, index)
+        target, weight, left = rule[:3]
         if rules[index, field.KIND] == field.INVERSE:
-            _add(chart, MASS, left, 0.0 - load(chart, MASS, target))
+            _add(chart, MASS, left, 0.0 - mass)
             continue
-        _add(chart, MASS, weight, load(chart, MASS, target))
-        if marks[QUICK, target]:  # Each branch compiles to a loop of its own.
-            _hand_down(chart, True, rule, (1, 1))
+        _add(chart, MASS, weight, mass)
+        if marks[QUICK, target]:
+            _hand_down(chart, rule, mass, True, to_right)
         else:
-            _hand_down(chart, False, rule, (left_step, right_step))
+            _hand_down(chart, rule, mass, False, True)
+
+
+@inline
+def _slope(chart: ndarray, left: int, right: int, to_right: bool) -> Any:
+    return _both(chart, SLOPE, left, right) if to_right else load(chart, SLOPE, left)
+
+
+@inline
+def _mean_slope(chart: ndarray, rule: tuple[int, ...], quick: bool, to_right: bool) -> Any:
+    target, _, left, left_step, right, right_step, count = rule
+    shift, total = load(chart, SHIFT, target), spread(0.0)
+    for _ in range(count):
+        total += term(chart, quick, left, right, shift) * _slope(chart, left, right, to_right)
+        left, right = (left + 1, right + 1) if quick else (left + left_step, right + right_step)
+    return total * load(chart, SCALE, target)
 
 
 @routine
-def slopes(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray) -> None:
+def slopes(
+    rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray, to_right: bool
+) -> None:
     """Carry SLOPE up from the leaves."""
     for index in range(len(rules)):
-        if _idle(rules, index, lengths):
+        if idle(rules, index, lengths):
             continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
+        rule = fields(rules, index)
+        target, weight, left = rule[:3]
         if rules[index, field.KIND] == field.INVERSE:
-            store(chart, SLOPE, target, 0.0 - load(chart, SLOPE, left))
-            continue
-        quick, shift, total = marks[QUICK, target], load(chart, SHIFT, target), spread(0.0)
-        for _ in range(count):
-            total += term(chart, quick, left, right, shift) * _both(chart, SLOPE, left, right)
-            left, right = left + left_step, right + right_step
-        store(chart, SLOPE, target, total * load(chart, SCALE, target) + load(chart, SLOPE, weight))
+            slope = 0.0 - load(chart, SLOPE, left)
+        elif marks[QUICK, target]:
+            slope = _mean_slope(chart, rule, True, to_right)
+        else:
+            slope = _mean_slope(chart, rule, False, True)
+        set_target(chart, SLOPE, rules, index, slope + load(chart, SLOPE, weight))
+
+
+@inline
+def _hand_down_change(
+    chart: ndarray,
+    rule: tuple[int, ...],
+    mass: Any,
+    change: Any,
+    quick: bool,
+    to_right: bool,
+    soft: bool,
+) -> None:
+    target, weight, left, left_step, right, right_step, count = rule
+    shift, scale = load(chart, SHIFT, target), load(chart, SCALE, target)
+    base = change - mass * (load(chart, SLOPE, target) - load(chart, SLOPE, weight))
+    for _ in range(count):
+        share = scale * term(chart, quick, left, right, shift)
+        rate = base + mass * _slope(chart, left, right, to_right)
+        if soft:
+            gap = _both(chart, LOG, left, right) - load(chart, MEAN, target)
+            rate += if_above(share, 0.0, change * gap, 0.0)
+        _add(chart, CHANGE, left, share * rate)
+        _add(chart, CHANGE, right, share * rate)
+        left, right = (left + 1, right + 1) if quick else (left + left_step, right + right_step)
 
 
 @routine
 def changes(
-    rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray, soft: bool
+    rules: ndarray,
+    lengths: tuple[int, ...],
+    chart: ndarray,
+    marks: ndarray,
+    to_right: bool,
+    soft: bool,
 ) -> None:
     """Hand CHANGE down. At the leaves it is the gradient of sum(MASS * SLOPE) by the scores."""
     for index in range(len(rules) - 1, -1, -1):
-        if _idle(rules, index, lengths):
+        if idle(rules, index, lengths):
             continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
-        change, mass = load(chart, CHANGE, target), load(chart, MASS, target)
+        rule = fields(rules, index)
+        target, weight, left = rule[:3]
+        change, mass = _received(chart, CHANGE, rules, index), _received(chart, MASS, rules, index)
         if rules[index, field.KIND] == field.INVERSE:
             _add(chart, CHANGE, left, 0.0 - change)
             continue
         _add(chart, CHANGE, weight, change)
-        quick = marks[QUICK, target]
-        shift, scale = load(chart, SHIFT, target), load(chart, SCALE, target)
-        slope = load(chart, SLOPE, target) - load(chart, SLOPE, weight)
-        for _ in range(count):
-            share = scale * term(chart, quick, left, right, shift)
-            rate = change + mass * (_both(chart, SLOPE, left, right) - slope)
-            if soft:
-                gap = _both(chart, LOG, left, right) - load(chart, MEAN, target)
-                rate += if_above(share, 0.0, change * gap, 0.0)
-            _add(chart, CHANGE, left, share * rate)
-            _add(chart, CHANGE, right, share * rate)
-            left, right = left + left_step, right + right_step
+        if marks[QUICK, target] and not soft:
+            _hand_down_change(chart, rule, mass, change, True, to_right, False)
+        else:
+            _hand_down_change(chart, rule, mass, change, marks[QUICK, target], True, soft)
 
 
 @routine
 def maximise(rules: ndarray, lengths: tuple[int, ...], chart: ndarray) -> None:
     """Fill each target's LOG with the score of its best derivation."""
     for index in range(len(rules)):
-        if _idle(rules, index, lengths):
+        if idle(rules, index, lengths):
             continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
+        _, weight, left, left_step, right, right_step, count = fields(rules, index)
         best = spread(-np.inf)
         for _ in range(count):
             best = maximum(_both(chart, LOG, left, right), best)
             left, right = left + left_step, right + right_step
-        store(chart, LOG, target, best + load(chart, LOG, weight))
+        set_target(chart, LOG, rules, index, best + load(chart, LOG, weight))

@@ -5,8 +5,8 @@ of scores. Every other is the target of one rule:
 
     target = weight * sum(left[i] * right[i] for i in range(count))
 
-where ``left`` and ``right`` are evenly spaced runs of slots. Rules are ordered by the sentence
-length from which they are needed, so that a short row runs only the start of the program.
+where ``left`` and ``right`` are evenly spaced runs of slots. Rules are ordered roughly by the
+sentence length from which they are needed, so that a short row runs only the start of the program.
 """
 
 from typing import NamedTuple
@@ -14,23 +14,28 @@ from typing import NamedTuple
 from numpy import ndarray
 
 TABLES = 4  # The kernels take this many arrays of scores; those not needed are empty.
-ONE, ZERO = 0, 1  # Constant slots.
+ONE, ZERO, NOWHERE = range(3)  # Two constant slots, and one that no rule reads.
 
-# A rule's fields. If ONLY is positive, none but rows of that length need the rule.
-TARGET, WEIGHT, LEFT, LEFT_STEP, RIGHT, RIGHT_STEP, COUNT, KIND, ONLY = range(9)
+# A rule's fields. SHORTEST is the least length that needs the rule. TWIN is a second slot for the
+# target, so that a chart can be read along both its rows and its columns without strides.
+TARGET, WEIGHT, LEFT, LEFT_STEP, RIGHT, RIGHT_STEP, COUNT, KIND, SHORTEST, TWIN = range(10)
 
 SUM = 0
-MATRIX = 1  # A sum whose runs are contiguous and shared, whole, with other such rules.
+MATRIX = 1  # The right run is a column of the second table, and other such rules share the left.
 INVERSE = 2  # target = 1 / left[0]
+FINAL = 3  # A sum that no longer row needs.
 
-CELL, SLOT, NEED = range(3)  # A leaf's fields. NEED is the least length that can use it.
+# A leaf's fields. NEED is the least length that can use it. For GROUP, see `plain`.
+CELL, SLOT, NEED, GROUP = range(4)
 
 
 class Program(NamedTuple):
-    rules: ndarray  # [R, 9]
+    rules: ndarray  # [R, 10]
     stops: ndarray  # [N + 1], how many rules a row of each length runs
     goals: ndarray  # [N + 1], the slot that then holds its partition function
-    leaves: ndarray  # [L, 3], by table and then by need
+    leaves: ndarray  # [L, 4], by table and then by need
     bounds: ndarray  # [TABLES + 1], where each table's leaves begin
     origins: ndarray  # [slots]: a rule, or -2 - cell for a leaf of the first table, or else -1
     levels: ndarray  # [R]; a rule reads only leaves and the targets of lower levels
+    inner: bool  # whether there are leaves of group N
+    growth: float  # n tokens have at most exp(growth * n) structures; inf rules out `plain`

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy import ndarray
 from torch import Size, Tensor
@@ -38,6 +37,10 @@ class Structure:
     @property
     def lines(self) -> int:
         return math.prod(self.shapes[0][:-1])
+
+    @property
+    def sizes(self) -> list[int]:
+        return list(map(math.prod, self.shapes))
 
     @property
     def cells(self) -> int:
@@ -84,7 +87,8 @@ class Structure:
 
     def real(self, lengths: Tensor, table: int = 0) -> Tensor:
         """False in a table's padding. It broadcasts against the table."""
-        needs = torch.tensor(self.needs()[table], device=lengths.device)
+        needs = (_cached_needs if self.slots <= _CACHED_SLOTS else _needs)(self)[table]
+        needs = torch.from_numpy(needs).to(lengths.device)
         return needs <= lengths.reshape(*lengths.shape, *[1] * len(self.shapes[table]))
 
 
@@ -93,7 +97,11 @@ def _program(structure: Structure) -> Program:
     return builder.finish(structure.write(builder))
 
 
-_cached_program = lru_cache(128)(_program)
+def _needs(structure: Structure) -> list[Any]:
+    return structure.needs()
+
+
+_cached_program, _cached_needs = lru_cache(128)(_program), lru_cache(128)(_needs)
 
 
 class Scores(NamedTuple):
@@ -104,21 +112,12 @@ class Scores(NamedTuple):
     lengths: Tensor
     shape: Size
 
-    def describe(self) -> str:
+    def __str__(self) -> str:
         return f"A CRF with scores {[*self.shape, *self.structure.shapes[0]]}"
 
     def batch_shape(self, table: int) -> Size:
         shape = self.tables[table].shape
-        return shape[: len(shape) - len(self.structure.shapes[table])]
-
-    def owners(self, table: int) -> ndarray:
-        """For each row of the batch, its row in a table whose batch axes are flattened."""
-        own, rows = self.batch_shape(table), math.prod(self.shape)
-        if (size := math.prod(own)) == rows:
-            return np.arange(rows)
-        if size == 1:
-            return np.zeros(rows, np.int64)
-        return np.broadcast_to(np.arange(size).reshape(own), self.shape).flatten()
+        return shape[: -len(self.structure.shapes[table])]
 
     def pick(self, table: int, cells: Tensor) -> Tensor:
         """A table's scores at the flat indices ``cells [..., n]``, in float64."""

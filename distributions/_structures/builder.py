@@ -7,14 +7,29 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .._kernels.program import CELL, ONE, SLOT, SUM, TABLES, TARGET, Program
+from .._kernels.program import (
+    CELL,
+    GROUP,
+    NEED,
+    NOWHERE,
+    ONE,
+    SHORTEST,
+    SLOT,
+    SUM,
+    TABLES,
+    TARGET,
+    TWIN,
+    Program,
+)
 
 
 class Builder:
     """:param needs: for each table, the least length that can use each of its cells."""
 
     def __init__(self, width: int, needs: Sequence[ndarray]) -> None:
-        self.width, self.needs, self.size = width, needs, 2
+        self.width, self.needs, self.size = width, needs, NOWHERE + 1
+        self.growth = math.inf
+        self.block = 1  # How many lengths' rules are interleaved.
         self.leaves: list[ndarray] = []
         self.rules: list[ndarray] = []
 
@@ -22,17 +37,28 @@ class Builder:
         first, self.size = self.size, self.size + math.prod(shape)
         return np.arange(first, self.size, dtype=np.int32).reshape(shape)
 
-    def square(self, side: int) -> tuple[ndarray, int]:
-        """A chart and the step down its columns, which is odd so that they spread over a cache."""
-        return self.slots(side, side | 1), side | 1
+    def triangle(self, side: int, by_column: bool = False) -> ndarray:
+        """A chart ``[first, last]``, where first <= last, with contiguous rows or columns."""
+        chart, count = np.full((side, side), NOWHERE, np.int32), side * (side + 1) // 2
+        if by_column:
+            chart.T[np.tril_indices(side)] = self.slots(count)
+        else:
+            chart[np.triu_indices(side)] = self.slots(count)
+        return chart
 
-    def table(self, slots: ndarray) -> ndarray:
+    def table(self, slots: ndarray, groups: Any = 0) -> ndarray:
         """Make ``slots`` the leaves of the next table."""
-        needs = np.broadcast_to(self.needs[len(self.leaves)], slots.shape).ravel()
-        cells = np.flatnonzero(needs <= self.width)
-        cells = cells[np.argsort(needs[cells], kind="stable")]
-        self.leaves.append(np.stack([cells, slots.ravel()[cells], needs[cells]], 1, dtype=np.int32))
+        fields = np.broadcast_arrays(slots, self.needs[len(self.leaves)], groups)
+        cells = np.flatnonzero(fields[1] <= self.width)
+        leaves = np.stack([cells, *(field.ravel()[cells] for field in fields)], 1, dtype=np.int32)
+        self.leaves.append(leaves[np.argsort(leaves[:, NEED], kind="stable")])
         return slots
+
+    def ones(self, count: int) -> tuple[int, int]:
+        """A run of ones with a step of 1."""
+        slots = self.slots(count)
+        self.add(slots, need=0, turn=-self.width, level=-1)
+        return slots[0], 1
 
     def add(
         self,
@@ -40,31 +66,40 @@ class Builder:
         *,
         need: Any,
         level: Any,
+        turn: Any = 0,
         weight: Any = ONE,
         left: tuple[Any, Any] = (ONE, 0),
         right: tuple[Any, Any] = (ONE, 0),
         count: Any = 1,
         kind: int = SUM,
-        only: Any = 0,
+        twin: Any = NOWHERE,
     ) -> None:
-        """Rules whose fields broadcast. A run is (first slot, step)."""
-        fields = np.broadcast_arrays(target, weight, *left, *right, count, kind, only, need, level)
+        """Rules whose fields broadcast. A run is (first slot, step).
+
+        Rules run by block of ``need``, then by ``turn``, then by ``level``.
+        """
+        rule = target, weight, *left, *right, count, kind, need, twin
+        fields = np.broadcast_arrays(*rule, turn, level)
         self.rules.append(np.stack(fields, -1, dtype=np.int32).reshape(-1, len(fields)))
 
     def finish(self, goals: Any) -> Program:
         """:param goals: the slot of the partition function for each length from 1 on."""
         rules = np.concatenate(self.rules)
-        rules = rules[np.lexsort((rules[:, -1], rules[:, -2]))]
+        blocks = rules[:, SHORTEST] // self.block
+        order = np.lexsort((rules[:, -1], rules[:, -2], blocks))
+        rules, lengths = rules[order], np.arange(self.width + 1)
         origins = np.full(self.size | 1, -1, np.int32)
-        origins[rules[:, TARGET]] = np.arange(len(rules))
+        origins[rules[:, TARGET]] = origins[rules[:, TWIN]] = np.arange(len(rules))
         origins[self.leaves[0][:, SLOT]] = -2 - self.leaves[0][:, CELL]
         sizes = [len(leaves) for leaves in self.leaves] + [0] * (TABLES - len(self.leaves))
         return Program(
             rules=rules[:, :-2].copy(),
-            stops=np.searchsorted(rules[:, -2], np.arange(self.width + 1), side="right"),
+            stops=np.searchsorted(blocks[order], lengths // self.block, side="right"),
             goals=np.concatenate([[ONE], np.broadcast_to(goals, self.width)], dtype=np.int64),
             leaves=np.concatenate(self.leaves),
             bounds=np.cumsum([0, *sizes]),
             origins=origins,
             levels=rules[:, -1].copy(),
+            inner=bool((self.leaves[0][:, GROUP] == self.width).any()),
+            growth=self.growth,
         )

@@ -14,7 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch_struct import LinearChain, SemiMarkov
 
-from .._kernels.program import MATRIX
+from .._kernels.program import FINAL, MATRIX
 from .base import Structure
 from .builder import Builder
 from .semirings import without_side_effects
@@ -61,7 +61,9 @@ class Chain(Structure):
             level=n[:-1, None],
         )
         last, stop = (prefix[:, 0], 1), (end[0], 1)
-        builder.add(goals, left=last, right=stop, count=self.states, need=n, only=n, level=n[-1])
+        builder.add(
+            goals, left=last, right=stop, count=self.states, need=n, kind=FINAL, level=n[-1]
+        )
         return goals
 
     def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
@@ -119,7 +121,7 @@ class Segmentation(Structure):
             level=2 * t + 1,
         )
         n = t[:, 0] + 1
-        builder.add(goals, left=(after[:, 0], 1), count=size, need=n, only=n, level=2 * width)
+        builder.add(goals, left=(after[:, 0], 1), count=size, need=n, kind=FINAL, level=2 * width)
         return goals
 
     def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:

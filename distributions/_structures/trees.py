@@ -1,5 +1,6 @@
 """Binary bracketings (CKY) and projective dependency trees (Eisner)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,14 @@ from numpy import ndarray
 from torch import Tensor
 from torch_struct import CKY_CRF, DepTree
 
+from .._kernels.program import ONE
 from .base import Structure
 from .builder import Builder
 from .semirings import without_side_effects
+
+# Spans run by blocks of last words, and within a block by first word, so that a row of the chart
+# is read once for each block while that block's columns stay in the cache.
+_BLOCK = 8
 
 
 class Bracketing(Structure):
@@ -31,26 +37,28 @@ class Bracketing(Structure):
         return [np.where(first <= last, last + 1, self.width + 1)[..., None]]
 
     def write(self, builder: Builder) -> ndarray:
-        spans = builder.table(builder.slots(*self.shapes[0]))
+        builder.block, builder.growth = _BLOCK, math.log(4 * self.options**2)
+        first, last, _ = np.ogrid[: self.width, : self.width, :1]
+        groups = np.where(first == last, first, self.width)
+        spans = builder.table(builder.slots(*self.shapes[0]), groups)
         i, j = np.triu_indices(self.width)
         weights, size = spans[i, j, 0], spans.shape[-1]
         if size > 1:
-            labels, weights = weights, builder.slots(len(i))
-            builder.add(weights, left=(labels, 1), count=size, need=j + 1, level=0)
-        chart, down = builder.square(self.width)
-        words = i == j
-        builder.add(chart[i, j][words], weight=weights[words], need=j[words] + 1, level=1)
-        i, j = i[~words], j[~words]
+            labels, ones, weights = (weights, 1), builder.ones(size), builder.slots(len(i))
+            builder.add(weights, left=labels, right=ones, count=size, need=j + 1, turn=-i, level=0)
+        rows, columns = builder.triangle(self.width), builder.triangle(self.width, by_column=True)
         builder.add(
-            chart[i, j],
-            weight=weights[~words],
-            left=(chart[i, i], 1),
-            right=(chart[i + 1, j], down),
-            count=j - i,
+            columns[i, j],
+            twin=rows[i, j],
+            weight=weights,
+            left=(np.where(i < j, rows[i, i], ONE), 1),
+            right=(np.where(i < j, columns[np.minimum(i + 1, j), j], ONE), 1),
+            count=np.maximum(j - i, 1),
             need=j + 1,
+            turn=-i,
             level=j - i + 1,
         )
-        return chart[0, : self.width]
+        return columns[0]
 
     def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
         return without_side_effects(CKY_CRF)(semiring).sum(tables[0], lengths)
@@ -74,7 +82,7 @@ class Arcs(Structure):
 class ProjectiveTree(Arcs):
     @property
     def nodes(self) -> int:
-        return 5 * self.width**2
+        return 4 * (self.width + 1) ** 2
 
     @property
     def terms(self) -> int:
@@ -82,32 +90,30 @@ class ProjectiveTree(Arcs):
 
     def write(self, builder: Builder) -> ndarray:
         """Position 0 is the root. A span is whole, or open: it ends in an arc's dependent."""
-        arcs = builder.table(builder.slots(*self.shapes[0]))
+        builder.block, builder.growth = _BLOCK, math.log(27 / 4)
+        arcs = builder.table(builder.slots(*self.shapes[0]), np.arange(self.width)[:, None])
         side = self.width + 1
-        halves, down = builder.square(side)
-        whole_right, whole_left, open_right, open_left = (builder.square(side)[0] for _ in range(4))
-        every = np.arange(side)
-        for whole in whole_right, whole_left:
-            builder.add(whole[every, every], need=every, level=0)
+        right_rows, left_rows, open_right = (builder.triangle(side) for _ in range(3))
+        right, left, open_left, halves = (builder.triangle(side, by_column=True) for _ in range(4))
 
-        def join(chart: ndarray, left: Any, right: Any, count: Any, step: int) -> None:
-            runs: Any = {"left": (left, 1), "right": (right, down)}
-            builder.add(chart[i, j], count=count, need=j, level=3 * (j - i) + step, **runs)
+        def add(chart: ndarray, step: int, **rule: Any) -> None:
+            builder.add(chart[i, j], need=j, turn=-i, level=3 * (j - i) + step, **rule)
 
-        def attach(chart: ndarray, arc: ndarray) -> None:
-            builder.add(
-                chart[i, j], weight=arc, left=(halves[i, j], 0), need=j, level=3 * (j - i) + 1
-            )
+        def join(chart: ndarray, step: int, first: Any, second: Any, **rule: Any) -> None:
+            add(chart, step, left=(first, 1), right=(second, 1), **{"count": j - i, **rule})
 
+        i = j = np.arange(side)
+        add(right, 0, twin=right_rows[i, j])
+        add(left, 0, twin=left_rows[i, j])
         i, j = np.triu_indices(side, 1)
         splits = np.where((i == 0) & self.single_root, 1, j - i)  # No earlier child of the root.
-        join(halves, whole_right[i, i], whole_left[i + 1, j], splits, 0)
-        attach(open_right, arcs[j - 1, i])
-        join(whole_right, open_right[i, i + 1], whole_right[i + 1, j], j - i, 2)
+        join(halves, 0, right_rows[i, i], left[i + 1, j], count=splits)
+        add(open_right, 1, weight=arcs[j - 1, i], left=(halves[i, j], 0))
+        join(right, 2, open_right[i, i + 1], right[i + 1, j], twin=right_rows[i, j])
         i, j = i[i > 0], j[i > 0]
-        attach(open_left, arcs[i - 1, j])
-        join(whole_left, whole_left[i, i], open_left[i, j], j - i, 2)
-        return whole_right[0, 1:side]
+        add(open_left, 1, weight=arcs[i - 1, j], left=(halves[i, j], 0))
+        join(left, 2, left_rows[i, i], open_left[i, j], twin=left_rows[i, j])
+        return right[0, 1:]
 
     def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
         (arcs,) = tables
