@@ -12,7 +12,6 @@ from . import _reference
 from ._launch import Launch, new_seed
 from ._structures import Scores
 
-
 _SMALL = 2**20
 
 

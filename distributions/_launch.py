@@ -13,9 +13,9 @@ from torch import Size, Tensor
 from . import _memory
 from ._kernels import batches, k_best
 from ._kernels.batches import Tables, Workspace
+from ._kernels.chart import PLANES
 from ._kernels.jit import in_threads
 from ._kernels.lanes import LANES
-from ._kernels.passes import PLANES
 from ._kernels.program import TABLES, Program
 from ._structures import Scores
 
@@ -94,7 +94,7 @@ class Launch:
         space = np.empty(PLANES * slots * LANES + LANES)
         skip = -space.__array_interface__["data"][0] // 8 % LANES  # Aligns the vectors.
         chart = space[skip : skip - LANES].reshape(PLANES, slots, LANES)
-        work = Workspace(chart, np.empty((2, slots), bool), np.empty((TABLES, LANES), bool))
+        work = Workspace(chart, np.empty((TABLES, LANES), bool))
         kernel(self.program, self.tables, self.lengths, order, work, self.totals, *arguments)
 
     def expectations(self, wanted: Sequence[bool], soft: bool) -> tuple[ndarray, list[ndarray]]:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from . import draws, passes, plain
+from . import chain, draws, passes, plain
+from .chart import CHANGE, DIGITS, LOG, MASS, POWER, SCALE, SHIFT, SLOPE, set_number
 from .jit import bare_kernel, inline, routine
 from .lanes import LANES, load, pick, spread, store
-from .passes import CHANGE, DIGITS, LOG, MASS, POWER, QUICK, READY, SCALE, SHIFT, SLOPE
 from .program import CELL, NEED, ONE, SLOT, TABLES, ZERO, Program
 
 # How a chart is filled. Once a group of rows is too much for plain floats, the rest do not try.
@@ -25,7 +25,6 @@ class Tables(NamedTuple):
 
 class Workspace(NamedTuple):
     chart: ndarray  # [PLANES, slots, LANES]
-    marks: ndarray  # [2, slots]
     spoilt: ndarray  # [TABLES, LANES], whether NaN or +inf lies in a real position
 
 
@@ -88,28 +87,30 @@ def _upward(
     mode: int,
 ) -> int:
     """Read four rows and leave their totals in their goals' LOG. Return the mode that did it."""
-    chart, marks = work.chart, work.marks
+    chart, read, packed = work.chart, np.int64(0), len(scores.arrays[1]) == 1
     for slot, log in (ONE, 0.0), (ZERO, -np.inf):
         store(chart, LOG, slot, spread(log))
-        passes.exponentiate(chart, slot)
+        set_number(chart, slot)
     for table in range(TABLES):
         whole = _reach(program, table, lengths[-1]) == program.bounds[table + 1]
-        if table and whole and len(scores.arrays[table]) == 1 and not fresh:
-            continue  # The rows before were no shorter, and left the same numbers here.
-        _read(program, scores, table, rows, lengths, work)
-        leaves = program.leaves[program.bounds[table] : _reach(program, table, lengths[0])]
-        if mode == _PLAIN and table == 0:
-            possible = program.growth * lengths[0] < plain.ROOM
-            if not (possible and plain.inside(program, leaves, lengths, chart, marks)):
-                mode = _EXTENDED
-        for i in range(0 if mode in (_PLAIN, _BEST) else len(leaves)):
-            passes.exponentiate(chart, np.int64(leaves[i, SLOT]))
-            marks[READY, leaves[i, SLOT]] = False
+        # A table that all rows share is still there, as the rows before were no shorter.
+        if fresh or not (table and whole and len(scores.arrays[table]) == 1):
+            _read(program, scores, table, rows, lengths, work)
+            read |= 1 << table
+    if mode == _PLAIN and program.chain[0]:
+        mode = _PLAIN if chain.inside(program, lengths, chart, read, packed) else _EXTENDED
+    elif mode == _PLAIN:
+        leaves = program.leaves[: _reach(program, np.int64(0), lengths[0])]
+        possible = program.growth * lengths[0] < plain.ROOM
+        mode = _PLAIN if possible and plain.inside(program, leaves, lengths, chart) else _EXTENDED
     rules = program.rules[: program.stops[lengths[0]]]
     if mode == _BEST:
         passes.maximise(rules, lengths, chart)
     elif mode != _PLAIN:
-        passes.inside(rules, lengths, chart, marks, mode == _SOFT)
+        for table in range(TABLES):
+            for i in range(program.bounds[table], _reach(program, table, lengths[0])):
+                set_number(chart, np.int64(program.leaves[i, SLOT]))
+        passes.inside(rules, lengths, chart, mode == _SOFT)
     for lane in range(LANES):
         goal = program.goals[lengths[lane]]
         if mode == _EXTENDED:
@@ -167,7 +168,7 @@ def differentiate(
     At ``depth`` 1, also add the gradient of weights * log Z to ``out``. At depth 2, add that of
     weights * log Z + sum(directions * marginals).
     """
-    chart, marks, mode = work.chart, work.marks, np.int64(_SOFT if soft else _PLAIN)
+    chart, mode = work.chart, np.int64(_SOFT if soft else _PLAIN)
     for first in range(0, len(order), LANES):
         rows = _group(order, first)
         lengths, used = _four(all_lengths, rows), min(LANES, len(order) - first)
@@ -180,8 +181,12 @@ def differentiate(
         _fill(chart, MASS, 0.0)
         for lane in range(used):
             chart[MASS, goals[lane], lane] = totals[rows[lane]] != -np.inf
-        to_right = mode == _PLAIN or len((out if depth == 1 else directions).arrays[1]) > 0
-        passes.outside(rules, lengths, chart, marks, to_right)
+        quick = mode == _PLAIN and program.chain[0] > 0
+        pairs = len((out if depth == 1 else directions).arrays[1]) > 0
+        if quick:
+            chain.outside(program, lengths[0], chart, pairs, len(scores.arrays[1]) == 1)
+        else:
+            passes.outside(rules, lengths, chart, mode == _PLAIN)
         if depth == 2:
             _fill(chart, SLOPE, 0.0)
             _fill(chart, CHANGE, 0.0)
@@ -189,8 +194,11 @@ def differentiate(
                 _read_slopes(program, directions, rows[lane], lengths[lane], chart, lane)
                 if totals[rows[lane]] != -np.inf:
                     chart[CHANGE, goals[lane], lane] = weights[rows[lane]]
-            passes.slopes(rules, lengths, chart, marks, to_right)
-            passes.changes(rules, lengths, chart, marks, to_right, soft)
+            if quick:
+                chain.changes(program, lengths[0], chart, pairs, len(scores.arrays[1]) == 1)
+            else:
+                passes.slopes(rules, lengths, chart, mode == _PLAIN)
+                passes.changes(rules, lengths, chart, mode == _PLAIN, soft)
         for lane in range(used):
             row = rows[lane]
             factor = np.nan if np.isnan(totals[row]) else weights[row] if depth == 1 else 1.0
@@ -222,10 +230,11 @@ def _best_term(chart: ndarray, rule: tuple[int, ...], lane: int) -> int:
 
 
 @inline
-def _random_term(work: Workspace, rule: tuple[int, ...], lane: int, uniform: float) -> int:
+def _random_term(
+    chart: ndarray, rule: tuple[int, ...], lane: int, uniform: float, quick: bool
+) -> int:
     target, _, left, left_step, right, right_step, count = rule
-    chart, chosen = work.chart, 0
-    quick, shift = work.marks[QUICK, target], load(chart, SHIFT, target)
+    chosen, shift = 0, spread(0.0) if quick else load(chart, SHIFT, target)
     for i in range(count):
         term = passes.term(chart, quick, left + i * left_step, right + i * right_step, shift)
         share = pick(term, lane) * chart[SCALE, target, lane]
@@ -278,7 +287,7 @@ def decode(
                     _, weight, left, left_step, right, right_step, count = rule
                     if count > 1 and random:
                         state, uniform = draws.uniform(state)
-                        i = _random_term(work, rule, lane, uniform)
+                        i = _random_term(work.chart, rule, lane, uniform, mode == _PLAIN)
                     elif count > 1:
                         i = _best_term(work.chart, rule, lane)
                     for slot in weight, left + i * left_step, right + i * right_step:

@@ -35,6 +35,13 @@ def _each(number: float, kind: Any = _FLOATS) -> Any:
     return ir.Constant(kind, [number] * LANES)
 
 
+def _spread(builder: Any, number: Any) -> Any:
+    vector = _each(0.0)
+    for lane in range(LANES):
+        vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+    return vector
+
+
 def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
     """Code that spreads any plain numbers over the lanes, then calls ``emit``."""
 
@@ -42,9 +49,7 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
         vectors = []
         for value, kind in zip(values, signature.args, strict=True):
             if kind != _LANES:
-                number, value = context.cast(builder, value, kind, types.float64), _each(0.0)
-                for lane in range(LANES):
-                    value = builder.insert_element(value, number, ir.IntType(32)(lane))
+                value = _spread(builder, context.cast(builder, value, kind, types.float64))
             vectors.append(value)
         return emit(builder, *vectors)
 
@@ -83,6 +88,17 @@ def load(typer: Any, chart: Any, plane: Any, slot: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=8)
 
     return _LANES(chart, plane, slot), lower
+
+
+@_intrinsic
+def load_one(typer: Any, chart: Any, index: Any) -> Any:
+    """``chart.flat[index]``, in every lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        return _spread(builder, builder.load(builder.gep(array.data, values[1:], inbounds=True)))
+
+    return _LANES(chart, types.intp), lower
 
 
 @_intrinsic

@@ -7,51 +7,45 @@ underflows in a slot changes Z by at most 1e-300 times the number of structures.
 that, the result stands. If not, the caller runs ``passes.inside`` instead.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
 from . import program as field
-from .jit import routine
-from .lanes import if_above, load, spread, store, two_to
-from .passes import (
-    ALIGNED,
-    COMMON,
-    LOG,
-    LOWEST,
-    QUICK,
-    SCALE,
-    dot,
-    exp,
-    fields,
-    idle,
-    maximum,
-    set_target,
-)
+from .chart import LOG, LOWEST, PLAIN, SCALE, TOP, maximum, reciprocal, set_plain
+from .jit import inline, routine
+from .lanes import load, spread, store
+from .passes import fields, idle, set_target
 from .program import Program
 
-_TINY = 1e-300
-ROOM = 640.0  # exp(-640) is 1e22 times _TINY.
+ROOM = 640.0  # exp(-640) is 1e22 times 1e-300.
 
 
 @routine
 def _read(leaves: ndarray, width: int, chart: ndarray) -> None:
     for group in range(width + 1):
-        store(chart, COMMON, group, spread(LOWEST))
+        store(chart, TOP, group, spread(LOWEST))
     for i in range(len(leaves)):
         slot, group = leaves[i, field.SLOT], leaves[i, field.GROUP]
-        store(chart, COMMON, group, maximum(load(chart, LOG, slot), load(chart, COMMON, group)))
+        store(chart, TOP, group, maximum(load(chart, LOG, slot), load(chart, TOP, group)))
     for i in range(len(leaves)):
         slot, group = leaves[i, field.SLOT], leaves[i, field.GROUP]
-        digits, power = exp(load(chart, LOG, slot) - load(chart, COMMON, group))
-        store(chart, ALIGNED, slot, digits * two_to(power))
-    store(chart, ALIGNED, field.ONE, spread(1.0))
+        set_plain(chart, slot, load(chart, TOP, group))
+    store(chart, PLAIN, field.ONE, spread(1.0))
+
+
+@inline
+def _dot(chart: ndarray, left: int, right: int, count: int) -> Any:
+    total = spread(0.0)
+    for i in range(count):
+        total += load(chart, PLAIN, left + i) * load(chart, PLAIN, right + i)
+    return total
 
 
 @routine
-def inside(
-    program: Program, leaves: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray
-) -> bool:
-    """Fill each target's ALIGNED and SCALE, and each goal's LOG. Return whether they stand."""
+def inside(program: Program, leaves: ndarray, lengths: tuple[int, ...], chart: ndarray) -> bool:
+    """Fill each target's PLAIN and SCALE, and each goal's LOG. Return whether they stand."""
     width, rules = len(program.goals) - 1, program.rules
     _read(leaves, width, chart)
     for index in range(program.stops[lengths[0]]):
@@ -59,19 +53,18 @@ def inside(
             continue
         target, weight, left, _, right, _, count = fields(rules, index)
         if rules[index, field.KIND] == field.INVERSE:
-            store(chart, ALIGNED, target, 1.0 / load(chart, ALIGNED, left))
+            store(chart, PLAIN, target, 1.0 / load(chart, PLAIN, left))
             continue
-        total = dot(chart, left, right, count)
-        store(chart, SCALE, target, if_above(total, _TINY, 1.0 / total, 0.0))
-        set_target(chart, ALIGNED, rules, index, total * load(chart, ALIGNED, weight))
-        marks[QUICK, target] = True
+        total = _dot(chart, left, right, count)
+        store(chart, SCALE, target, reciprocal(total))
+        set_target(chart, PLAIN, rules, index, total * load(chart, PLAIN, weight))
     for lane, n in enumerate(lengths):
-        total = np.log(chart[ALIGNED, program.goals[n], lane])
+        total = np.log(chart[PLAIN, program.goals[n], lane])
         if not program.growth * n - ROOM < total < ROOM:
             return False
         for group in range(n):
-            total += chart[COMMON, group, lane]
+            total += chart[TOP, group, lane]
         if program.inner and n > 1:
-            total += (n - 1) * chart[COMMON, width, lane]
+            total += (n - 1) * chart[TOP, width, lane]
         chart[LOG, program.goals[n], lane] = total
     return True

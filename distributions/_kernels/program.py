@@ -21,9 +21,8 @@ ONE, ZERO, NOWHERE = range(3)  # Two constant slots, and one that no rule reads.
 TARGET, WEIGHT, LEFT, LEFT_STEP, RIGHT, RIGHT_STEP, COUNT, KIND, SHORTEST, TWIN = range(10)
 
 SUM = 0
-MATRIX = 1  # The right run is a column of the second table, and other such rules share the left.
-INVERSE = 2  # target = 1 / left[0]
-FINAL = 3  # A sum that no longer row needs.
+INVERSE = 1  # target = 1 / left[0]
+FINAL = 2  # A sum that no longer row needs.
 
 # A leaf's fields. NEED is the least length that can use it. For GROUP, see `plain`.
 CELL, SLOT, NEED, GROUP = range(4)
@@ -37,5 +36,8 @@ class Program(NamedTuple):
     bounds: ndarray  # [TABLES + 1], where each table's leaves begin
     origins: ndarray  # [slots]: a rule, or -2 - cell for a leaf of the first table, or else -1
     levels: ndarray  # [R]; a rule reads only leaves and the targets of lower levels
+    # For `chain`: the number of tags, or 0 if this is no such chain; then the first slots of the
+    # emissions, the transitions (to, from), the start and end scores, and the prefix sums.
+    chain: tuple[int, int, int, int, int, int]
     inner: bool  # whether there are leaves of group N
     growth: float  # n tokens have at most exp(growth * n) structures; inf rules out `plain`

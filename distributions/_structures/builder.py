@@ -28,6 +28,7 @@ class Builder:
 
     def __init__(self, width: int, needs: Sequence[ndarray]) -> None:
         self.width, self.needs, self.size = width, needs, NOWHERE + 1
+        self.chain: Any = (0,) * 6
         self.growth = math.inf
         self.block = 1  # How many lengths' rules are interleaved.
         self.leaves: list[ndarray] = []
@@ -100,6 +101,7 @@ class Builder:
             bounds=np.cumsum([0, *sizes]),
             origins=origins,
             levels=rules[:, -1].copy(),
+            chain=self.chain,
             inner=bool((self.leaves[0][:, GROUP] == self.width).any()),
             growth=self.growth,
         )

@@ -14,7 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch_struct import LinearChain, SemiMarkov
 
-from .._kernels.program import FINAL, MATRIX
+from .._kernels.program import FINAL
 from .base import Structure
 from .builder import Builder
 from .semirings import without_side_effects
@@ -48,6 +48,9 @@ class Chain(Structure):
         transitions = builder.table(builder.slots(*self.shapes[1]).swapaxes(1, 2))
         start, end = (builder.table(builder.slots(self.states)) for _ in range(2))
         prefix, goals = builder.slots(*emissions.shape), builder.slots(self.width)
+        if len(transitions) == 1:
+            runs = emissions, transitions, start, end, prefix
+            builder.chain = self.states, *(int(slots.flat[0]) for slots in runs)
         n = np.arange(self.width) + 1
         builder.add(prefix[0], weight=emissions[0], left=(start, 0), need=1, level=0)
         builder.add(
@@ -56,7 +59,6 @@ class Chain(Structure):
             left=(prefix[:-1, :1], 1),
             right=(transitions[:, 0], 1),
             count=self.states,
-            kind=MATRIX,
             need=n[1:, None],
             level=n[:-1, None],
         )
@@ -108,7 +110,6 @@ class Segmentation(Structure):
             left=(after[:-1, :1], 1),
             right=(transitions[0], 1),
             count=size,
-            kind=MATRIX,
             need=t[1:] + 1,
             level=2 * t[1:],
         )

@@ -1,0 +1,66 @@
+"""Memory and start-up, each measured in a process of its own. Peak memory needs Linux."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from contestants import QUANTITIES, Case, ours
+from timing import once
+
+from pyro_nlp.distributions import DependencyCRF
+
+SIZES = [(32, 1_000, 17), (32, 10_000, 17), (320, 1_000, 17)]
+
+
+def _apart(*arguments: object, **environment: str) -> Any:
+    command = [sys.executable, __file__, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command, env={**os.environ, **environment}))
+
+
+def scaling() -> dict[str, Any]:
+    return {str(Case("chain", sizes)): _apart(*sizes) for sizes in SIZES}
+
+
+def start_up() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as cache:
+        return {name: _apart(NUMBA_CACHE_DIR=cache) for name in ("compiling", "cached")}
+
+
+def _megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) * 1024 / 1e6
+
+
+def _grow(case: Case) -> dict[str, float]:
+    small = Case("chain", (4, 4, 4))
+    ours(small, small.scores())[QUANTITIES[0]]()
+    scores = case.scores()
+    call, before = ours(case, scores)[QUANTITIES[0]], _megabytes("VmRSS")
+    once(call)
+    peak = _megabytes("VmHWM") - before
+    best = min(once(call) for _ in range(5))
+    return {"ms": 1000 * best, "peak MB": peak, "emissions MB": scores[0].nbytes / 1e6}
+
+
+def _first_calls() -> dict[str, float]:
+    arcs = torch.randn(5, 6)
+    tree, free = DependencyCRF(arcs), DependencyCRF(arcs, projective=False)
+    return {
+        "log Z, marginals, entropy, KL, relaxation": once(lambda: tree.log_partition),
+        "mode, sample": once(lambda: tree.mode),
+        "top_k": once(lambda: tree.top_k(2)),
+        "non-projective mode, sample, top_k": once(lambda: (free.mode, free.sample(), free.top_k(2))),
+    }
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    sizes = tuple(map(int, sys.argv[1:]))
+    print(json.dumps(_grow(Case("chain", sizes)) if sizes else _first_calls()))
