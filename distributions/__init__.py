@@ -5,16 +5,25 @@ from .bag_of_words import BagOfWords
 from .chain import LinearChainCRF
 from .dependency import DependencyCRF
 from .labelled import LabelledDependencyCRF
-from .relaxed import RelaxedCategorical
+from .logistic_normal import LogisticNormalDirichlet, SoftmaxNormal
+from .pairwise import PairwiseCRF
+from .relaxed import RelaxedCategorical, RelaxedCRF
 from .semi_markov import SemiMarkovCRF
+from .sphere import HypersphericalUniform, VonMisesFisher
 from .tree import TreeCRF
 
 __all__ = [
     "BagOfWords",
     "DependencyCRF",
+    "HypersphericalUniform",
     "LabelledDependencyCRF",
     "LinearChainCRF",
+    "LogisticNormalDirichlet",
+    "PairwiseCRF",
+    "RelaxedCRF",
     "RelaxedCategorical",
     "SemiMarkovCRF",
+    "SoftmaxNormal",
     "TreeCRF",
+    "VonMisesFisher",
 ]

@@ -1,13 +1,16 @@
 """What arguments and values must look like."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from pyro.ops.provenance import detach_provenance
 from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
+
+_Distribution = TypeVar("_Distribution", bound=torch.distributions.Distribution)
 
 
 class Structures(Constraint):
@@ -73,7 +76,26 @@ def broadcast(shapes: Mapping[str, Sequence[int]]) -> Size:
         raise ValueError(f"The batch axes do not broadcast: {found}.") from None
 
 
-def unexpanded(tensor: Tensor) -> Tensor:
+def expanded(distribution: _Distribution, batch_shape: Sequence[int]) -> _Distribution:
+    """A copy with a wider batch shape, whose parameters stay as they are."""
+    own, shape = distribution.batch_shape, Size(batch_shape)
+    if broadcast({"the distribution": own, "batch_shape": shape}) != shape:
+        raise ValueError(f"Cannot expand {list(own)} to {list(shape)}.")
+    wider = copy.copy(distribution)
+    wider._batch_shape = shape
+    return wider
+
+
+def check_mask(name: str, mask: Tensor, *shapes: Sequence[int]) -> None:
+    """Require a boolean tensor that ends in one of these shapes."""
+    if mask.dtype != torch.bool or all(mask.shape[-len(s) :] != tuple(s) for s in shapes):
+        raise ValueError(
+            f"{name} is {mask.dtype} {list(mask.shape)}; pass a boolean mask "
+            f"[..., {', '.join(map(str, shapes[0]))}]."
+        )
+
+
+def _unexpanded(tensor: Tensor) -> Tensor:
     """A view in which each axis that was expanded has size 1 again."""
     if 0 not in (strides := tensor.stride()):
         return tensor
@@ -82,7 +104,7 @@ def unexpanded(tensor: Tensor) -> Tensor:
 
 def check_scores(name: str, scores: Tensor, real: Callable[[], Any] = lambda: True) -> None:
     """Refuse NaN and +inf, except in padding."""
-    scores = unexpanded(scores.detach())
+    scores = _unexpanded(scores.detach())
     if not scores.numel() or float(scores.max()) < torch.inf:
         return
     wrong = ~(scores < torch.inf) & real()

@@ -1,6 +1,5 @@
 """What the four exact CRFs share. Each adds its structure, and how its values are read."""
 
-import copy
 import math
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -12,7 +11,16 @@ from torch import Size, Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from . import _compiled, _memory, _reference
-from ._checks import Structures, as_lengths, bad_shape, broadcast, check_scores, first
+from ._checks import (
+    Structures,
+    as_lengths,
+    bad_shape,
+    broadcast,
+    check_mask,
+    check_scores,
+    expanded,
+    first,
+)
 from ._structures import Scores, Structure
 from .relaxed import RelaxedCRF
 
@@ -66,7 +74,7 @@ class CRF(TorchDistribution):
             check_scores(name, plain[index], partial(structure.real, self.lengths, index))
 
     def _well_formed(self, value: Tensor) -> Tensor:
-        """Whether each value is a structure. It holds 0 in padding, and its entries are in range."""
+        """Whether each value is a structure, given entries in range and 0 in padding."""
         raise NotImplementedError
 
     def _soft_score(self, parts: Tensor) -> Tensor:
@@ -86,12 +94,7 @@ class CRF(TorchDistribution):
         return Structures(lambda value: torch.logical_or(*self._read(value)[1:]), self.event_dim)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
-        batch_shape = Size(batch_shape)
-        if broadcast({"the CRF": self.batch_shape, "batch_shape": batch_shape}) != batch_shape:
-            raise ValueError(f"Cannot expand {list(self.batch_shape)} to {list(batch_shape)}.")
-        wider = copy.copy(self)
-        wider._batch_shape = batch_shape
-        return wider
+        return expanded(self, batch_shape)
 
     @property
     def log_partition(self) -> Tensor:
@@ -152,11 +155,7 @@ class CRF(TorchDistribution):
             the log-probability of that event.
         """
         scores, cells = self._scores, self._scores.structure.shapes[0]
-        if allowed.dtype != torch.bool or allowed.shape[-len(cells) :] != cells:
-            raise ValueError(
-                f"allowed is {allowed.dtype} {list(allowed.shape)}; pass a boolean mask shaped "
-                f"like the {self._names[0]}, {list(scores.tables[0].shape)}."
-            )
+        check_mask("allowed", allowed, cells)
         mask: Any = extract_provenance(allowed)[0]
         own = mask.shape[: -len(cells)]
         given = self.expand(broadcast({"the CRF": self.batch_shape, "allowed": own}))
@@ -167,7 +166,7 @@ class CRF(TorchDistribution):
         return given
 
     def relaxed(self, temperature: float | Tensor) -> RelaxedCRF:
-        """Soft structures with ``rsample``, by perturb-and-MAP. They are biased at any temperature."""
+        """Soft structures with ``rsample``, by perturb-and-MAP; biased at any temperature."""
         return RelaxedCRF(self, temperature)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

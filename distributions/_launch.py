@@ -14,13 +14,13 @@ from . import _memory
 from ._kernels import batches, k_best
 from ._kernels.batches import Tables, Workspace
 from ._kernels.chart import PLANES
-from ._kernels.jit import in_threads
 from ._kernels.lanes import LANES
 from ._kernels.program import TABLES, Program
 from ._structures import Scores
+from ._threads import in_threads
 
 _NONE = np.empty((0, 0))
-_TERMS_A_THREAD = 100_000  # Less work than this does not repay waking a thread.
+_TERMS_A_THREAD = 60_000  # Less work than this does not repay waking a thread.
 _CACHED_ROWS = 1024
 _BYTES_A_SLOT = 8 * LANES * PLANES
 
@@ -162,7 +162,7 @@ class Launch:
         return self.structure.options, np.full((count, self.rows, self.structure.lines), -1)
 
     def decode(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
-        """Totals and choices ``[count, B, lines]``: samples, or the best if ``seed`` is negative."""
+        """Totals and choices ``[count, B, lines]``: samples, or for ``seed`` < 0 the best."""
         options, choices = self._choices(count)
         height = 8 * self.structure.width + 16  # Two slots wait for each level of a derivation.
 

@@ -1,29 +1,35 @@
 """The likelihood of a document's words, without their order."""
 
-import copy
 from typing import Any
 
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Size, Tensor
 
+from ._checks import as_scores, broadcast, expanded, first
+
 
 class _Counts(constraints.Constraint):
     event_dim = 1
 
     def check(self, value: Tensor) -> Tensor:
-        if not value.is_sparse:
+        if value.layout == torch.strided:
             return (value >= 0).all(-1)
-        value = value.coalesce()
+        value = value.to_sparse_coo().coalesce()
         wrong = value.indices()[0][~(value.values() >= 0)]
         return torch.bincount(wrong, minlength=len(value)) == 0
+
+
+def _weigh(logits: Tensor, counts: Tensor) -> Tensor:
+    """A forbidden word costs nothing where its count is 0."""
+    return logits.where(counts > 0, 0.0) * counts
 
 
 class BagOfWords(TorchDistribution):
     """Words drawn independently from softmax(``logits [..., V]``), given as counts.
 
     ``log_prob`` is the sum over tokens, with no multinomial coefficient, so documents may differ
-    in length. Counts are dense ``[..., V]``, or a sparse COO matrix ``[B, V]``, which stays sparse.
+    in length. Counts are dense ``[..., V]``, or a sparse matrix ``[B, V]``, which stays sparse.
 
     :param total_count: how many words ``sample`` draws; ``log_prob`` ignores it.
     """
@@ -34,19 +40,26 @@ class BagOfWords(TorchDistribution):
     def __init__(
         self, logits: Tensor, total_count: int = 1, validate_args: bool | None = None
     ) -> None:
+        logits = as_scores("logits", logits, "[..., V]", 1)
         self.logits, self.total_count = logits.log_softmax(-1), total_count
         super().__init__(logits.shape[:-1], logits.shape[-1:], validate_args=validate_args)
+        # One NaN or +inf, or -inf throughout, turns a whole row of the softmax to NaN.
+        if self._validate_args and (wrong := self.logits[..., 0].isnan()).any():
+            raise ValueError(f"logits{first(wrong)} holds NaN or +inf, or forbids every word.")
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "BagOfWords":
-        wider = copy.copy(self)
-        wider._batch_shape = torch.broadcast_shapes(self.batch_shape, batch_shape)
-        return wider
+        return expanded(self, batch_shape)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.total_count * self.logits.exp()).expand(self._extended_shape())
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         logits = self.logits.expand(self.batch_shape + self.event_shape)
         return torch.distributions.Multinomial(self.total_count, logits=logits).sample(sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
+        value = value if value.layout == torch.strided else value.to_sparse_coo()
         if value.shape[-1:] != self.event_shape or (value.is_sparse and value.dim() != 2):
             raise ValueError(
                 f"value has shape {list(value.shape)}; pass counts of {self.event_shape[0]} "
@@ -54,15 +67,15 @@ class BagOfWords(TorchDistribution):
             )
         if self._validate_args and not self.support.check(value).all():
             raise ValueError("value holds a negative or NaN count; counts are 0 or more.")
-        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-1])
+        shape = broadcast({"logits": self.batch_shape, "value": value.shape[:-1]})
         if not value.is_sparse:
-            return (self.logits.where(value > 0, 0.0) * value).sum(-1).expand(shape)
+            return _weigh(self.logits, value).sum(-1).expand(shape)
         value = value.coalesce()
-        rows, words = value.indices()
+        (rows, words), counts = value.indices(), value.values()
         logits = torch.atleast_2d(self.logits)
         if len(value) == 1:
-            return (logits[..., words] * value.values()).sum(-1).expand(shape)
+            return _weigh(logits[..., words], counts).sum(-1).expand(shape)
         cells = words if logits.size(-2) == 1 else rows * logits.size(-1) + words
-        terms = logits.flatten(-2).index_select(-1, cells) * value.values()
+        terms = _weigh(logits.flatten(-2).index_select(-1, cells), counts)
         totals = terms.new_zeros(Size([*terms.shape[:-1], len(value)]))
         return totals.index_add(-1, rows, terms).expand(shape)

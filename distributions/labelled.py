@@ -7,7 +7,7 @@ from pyro.distributions import Categorical, Independent, TorchDistribution
 from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
 from torch import Tensor
 
-from ._checks import as_lengths, as_scores, bad_shape, broadcast
+from ._checks import as_lengths, as_scores, bad_shape, broadcast, check_mask
 from ._structures import ProjectiveTree
 from ._structures.semirings import Log
 from .dependency import DependencyCRF
@@ -70,16 +70,9 @@ class LabelledDependencyCRF(DependencyCRF):
         return heads, self.labels(heads).mode
 
     def constrain(self, allowed: Tensor) -> Self:
-        """:param allowed: boolean ``[..., N, N+1, L]``; L may be 1, to allow or forbid whole arcs."""
+        """:param allowed: boolean ``[..., N, N+1, L]``; with an L of 1 it speaks of whole arcs."""
         *arcs, size = self._labelled.shape[-3:]
-        if allowed.dtype != torch.bool or list(allowed.shape[-3:]) not in (
-            [*arcs, size],
-            [*arcs, 1],
-        ):
-            raise ValueError(
-                f"allowed is {allowed.dtype} {list(allowed.shape)}; pass a boolean mask shaped "
-                f"like the arcs, {list(self._labelled.shape)}."
-            )
+        check_mask("allowed", allowed, (*arcs, size), (*arcs, 1))
         given = super().constrain(allowed.any(-1))
         given._labelled = self._labelled.where(detach_provenance(allowed), -torch.inf)
         given._scores = given._scores._replace(tables=(Log.sum(given._labelled),))

@@ -11,8 +11,9 @@ import torch
 from pyro.distributions import OneHotCategorical, TorchDistribution, constraints
 from pyro.ops.provenance import extract_provenance, track_provenance
 from torch import Size, Tensor
+from torch.distributions import register_kl
 
-from ._checks import first
+from ._checks import as_scores, first
 
 if TYPE_CHECKING:
     from ._crf import CRF
@@ -52,7 +53,7 @@ class RelaxedCategorical(OneHotCategorical):
         validate_args: bool | None = None,
     ) -> None:
         self.temperature, self.straight_through = _temperature(temperature), straight_through
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        logits = as_scores("logits", logits, "[..., C]", 1)
         super().__init__(logits=logits.log_softmax(-1), validate_args=validate_args)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "RelaxedCategorical":
@@ -82,6 +83,14 @@ class RelaxedCategorical(OneHotCategorical):
             self._validate_sample(value)
         unused = (value == 0) & (self.logits == -torch.inf)
         return (value * self.logits.masked_fill(unused, 0.0)).sum(-1)
+
+
+@register_kl(RelaxedCategorical, torch.distributions.OneHotCategorical)
+def _kl_relaxed_categorical(p: RelaxedCategorical, q: OneHotCategorical) -> Tensor:
+    """torch's own works with probabilities, which underflow, and has NaN gradients at -inf."""
+    ours, theirs = p.logits > -torch.inf, q.logits > -torch.inf
+    gap = p.logits.where(ours, 0.0) - q.logits.where(theirs, 0.0)
+    return (p.logits.exp() * gap).sum(-1).masked_fill((ours & ~theirs).any(-1), torch.inf)
 
 
 class RelaxedCRF(TorchDistribution):

@@ -47,11 +47,11 @@ class TreeCRF(CRF):
         labels = value.sum(-1)
         used = labels > 0
         counted = (labels <= 1).flatten(-2).all(-1) & (used.sum((-2, -1)) == 2 * self.lengths - 1)
-        return counted & ~crosses(used)
+        return counted & ~_crosses(used)
 
 
-def crosses(spans: Tensor) -> Tensor:
-    """Whether one of ``spans [..., N, N]`` starts inside another, after its start, and ends later."""
+def _crosses(spans: Tensor) -> Tensor:
+    """Whether spans (i, j) and (k, l) of ``[..., N, N]`` have i < k <= j < l."""
     position = torch.arange(spans.size(-1), device=spans.device)
     furthest = (spans * position).amax(-1)
     inside = (furthest[..., None, :] * (position > position[:, None])).cummax(-1).values

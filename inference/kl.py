@@ -1,11 +1,14 @@
-"""KL annealing and free bits, applied from outside the model and under any estimator."""
+"""KL terms, handled from outside the model: annealing, free bits and closed forms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pyro
+from pyro.distributions.util import scale_and_mask
+from pyro.ops.provenance import get_provenance
 from pyro.poutine.messenger import Messenger
+from torch import Tensor
 from torch.distributions import Independent, kl_divergence
 
 Program = Callable[..., Any]
@@ -68,3 +71,32 @@ class _Weigh(Messenger):
         for _ in range(len(p.batch_shape) - rank):
             shortfall = shortfall.sum(-1)
         pyro.factor(f"{msg['name']}_free_bits", -self.weight * shortfall)
+
+
+def use_exact_terms(model_trace: Any, guide_trace: Any) -> None:
+    """Replace log q and log p at each discrete site by their means under q, where those are known.
+
+    The site's score function stays, for the costs that depend on its value.
+    """
+    for name in guide_trace.nonreparam_stochastic_nodes:
+        site, prior = guide_trace.nodes[name], model_trace.nodes.get(name)
+        if prior is None:
+            continue
+        try:
+            entropy = site["fn"].entropy()
+        except NotImplementedError:
+            continue
+        _replace_log_prob(site, -entropy)
+        site["score_parts"] = site["score_parts"]._replace(entropy_term=site["log_prob"])
+        try:
+            divergence = kl_divergence(site["fn"], prior["fn"])
+        except NotImplementedError:
+            continue
+        # If the guide draws the prior's parameters given this site, they are not constant under q.
+        if name not in get_provenance(divergence):
+            _replace_log_prob(prior, -divergence - entropy)
+
+
+def _replace_log_prob(site: Any, mean: Tensor) -> None:
+    site["log_prob"] = scale_and_mask(mean, site["scale"], site["mask"])
+    site["log_prob_sum"] = site["log_prob"].sum()

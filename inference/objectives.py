@@ -16,8 +16,9 @@ from pyro.ops.provenance import detach_provenance, get_provenance
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
+from ..distributions import RelaxedCategorical
 from .baselines import Baseline, LeaveOneOut
-from .kl import KLControl, Program
+from .kl import KLControl, Program, use_exact_terms
 
 
 class Objective(nn.Module):
@@ -103,33 +104,13 @@ class Gumbel(Pathwise):
         return super().loss(_Relax(temperature)(model), _Relax(temperature)(guide), batch, step)
 
 
-class _Relaxed(dist.OneHotCategorical):
-    has_rsample = True
-
-    def __init__(self, logits: Tensor, temperature: float) -> None:
-        super().__init__(logits=logits, validate_args=False)
-        self.temperature = temperature
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Relaxed":
-        return _Relaxed(self.logits.expand(*batch_shape, -1), self.temperature)
-
-    def rsample(self, sample_shape: Any = ()) -> Tensor:
-        waits = self.logits.new_empty(self._extended_shape(sample_shape)).exponential_()
-        noisy = self.logits - waits.clamp(min=torch.finfo(waits.dtype).tiny).log()
-        return (noisy / self.temperature).log_softmax(-1).exp()
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        """The categorical's, extended linearly; the relaxation's own density would underflow."""
-        return (value * self.logits.where(value > 0, 0.0)).sum(-1)
-
-
 class _Relax(Messenger):
     def __init__(self, temperature: float) -> None:
         self.temperature = temperature
 
     def _pyro_sample(self, msg: Any) -> None:
         if isinstance(msg["fn"], dist.OneHotCategorical) and not msg["is_observed"]:
-            msg["fn"] = _Relaxed(msg["fn"].logits, self.temperature)
+            msg["fn"] = RelaxedCategorical(self.temperature, msg["fn"].logits, validate_args=False)
 
 
 class StraightThrough(Pathwise):
@@ -163,31 +144,41 @@ class ScoreFunction(Objective):
 
     :param baselines: a baseline for each site that is to have one.
     :param samples: draws per example, taken at once along a new plate left of the others.
+    :param exact_kl: put a discrete site's closed-form KL, or else its entropy, in place of the
+        sampled term, so that only the costs that follow from the site are estimated.
     """
 
     def __init__(
-        self, baselines: Mapping[str, Baseline] | None = None, samples: int = 1, **common: Any
+        self,
+        baselines: Mapping[str, Baseline] | None = None,
+        samples: int = 1,
+        *,
+        exact_kl: bool = False,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
-        self.baselines, self.samples = nn.ModuleDict(baselines), samples
+        self.baselines, self.samples, self.exact_kl = nn.ModuleDict(baselines), samples, exact_kl
         if samples < 2 and any(isinstance(b, LeaveOneOut) for b in self.baselines.values()):
             raise ValueError(f"samples is {samples}; a leave-one-out baseline needs 2 or more.")
 
     def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
         elbo = TraceGraph_ELBO(self.samples, self.max_plate_nesting, vectorize_particles=True)
         (traces,) = elbo._get_traces(model, guide, (batch,), {})
+        if self.exact_kl:
+            use_exact_terms(*traces)
         value, surrogate = elbo._loss_and_surrogate_loss_particle(*traces)
         # Pyro's own baselines use the global store and fail on some batch sizes, so ours enter
         # as control variates, beside its surrogate.
         for name, baseline in self.baselines.items():
-            if name in traces[1].nonreparam_stochastic_nodes:
+            discrete = name in traces[1].nonreparam_stochastic_nodes
+            if discrete and (reward := _reward(name, *traces)) is not None:
                 score = detach_provenance(traces[1].nodes[name]["score_parts"].score_function)
-                offset, error = baseline(_reward(name, *traces).expand(score.shape), batch)
+                offset, error = baseline(reward.expand(score.shape), batch)
                 surrogate = surrogate + (score * offset).sum() + error
         return (surrogate - surrogate.detach() - value.detach()) / self.samples
 
 
-def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor:
+def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor | None:
     """The terms of the ELBO that depend on a site, as TraceGraph_ELBO weighs its score by them."""
     terms = MultiFrameTensor()
     for trace, sign in (model_trace, 1), (guide_trace, -1):

@@ -89,7 +89,9 @@ class SemiMarkov(Family):
     def uses(self, n, start=0, before=None):
         if start == n:
             yield []
-        for extra, label in itertools.product(range(min(self.longest, n - start)), range(self.size)):
+        for extra, label in itertools.product(
+            range(min(self.longest, n - start)), range(self.size)
+        ):
             step = [] if before is None else [(1, (before, label))]
             for rest in self.uses(n, start + extra + 1, label):
                 yield [(0, (start, extra, label)), *step, *rest]

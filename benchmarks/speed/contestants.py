@@ -121,7 +121,9 @@ def pytorch_crf(case: Case, scores: Sequence[Tensor]) -> Calls:
     if case.kind != "chain":
         return {}
     crf, (emissions,) = CRF(case.sizes[-1]), _leaves(scores[0].transpose(0, 1))
-    crf.transitions, crf.start_transitions, crf.end_transitions = map(torch.nn.Parameter, scores[1:])
+    crf.transitions, crf.start_transitions, crf.end_transitions = map(
+        torch.nn.Parameter, scores[1:]
+    )
     mask = torch.ones_like(emissions[..., 0], dtype=torch.bool)
     inputs = [emissions, *crf.parameters()]
     return {

@@ -56,7 +56,9 @@ def _first_calls() -> dict[str, float]:
         "log Z, marginals, entropy, KL, relaxation": once(lambda: tree.log_partition),
         "mode, sample": once(lambda: tree.mode),
         "top_k": once(lambda: tree.top_k(2)),
-        "non-projective mode, sample, top_k": once(lambda: (free.mode, free.sample(), free.top_k(2))),
+        "non-projective mode, sample, top_k": once(
+            lambda: (free.mode, free.sample(), free.top_k(2))
+        ),
     }
 
 

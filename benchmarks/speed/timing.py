@@ -32,7 +32,10 @@ def turn(call: Callable[[], Any]) -> float:
 def race(case: Case, device: str, rounds: int) -> dict[str, dict[str, Any]]:
     """Milliseconds by quantity and library, or the name of the error that a peer raises."""
     scores = case.scores(device)
-    libraries = {OURS: ours(case, scores), **{name: make(case, scores) for name, make in PEERS.items()}}
+    libraries = {
+        OURS: ours(case, scores),
+        **{name: make(case, scores) for name, make in PEERS.items()},
+    }
     if device == "cpu":
         libraries[EXTREME] = ours(case, [1000 * table for table in scores])
     expected, results = libraries[OURS][QUANTITIES[0]](), {}

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from . import chain, draws, passes, plain
+from . import chain, draws, elimination, passes, tree
 from .chart import CHANGE, DIGITS, LOG, MASS, POWER, SCALE, SHIFT, SLOPE, set_number
 from .jit import bare_kernel, inline, routine
 from .lanes import LANES, load, pick, spread, store
-from .program import CELL, NEED, ONE, SLOT, TABLES, ZERO, Program
+from .program import CELL, CHAIN, ELIMINATION, NEED, NONE, ONE, SLOT, TABLES, TREE, ZERO, Program
 
 # How a chart is filled. Once a group of rows is too much for plain floats, the rest do not try.
 _PLAIN, _EXTENDED, _SOFT, _BEST = range(4)
@@ -97,12 +97,15 @@ def _upward(
         if fresh or not (table and whole and len(scores.arrays[table]) == 1):
             _read(program, scores, table, rows, lengths, work)
             read |= 1 << table
-    if mode == _PLAIN and program.chain[0]:
-        mode = _PLAIN if chain.inside(program, lengths, chart, read, packed) else _EXTENDED
-    elif mode == _PLAIN:
-        leaves = program.leaves[: _reach(program, np.int64(0), lengths[0])]
-        possible = program.growth * lengths[0] < plain.ROOM
-        mode = _PLAIN if possible and plain.inside(program, leaves, lengths, chart) else _EXTENDED
+    if mode == _PLAIN:
+        if program.quick == CHAIN:
+            stands = chain.inside(program, lengths, chart, read, packed)
+        elif program.quick == TREE:
+            leaves = program.leaves[: _reach(program, np.int64(0), lengths[0])]
+            stands = tree.inside(program, leaves, lengths, chart)
+        else:
+            stands = program.quick == ELIMINATION and elimination.inside(program, chart)
+        mode = _PLAIN if stands else _EXTENDED
     rules = program.rules[: program.stops[lengths[0]]]
     if mode == _BEST:
         passes.maximise(rules, lengths, chart)
@@ -181,10 +184,12 @@ def differentiate(
         _fill(chart, MASS, 0.0)
         for lane in range(used):
             chart[MASS, goals[lane], lane] = totals[rows[lane]] != -np.inf
-        quick = mode == _PLAIN and program.chain[0] > 0
+        quick = program.quick if mode == _PLAIN else NONE
         pairs = len((out if depth == 1 else directions).arrays[1]) > 0
-        if quick:
+        if quick == CHAIN:
             chain.outside(program, lengths[0], chart, pairs, len(scores.arrays[1]) == 1)
+        elif quick == ELIMINATION:
+            elimination.outside(program, chart)
         else:
             passes.outside(rules, lengths, chart, mode == _PLAIN)
         if depth == 2:
@@ -194,8 +199,10 @@ def differentiate(
                 _read_slopes(program, directions, rows[lane], lengths[lane], chart, lane)
                 if totals[rows[lane]] != -np.inf:
                     chart[CHANGE, goals[lane], lane] = weights[rows[lane]]
-            if quick:
+            if quick == CHAIN:
                 chain.changes(program, lengths[0], chart, pairs, len(scores.arrays[1]) == 1)
+            elif quick == ELIMINATION:
+                elimination.changes(program, chart)
             else:
                 passes.slopes(rules, lengths, chart, mode == _PLAIN)
                 passes.changes(rules, lengths, chart, mode == _PLAIN, soft)

@@ -6,7 +6,6 @@ weight is reached with more than 1e-100; otherwise ``inside`` gives up.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -14,7 +13,6 @@ from numpy import ndarray
 from .chart import (
     CHANGE,
     LOG,
-    LOWEST,
     MASS,
     MEAN,
     PLAIN,
@@ -23,90 +21,42 @@ from .chart import (
     SLOPE,
     TOP,
     add,
-    maximum,
     reciprocal,
-    set_plain,
 )
+from .dense import add_product, at, rescale
 from .jit import inline, routine
-from .lanes import LANES, all_above, exponent, if_above, load, load_one, pick, spread, store, two_to
+from .lanes import LANES, all_above, exponent, if_above, load, pick, spread, store, two_to
 from .program import Program
 
 _ENOUGH, _WEIGHTLESS = 1e-100, 1e-110
-_TOKENS_AT_ONCE = 32
-
-
-@inline
-def _at(chart: ndarray, plane: int, slot: int) -> int:
-    """A slot of any plane, counted from the start of plane 0."""
-    return plane * chart.shape[1] + slot
-
-
-@routine
-def _add_product(chart: ndarray, out: int, vector: Any, matrix: Any, rows: int, count: int) -> None:
-    """out[r] += sum_k vector[k] * matrix[r, k], for (first, step) and (first, r's, k's step).
-
-    A negative first cell means a packed matrix: one float a cell, from that far into the chart.
-    """
-    for row in range(0, rows, 4):
-        last = rows - 1 - row  # Four rows share each load; any that are left over repeat the last.
-        b, c, d = min(1, last) * matrix[1], min(2, last) * matrix[1], min(3, last) * matrix[1]
-        at, along = abs(matrix[0]) + row * matrix[1], vector[0]
-        w = x = y = z = spread(0.0)
-        if matrix[0] < 0:
-            for _ in range(count):
-                factor = load(chart, 0, along)
-                w, x = w + factor * load_one(chart, at), x + factor * load_one(chart, at + b)
-                y, z = y + factor * load_one(chart, at + c), z + factor * load_one(chart, at + d)
-                at, along = at + matrix[2], along + vector[1]
-        else:
-            for _ in range(count):
-                factor = load(chart, 0, along)
-                w, x = w + factor * load(chart, 0, at), x + factor * load(chart, 0, at + b)
-                y, z = y + factor * load(chart, 0, at + c), z + factor * load(chart, 0, at + d)
-                at, along = at + matrix[2], along + vector[1]
-        add(chart, 0, out + row, w)
-        if last > 0:
-            add(chart, 0, out + row + 1, x)
-        if last > 1:
-            add(chart, 0, out + row + 2, y)
-        if last > 2:
-            add(chart, 0, out + row + 3, z)
+_CACHED_SLOTS = 768
 
 
 @inline
 def _forward(chart: ndarray, out: int, vector: int, matrix: int, size: int) -> None:
-    _add_product(chart, out, (vector, 1), (matrix, size, 1), size, size)
+    add_product(chart, (out, 1), (vector, 1), (matrix, size, 1), size, size)
 
 
 @inline
 def _backward(chart: ndarray, out: int, vector: int, matrix: int, size: int) -> None:
-    _add_product(chart, out, (vector, 1), (matrix, 1, size), size, size)
+    add_product(chart, (out, 1), (vector, 1), (matrix, 1, size), size, size)
 
 
 @routine
 def _add_pairs(chart: ndarray, out: int, after: int, before: int, size: int, n: int) -> None:
     """out[j, i] += sum_t after[t + 1, j] * before[t, i]."""
-    for t in range(0, n - 1, _TOKENS_AT_ONCE):
-        count, matrix = min(_TOKENS_AT_ONCE, n - 1 - t), (before + t * size, 1, size)
+    tokens = max(_CACHED_SLOTS // size, 8)
+    for t in range(0, n - 1, tokens):
+        count, matrix = min(tokens, n - 1 - t), (before + t * size, 1, size)
         for j in range(size):
             vector = after + (t + 1) * size + j, size
-            _add_product(chart, out + j * size, vector, matrix, size, count)
+            add_product(chart, (out + j * size, 1), vector, matrix, size, count)
 
 
 @inline
 def _matrix(chart: ndarray, transitions: int, packed: bool) -> int:
     """If all rows share the transitions, SHIFT holds them packed, to fit a smaller cache."""
-    return -LANES * _at(chart, SHIFT, transitions) if packed else _at(chart, PLAIN, transitions)
-
-
-@routine
-def _rescale(chart: ndarray, first: int, count: int) -> None:
-    top = spread(LOWEST)
-    for slot in range(first, first + count):
-        top = maximum(load(chart, LOG, slot), top)
-    for slot in range(first, first + count):
-        set_plain(chart, slot, top)
-    store(chart, TOP, first, top)
+    return -LANES * at(chart, SHIFT, transitions) if packed else at(chart, PLAIN, transitions)
 
 
 @routine
@@ -118,21 +68,21 @@ def inside(
     :param read: a bit for each table whose scores are new.
     :param packed: whether all rows share the transitions.
     """
-    size, emissions, transitions, start, end, prefix = program.chain
+    size, emissions, transitions, start, end, prefix = program.layout
     for bit, first, count in (2, transitions, size * size), (4, start, size), (8, end, size):
         if read & bit:
-            _rescale(chart, first, count)
+            rescale(chart, first, count)
     for cell in range(size * size if packed and read & 2 else 0):
         slot, lane = divmod(cell, LANES)
         chart[SHIFT, transitions + slot, lane] = chart[PLAIN, transitions + cell, 0]
     log = load(chart, TOP, start) + load(chart, TOP, end)
     for t in range(lengths[0]):
         here, emitted = prefix + t * size, emissions + t * size
-        _rescale(chart, emitted, size)
+        rescale(chart, emitted, size)
         for j in range(size):
             store(chart, PLAIN, here + j, spread(0.0) if t else load(chart, PLAIN, start + j))
         if t:
-            out = _at(chart, PLAIN, here)
+            out = at(chart, PLAIN, here)
             _forward(chart, out, out - size, _matrix(chart, transitions, packed), size)
         total, least = spread(0.0), spread(1.0)
         for j in range(size):
@@ -162,11 +112,11 @@ def inside(
 @routine
 def outside(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool) -> None:
     """Fill the leaves' MASS; the transitions' only if ``pairs``. A prefix's is kept times SCALE."""
-    size, emissions, transitions, start, end, prefix = program.chain
+    size, emissions, transitions, start, end, prefix = program.layout
     for t in range(n - 1, -1, -1):
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         if t < n - 1:
-            out = _at(chart, MASS, here)
+            out = at(chart, MASS, here)
             _backward(chart, out, out + size, _matrix(chart, transitions, packed), size)
         ending = load(chart, MASS, goal) * load(chart, SCALE, goal)
         for i in range(size):
@@ -179,8 +129,8 @@ def outside(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
     for i in range(size):
         store(chart, MASS, start + i, load(chart, MASS, emissions + i))
     if pairs:
-        after, before = _at(chart, MASS, prefix), _at(chart, PLAIN, prefix)
-        _add_pairs(chart, _at(chart, MASS, transitions), after, before, size, n)
+        after, before = at(chart, MASS, prefix), at(chart, PLAIN, prefix)
+        _add_pairs(chart, at(chart, MASS, transitions), after, before, size, n)
         for slot in range(transitions, transitions + size * size):
             store(chart, MASS, slot, load(chart, MASS, slot) * load(chart, PLAIN, slot))
 
@@ -191,16 +141,16 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
 
     MEAN holds PLAIN * SLOPE. A prefix's CHANGE is kept less its own past's part, and times SCALE.
     """
-    size, emissions, transitions, start, end, prefix = program.chain
-    matrix, sloped = _matrix(chart, transitions, packed), _at(chart, MEAN, transitions)
+    size, emissions, transitions, start, end, prefix = program.layout
+    matrix, sloped = _matrix(chart, transitions, packed), at(chart, MEAN, transitions)
     for slot in range(transitions, transitions + size * size * pairs):
         store(chart, MEAN, slot, load(chart, PLAIN, slot) * load(chart, SLOPE, slot))
     for t in range(n):
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         if t:
-            _forward(chart, _at(chart, SLOPE, here), _at(chart, MEAN, here - size), matrix, size)
+            _forward(chart, at(chart, SLOPE, here), at(chart, MEAN, here - size), matrix, size)
         if t and pairs:
-            _forward(chart, _at(chart, SLOPE, here), _at(chart, PLAIN, here - size), sloped, size)
+            _forward(chart, at(chart, SLOPE, here), at(chart, PLAIN, here - size), sloped, size)
         total = spread(0.0)
         for j in range(size):
             past = load(chart, SLOPE, here + j) * load(chart, SCALE, here + j)
@@ -212,11 +162,11 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
         store(chart, SLOPE, goal, total * load(chart, SCALE, goal))
     for t in range(n - 1, -1, -1):
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
-        out = _at(chart, CHANGE, here)
+        out = at(chart, CHANGE, here)
         if t < n - 1:
             _backward(chart, out, out + size, matrix, size)
         if t < n - 1 and pairs:
-            _backward(chart, out, _at(chart, MASS, here + size), sloped, size)
+            _backward(chart, out, at(chart, MASS, here + size), sloped, size)
         ending = load(chart, MASS, goal)
         base = load(chart, CHANGE, goal) - ending * load(chart, SLOPE, goal)
         for i in range(size):
@@ -233,9 +183,9 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
             store(chart, CHANGE, here + i, future * load(chart, SCALE, here + i))
     for i in range(size):
         store(chart, CHANGE, start + i, load(chart, CHANGE, emissions + i))
-    out = _at(chart, CHANGE, transitions)
-    _add_pairs(chart, out, _at(chart, CHANGE, prefix), _at(chart, PLAIN, prefix), size, n)
-    _add_pairs(chart, out, _at(chart, MASS, prefix), _at(chart, MEAN, prefix), size, n)
+    out = at(chart, CHANGE, transitions)
+    _add_pairs(chart, out, at(chart, CHANGE, prefix), at(chart, PLAIN, prefix), size, n)
+    _add_pairs(chart, out, at(chart, MASS, prefix), at(chart, MEAN, prefix), size, n)
     for slot in range(transitions, transitions + size * size):
         own = load(chart, MASS, slot) * load(chart, SLOPE, slot)
         store(chart, CHANGE, slot, load(chart, CHANGE, slot) * load(chart, PLAIN, slot) + own)

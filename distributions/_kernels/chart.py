@@ -2,7 +2,7 @@
 
 A slot's number is DIGITS * 2 ** POWER, with digits near 1 and a whole float64 for the power. That
 has the range of log space, but a sum of products needs no exp or log. Zero is (0, -inf). The quick
-passes in ``plain`` and ``chain`` use ordinary floats instead, and say when those will not do.
+passes (``chain``, ``tree``, ``elimination``) use plain floats, and say when those will not do.
 """
 
 import math
@@ -31,6 +31,7 @@ PLANES = 11
 
 LOWEST = float(np.finfo(np.float64).min)
 _TINY = 1e-300
+ROOM = 640.0  # exp(-ROOM) is 1e22 times _TINY.
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LN2_LOW = 1.9082149292705877e-10  # ln 2 - _LN2_HIGH
 _SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))

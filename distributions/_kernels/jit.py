@@ -1,10 +1,7 @@
-"""How kernels are compiled, cached and spread over threads."""
+"""How kernels are compiled and cached."""
 
-import os
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,24 +34,3 @@ def routine(function: Callable[..., Any], **options: Any) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     return routine(function, forceinline=True)
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "pyro-nlp")
-
-
-# Threads do not survive a fork. Numba's own pools would hang or abort the child.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def in_threads(task: Callable[[int], Any], threads: int) -> list[Any]:
-    """``task(0)``, ..., ``task(threads - 1)``, at once."""
-    if threads == 1:
-        return [task(0)]
-    others = [_pool().submit(task, index) for index in range(1, threads)]
-    try:
-        return [task(0), *(other.result() for other in others)]
-    finally:
-        wait(others)

@@ -24,8 +24,10 @@ SUM = 0
 INVERSE = 1  # target = 1 / left[0]
 FINAL = 2  # A sum that no longer row needs.
 
-# A leaf's fields. NEED is the least length that can use it. For GROUP, see `plain`.
+# A leaf's fields. NEED is the least length that can use it. For GROUP, see `tree`.
 CELL, SLOT, NEED, GROUP = range(4)
+
+NONE, CHAIN, TREE, ELIMINATION = range(4)  # Quick passes, each in the module of that name.
 
 
 class Program(NamedTuple):
@@ -36,8 +38,10 @@ class Program(NamedTuple):
     bounds: ndarray  # [TABLES + 1], where each table's leaves begin
     origins: ndarray  # [slots]: a rule, or -2 - cell for a leaf of the first table, or else -1
     levels: ndarray  # [R]; a rule reads only leaves and the targets of lower levels
-    # For `chain`: the number of tags, or 0 if this is no such chain; then the first slots of the
-    # emissions, the transitions (to, from), the start and end scores, and the prefix sums.
-    chain: tuple[int, int, int, int, int, int]
-    inner: bool  # whether there are leaves of group N
-    growth: float  # n tokens have at most exp(growth * n) structures; inf rules out `plain`
+    quick: int  # which quick passes suit it
+    # For CHAIN: the number of tags; then the first slots of the emissions, the transitions (to,
+    # from), the start and end scores, and the prefix sums. For ELIMINATION: the number of words,
+    # the first slots of the arcs and of a spare matrix, and whether there is a single root.
+    layout: tuple[int, int, int, int, int, int]
+    inner: bool  # for TREE: whether there are leaves of group N
+    growth: float  # for TREE: n tokens have at most exp(growth * n) structures

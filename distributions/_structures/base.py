@@ -31,7 +31,7 @@ class Structure:
 
     @property
     def options(self) -> int:
-        """The first table is lines of this many cells, and a structure uses one in a line at most."""
+        """The first table is lines of this many cells; a structure uses at most one a line."""
         return self.shapes[0][-1]
 
     @property
@@ -105,7 +105,7 @@ _cached_program, _cached_needs = lru_cache(128)(_program), lru_cache(128)(_needs
 
 
 class Scores(NamedTuple):
-    """A batch of structures. The tables and lengths broadcast to ``shape``, but are not expanded."""
+    """A batch of structures. Tables and lengths broadcast to ``shape``, unexpanded."""
 
     structure: Structure
     tables: tuple[Tensor, ...]

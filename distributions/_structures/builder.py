@@ -11,6 +11,7 @@ from .._kernels.program import (
     CELL,
     GROUP,
     NEED,
+    NONE,
     NOWHERE,
     ONE,
     SHORTEST,
@@ -28,8 +29,8 @@ class Builder:
 
     def __init__(self, width: int, needs: Sequence[ndarray]) -> None:
         self.width, self.needs, self.size = width, needs, NOWHERE + 1
-        self.chain: Any = (0,) * 6
-        self.growth = math.inf
+        self.quick, self.growth = NONE, math.inf
+        self.layout: Sequence[Any] = ()
         self.block = 1  # How many lengths' rules are interleaved.
         self.leaves: list[ndarray] = []
         self.rules: list[ndarray] = []
@@ -101,7 +102,8 @@ class Builder:
             bounds=np.cumsum([0, *sizes]),
             origins=origins,
             levels=rules[:, -1].copy(),
-            chain=self.chain,
+            quick=self.quick,
+            layout=(*map(int, self.layout), *[0] * (6 - len(self.layout))),
             inner=bool((self.leaves[0][:, GROUP] == self.width).any()),
             growth=self.growth,
         )

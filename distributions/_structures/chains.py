@@ -14,7 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch_struct import LinearChain, SemiMarkov
 
-from .._kernels.program import FINAL
+from .._kernels.program import CHAIN, FINAL
 from .base import Structure
 from .builder import Builder
 from .semirings import without_side_effects
@@ -50,7 +50,7 @@ class Chain(Structure):
         prefix, goals = builder.slots(*emissions.shape), builder.slots(self.width)
         if len(transitions) == 1:
             runs = emissions, transitions, start, end, prefix
-            builder.chain = self.states, *(int(slots.flat[0]) for slots in runs)
+            builder.quick, builder.layout = CHAIN, [self.states, *(run.flat[0] for run in runs)]
         n = np.arange(self.width) + 1
         builder.add(prefix[0], weight=emissions[0], left=(start, 0), need=1, level=0)
         builder.add(

@@ -8,7 +8,6 @@ For a single root, root arcs count as infinitesimal: they enter no pivot but the
 Rows must be full, and word 0 must be able to stand above every other; see ``_spanning.arrange``.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._kernels.program import INVERSE, ONE
+from .._kernels.program import ELIMINATION, INVERSE, ONE
 from .builder import Builder
 from .semirings import Log
 from .trees import Arcs
@@ -33,11 +32,10 @@ class MatrixTree(Arcs):
 
     def write(self, builder: Builder) -> Any:
         n = self.width
-        builder.growth = math.log(n + 1)
-        arcs, detours = builder.slots(n, n + 1, 2).transpose(2, 0, 1)  # An arc, then its detours.
-        builder.table(arcs, np.arange(n)[:, None])
-        # Each arc's final weight; and that over its pivot, by head and then word.
-        (final, onward), ones = builder.slots(2, n + 1, n + 1), builder.ones(n + 1)
+        arcs = builder.table(builder.slots(*self.shapes[0]))
+        # Each arc's detours and final weight; then that weight over its pivot, by head and word.
+        detours, final, onward = builder.slots(3, n + 1, n + 1)
+        builder.quick, builder.layout = ELIMINATION, (n, arcs[0, 0], final[0, 0], self.single_root)
         pivots, inverses, products = builder.slots(3, n)
 
         def add(target: Any, turn: Any, step: int, **rule: Any) -> None:
@@ -47,12 +45,11 @@ class MatrixTree(Arcs):
         turn = np.maximum(i, h - 1)  # When this word is eliminated, the arc is final.
         into, out = (final[i, 0] + turn + 2, 1), (onward[h, turn + 1], 1)
         add(detours[i, h], turn, 0, left=into, right=out, count=n - 1 - turn)
-        add(final[i, h], turn, 1, left=(arcs[i, h], 1), right=ones, count=2)
+        add(final[i, h], turn, 1, left=(arcs[i, h], detours[i, h] - arcs[i, h]), count=2)
         k = np.arange(n)
         first = (k > 0) * int(self.single_root)
-        add(pivots, k, 2, left=(final[k, first], 1), right=ones, count=k + 1 - first)
+        add(pivots, k, 2, left=(final[k, first], 1), count=k + 1 - first)
         add(inverses, k, 3, left=(pivots, 0), kind=INVERSE)
-        # Word 0's pivot may be huge. Taken first, it leaves no product far below the last.
         add(products, -1 - k, 0, weight=np.append(ONE, products[:-1]), left=(pivots, 0))
         i, h = i[h <= i], h[h <= i]
         add(onward[h, i], i, 4, weight=inverses[i], left=(final[i, h], 0))

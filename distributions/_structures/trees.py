@@ -11,7 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch_struct import CKY_CRF, DepTree
 
-from .._kernels.program import ONE
+from .._kernels.program import ONE, TREE
 from .base import Structure
 from .builder import Builder
 from .semirings import without_side_effects
@@ -37,7 +37,7 @@ class Bracketing(Structure):
         return [np.where(first <= last, last + 1, self.width + 1)[..., None]]
 
     def write(self, builder: Builder) -> ndarray:
-        builder.block, builder.growth = _BLOCK, math.log(4 * self.options**2)
+        builder.quick, builder.block, builder.growth = TREE, _BLOCK, math.log(4 * self.options**2)
         first, last, _ = np.ogrid[: self.width, : self.width, :1]
         groups = np.where(first == last, first, self.width)
         spans = builder.table(builder.slots(*self.shapes[0]), groups)
@@ -90,7 +90,7 @@ class ProjectiveTree(Arcs):
 
     def write(self, builder: Builder) -> ndarray:
         """Position 0 is the root. A span is whole, or open: it ends in an arc's dependent."""
-        builder.block, builder.growth = _BLOCK, math.log(27 / 4)
+        builder.quick, builder.block, builder.growth = TREE, _BLOCK, math.log(27 / 4)
         arcs = builder.table(builder.slots(*self.shapes[0]), np.arange(self.width)[:, None])
         side = self.width + 1
         right_rows, left_rows, open_right = (builder.triangle(side) for _ in range(3))

@@ -180,7 +180,9 @@ def test_constrain_gives_the_probability_of_a_partial_annotation(family, backend
     ]
     given = crf.constrain(allowed)
     assert type(given) is type(crf) and not given.marginals[~allowed].any()
-    assert_same_with_gradient(given.log_partition - crf.log_partition, torch.stack(expected), tables)
+    assert_same_with_gradient(
+        given.log_partition - crf.log_partition, torch.stack(expected), tables
+    )
 
 
 def relaxed_sample(family, tables, lengths, temperature, backend):

@@ -1,0 +1,96 @@
+"""The angle between a von Mises-Fisher draw and its mean direction, in d dimensions.
+
+Its density on [0, pi] is proportional to exp(kappa * (cos - 1)) * sin ** (d - 2). That is smooth
+and has one peak, so quadrature around the peak gives its integrals to about 12 digits for any d
+and kappa, where Bessel functions overflow. All tensors are float64.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+_NODES, _DEVIATIONS = 96, 14
+
+
+@cache
+def _legendre() -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    return (nodes + 1) / 2, np.log(weights / 2)
+
+
+def _gap(angle: Tensor) -> Tensor:
+    """1 - cos, without cancellation."""
+    return 2 * (angle / 2).sin().square()
+
+
+def _log_density(angle: Tensor, kappa: Tensor, d: int) -> Tensor:
+    return torch.xlogy(d - 2, angle.sin()) - kappa * _gap(angle)
+
+
+def _peak(kappa: Tensor, d: int) -> tuple[Tensor, Tensor]:
+    """The mode, and the distance from it beyond which there is no mass to speak of."""
+    kappa = kappa.detach().clamp(min=1e-100)
+    root = d - 2 + torch.hypot(2 * kappa, kappa.new_tensor(d - 2.0))
+    cos, sin = 2 * kappa / root, (2 * (d - 2) / root).sqrt()
+    return torch.atan2(sin, cos), _DEVIATIONS * (kappa * cos + root / 2 * (d > 2)).rsqrt()
+
+
+def _rule(start: Tensor, stop: Tensor, kappa: Tensor, d: int) -> tuple[Tensor, Tensor]:
+    """Nodes between two angles, and the logs of their weights times the density."""
+    nodes, log_weights = (torch.as_tensor(x, device=kappa.device) for x in _legendre())
+    start, stop = start.clamp(0, torch.pi)[..., None], stop.clamp(0, torch.pi)[..., None]
+    angles = start + (stop - start) * nodes
+    return angles, log_weights + (stop - start).abs().log() + _log_density(
+        angles, kappa[..., None], d
+    )
+
+
+def moments(kappa: Tensor, d: int) -> tuple[Tensor, Tensor]:
+    """The log of the density's integral, and the mean of 1 - cos. Both are differentiable."""
+    mode, reach = _peak(kappa, d)
+    angles, logs = _rule(mode - reach, mode + reach, kappa, d)
+    return logs.logsumexp(-1), (logs.softmax(-1) * _gap(angles)).sum(-1)
+
+
+def _draw(kappa: Tensor, d: int) -> Tensor:
+    """Wood's (1994) rejection method, written in terms of 1 - cos."""
+    b = (d - 1) / (2 * kappa + torch.hypot(2 * kappa, kappa.new_tensor(d - 1.0)))
+    centre, half = 2 * b / (1 + b), torch.full_like(kappa, (d - 1) / 2)
+    beta = torch.distributions.Beta(half, half, validate_args=False)
+    gaps, waiting = torch.full_like(kappa, torch.nan), kappa.isfinite()
+    while waiting.any():
+        z = beta.sample()
+        gap = 2 * b * z / (1 - z + b * z)
+        ratio = (centre + gap - centre * gap) / (centre * (2 - centre))
+        accept = kappa * (centre - gap) + (d - 1) * ratio.log() >= torch.rand_like(z).log()
+        gaps, waiting = gap.where(waiting & accept, gaps), waiting & ~accept
+    return 2 * (gaps / 2).sqrt().asin()
+
+
+class _Draw(torch.autograd.Function):
+    """A draw keeps its quantile as kappa moves (Figurnov et al., 2018), which is unbiased."""
+
+    @staticmethod
+    def forward(ctx: Any, kappa: Tensor, d: int) -> Tensor:
+        angle, ctx.d = _draw(kappa, d), d
+        ctx.save_for_backward(kappa, angle)
+        return angle
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (kappa, angle), d = ctx.saved_tensors, ctx.d
+        reach, mean = _peak(kappa, d)[1], moments(kappa, d)[1]
+        # Either tail gives the derivative of the quantile; in the nearer, no terms cancel.
+        side = torch.where(_gap(angle) > mean, 1.0, -1.0)
+        angles, logs = _rule(angle, angle + side * reach, kappa, d)
+        relative = (logs - _log_density(angle, kappa, d)[..., None]).exp()
+        return grad * side * (relative * (mean[..., None] - _gap(angles))).sum(-1), None
+
+
+def rsample(kappa: Tensor, d: int) -> Tensor:
+    return _Draw.apply(kappa, d)

@@ -1,0 +1,222 @@
+"""A CRF on any graph of pairwise scores, with approximate inference."""
+
+import math
+from typing import Any
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from pyro.ops.provenance import extract_provenance, get_provenance, track_provenance
+from torch import Size, Tensor
+
+from . import _memory
+from ._belief_propagation import Graph, normalise, peel
+from ._checks import (
+    Structures,
+    as_lengths,
+    as_scores,
+    bad_shape,
+    broadcast,
+    check_mask,
+    check_scores,
+    expanded,
+    first,
+)
+from ._structures.semirings import Log, Max
+
+
+class PairwiseCRF(TorchDistribution):
+    """Labels y, long ``[..., N]``, with p(y) proportional to exp of
+
+        sum_i unary[i, y[i]] + sum_{i < j} pairs[i, j, y[i], y[j]].
+
+    Every member but ``score`` comes from unrolled belief propagation, and those that return floats
+    are differentiable. All are **exact where the graph has no cycle** (see ``is_exact``). Elsewhere
+    all are **approximate**: ``log_partition`` and ``entropy`` are Bethe's estimates and no bounds,
+    ``log_prob`` need not sum to 1, and ``sample`` and ``mode`` may even use a forbidden pair.
+
+    :param unary: ``[..., N, C]``; ``-inf`` forbids a label.
+    :param pairs: ``[..., N, N, C, C]``. All but i < j is padding.
+    :param lengths: ``[...]``, how many variables each row has.
+    :param edges: boolean ``[..., N, N]``, read at i < j; the other pairs are padding. By default
+        all pairs are edges.
+    :param rounds: of message passing, on a graph with cycles.
+    :param damping: the old message's share in the new, as probabilities, on a graph with cycles.
+    """
+
+    arg_constraints: dict[str, Any] = {}
+
+    def __init__(
+        self,
+        unary: Tensor,
+        pairs: Tensor,
+        lengths: Tensor | None = None,
+        *,
+        edges: Tensor | None = None,
+        rounds: int = 10,
+        damping: float = 0.5,
+        validate_args: bool | None = None,
+    ) -> None:
+        if rounds < 1 or not 0 <= damping < 1:
+            raise ValueError(
+                f"rounds is {rounds} and damping {damping}; pass rounds >= 1 and 0 <= damping < 1."
+            )
+        found: Any = extract_provenance((unary, pairs, lengths, edges))
+        (unary, pairs, lengths, edges), self._provenance = found
+        unary, pairs = as_scores("unary", unary, "[..., N, C]", 2), as_scores("pairs", pairs)
+        width, size = unary.shape[-2:]
+        if pairs.shape[-4:] != (width, width, size, size):
+            raise bad_shape("pairs", pairs, f"[..., {width}, {width}, {size}, {size}]")
+        if edges is None:
+            edges = torch.ones(width, width, dtype=torch.bool, device=unary.device)
+        check_mask("edges", edges, (width, width))
+        self.lengths = as_lengths(lengths, width, unary.device, "variables")
+        shapes = {"unary": unary.shape[:-2], "pairs": pairs.shape[:-4], "edges": edges.shape[:-2]}
+        shape = broadcast({**shapes, "lengths": self.lengths.shape})
+        self._real = torch.arange(width, device=unary.device) < self.lengths[..., None]
+        self._unary, self._pairs, self._edges = (
+            unary,
+            pairs,
+            edges.triu(1) & self._real[..., None, :],
+        )
+        self.rounds, self.damping = rounds, damping
+        super().__init__(shape, Size([width]), validate_args=validate_args)
+        if self._validate_args:
+            check_scores("unary", unary, lambda: self._real[..., None])
+            check_scores("pairs", pairs, lambda: self._edges[..., None, None])
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
+    def support(self) -> Structures:
+        return Structures(self._in_range, 1)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "PairwiseCRF":
+        return expanded(self, batch_shape)
+
+    @property
+    def is_exact(self) -> Tensor:
+        """``[...]``: whether the edges that have any score but 0 form no cycle.
+
+        The gradient by the scores of an edge that has only zeros is approximate even then.
+        """
+        return self._result(peel(self._graph().linked())[0])
+
+    @property
+    def marginals(self) -> Tensor:
+        """Sum-product beliefs, ``[..., N, C]``; 0 in padding."""
+        return self._beliefs(Log)
+
+    @property
+    def max_marginals(self) -> Tensor:
+        """Max-product beliefs, ``[..., N, C]``: the softmax of the best score with each label."""
+        return self._beliefs(Max)
+
+    @property
+    def edge_marginals(self) -> Tensor:
+        """Sum-product beliefs about pairs, shaped like ``pairs``; 0 in padding."""
+        graph, messages = self._run(Log)
+        beliefs = normalise(graph.pair_beliefs(messages)).exp().view_as(graph.pairs)
+        return self._result(beliefs * graph.edges.triu()[..., None, None])
+
+    @property
+    def log_partition(self) -> Tensor:
+        return self._result(_log_partition(*self._run(Log)))
+
+    @property
+    def mode(self) -> Tensor:
+        return self._assign(Max, 1)[0]
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self._assign(Log, math.prod(sample_shape)).view(self._extended_shape(sample_shape))
+
+    def score(self, value: Tensor) -> Tensor:
+        """The exact score of labels, before it is normalised."""
+        return self._tracked(self._score(value))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        score, total = self._score(value), _log_partition(*self._run(Log)).view(self.batch_shape)
+        return self._tracked((score - total).masked_fill(score == -torch.inf, -torch.inf))
+
+    def entropy(self) -> Tensor:
+        graph, messages = self._run(Log)
+        logs = normalise(graph.beliefs(messages)), normalise(graph.pair_beliefs(messages))
+        parts = [-(log.exp() * log.where(log > -torch.inf, 0.0)).sum(-1) for log in logs]
+        return self._result(graph.bethe(*parts))
+
+    def constrain(self, allowed: Tensor) -> "PairwiseCRF":
+        """This distribution given that each variable has an ``allowed [..., N, C]`` label."""
+        check_mask("allowed", allowed, self._unary.shape[-2:])
+        given = self.expand(broadcast({"the CRF": self.batch_shape, "allowed": allowed.shape[:-2]}))
+        given._unary = self._unary.where(allowed, -torch.inf)
+        given._provenance = self._provenance | get_provenance(allowed)
+        return given
+
+    def _graph(self) -> Graph:
+        shape, (width, size) = self.batch_shape, self._unary.shape[-2:]
+        kept = 3 * self.rounds if torch.is_grad_enabled() else 0
+        request = f"A CRF with pairs {[*shape, width, width, size, size]}"
+        _memory.require(
+            8 * (6 + kept) * shape.numel() * (width * size) ** 2, request, self._real.device
+        )
+        idle = torch.eye(size, device=self._real.device)[0].log()
+        unary = self._unary.double().where(self._real[..., None], idle)
+        pairs = self._pairs.double().where(self._edges[..., None, None], 0.0)
+        parts = unary, pairs + pairs.transpose(-4, -3).mT, self._edges | self._edges.mT
+        tails = (width, size), (width, width, size, size), (width, width)
+        flat = zip(parts, tails, strict=True)
+        return Graph(*(part.expand(*shape, *tail).reshape(-1, *tail) for part, tail in flat))
+
+    def _run(self, semiring: Any) -> tuple[Graph, Tensor]:
+        graph = self._graph()
+        return graph, graph.propagate(semiring, self.rounds, self.damping)
+
+    def _beliefs(self, semiring: Any) -> Tensor:
+        graph, messages = self._run(semiring)
+        return self._result(normalise(graph.beliefs(messages)).exp()) * self._real[..., None]
+
+    @torch.no_grad()
+    def _assign(self, semiring: Any, count: int) -> Tensor:
+        graph, messages = self._run(semiring)
+        empty = (graph.beliefs(messages) == -torch.inf).all(-1).any(-1).view(self.batch_shape)
+        if empty.any():
+            row = f"Row {first(empty)}" if empty.dim() else "The CRF"
+            raise ValueError(
+                f"{row} allows no labels; remove a -inf score or loosen the constraint."
+            )
+        _memory.require(24 * count * graph.unary.numel(), f"{count:,} samples", self._real.device)
+        labels = graph.assign(messages, count, semiring is Log)
+        return self._tracked(labels.view(self._extended_shape((count,))))
+
+    def _in_range(self, value: Tensor) -> Tensor:
+        fits = (value >= 0) & (value < self._unary.size(-1)) & (value % 1 == 0)
+        return (fits | ~self._real).all(-1)
+
+    def _score(self, value: Tensor) -> Tensor:
+        if value.shape[-1:] != self.event_shape:
+            raise bad_shape("value", value, f"labels [..., {self.event_shape[0]}]")
+        broadcast({"the CRF": self.batch_shape, "value": value.shape[:-1]})
+        fits = self._in_range(value)
+        if self._validate_args and not fits.all():
+            raise ValueError(
+                f"value{first(~fits)} is outside the support; labels are whole numbers from 0 to "
+                f"{self._unary.size(-1) - 1}."
+            )
+        graph, y = self._graph(), value.where(self._real & fits[..., None], 0).long()
+        rows = torch.arange(len(graph.unary), device=y.device).view(*self.batch_shape, 1)
+        i = torch.arange(y.size(-1), device=y.device)
+        pairs = graph.pairs[rows[..., None], i[:, None], i, y[..., None], y[..., None, :]]
+        total = graph.unary[rows, i, y].sum(-1) + pairs.sum((-2, -1)) / 2
+        return total.where(fits, -torch.inf)
+
+    def _result(self, flat: Tensor) -> Tensor:
+        return self._tracked(flat.reshape(self.batch_shape + flat.shape[1:]))
+
+    def _tracked(self, result: Tensor) -> Tensor:
+        dtype = torch.promote_types(self._unary.dtype, self._pairs.dtype)
+        return track_provenance(
+            result.to(dtype) if result.is_floating_point() else result, self._provenance
+        )
+
+
+def _log_partition(graph: Graph, messages: Tensor) -> Tensor:
+    totals = Log.sum(graph.beliefs(messages)), Log.sum(graph.pair_beliefs(messages))
+    empty = (totals[0] == -torch.inf).any(-1)
+    return graph.bethe(*totals).masked_fill(empty, -torch.inf)
