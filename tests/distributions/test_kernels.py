@@ -1,0 +1,103 @@
+"""The compiled kernels among threads, forks and folders that cannot be written."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from families import BY_NAME, gradients
+from torch.testing import assert_close
+from torch.utils.data import DataLoader
+
+from pyro_nlp.distributions import _launch
+from pyro_nlp.distributions._threads import in_threads
+
+pytestmark = pytest.mark.cpu
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    monkeypatch.setattr(_launch, "_TERMS_A_THREAD", 1)
+    yield torch.set_num_threads
+    torch.set_num_threads(1)
+
+
+def results(family):
+    generator = torch.Generator().manual_seed(0)
+    first, *rest = family.shapes(6)
+    tables = [torch.randn(s, generator=generator).requires_grad_() for s in ((13, *first), *rest)]
+    crf = family.build(tables, torch.randint(1, 7, [13], generator=generator))
+    found = [*gradients(crf.log_partition, tables), *gradients(crf.marginals.square(), tables)]
+    return [*found, crf.mode, crf.top_k(3)[0]], crf
+
+
+@pytest.mark.parametrize("count", [2, 3, 20])
+def test_results_do_not_depend_on_the_threads(family, threads, count):
+    found = []
+    for allowed in 1, count:
+        threads(allowed)
+        fixed, crf = results(family)
+        torch.manual_seed(0)
+        found.append([*fixed, crf.sample([4])])
+    assert_close(*found)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_rows_are_shared_among_as_many_threads_as_torch_allows(threads, count):
+    threads(count)
+    together = threading.Barrier(min(count, os.cpu_count()), timeout=30)
+
+    def task(order):
+        if order[0] < 4 * together.parties:
+            together.wait()
+        return order.tolist()
+
+    shares = _launch.share_rows(task, torch.ones(40).long().numpy(), 1)
+    assert len(shares) == count and sorted(sum(shares, [])) == list(range(40))
+
+
+def test_an_error_in_a_thread_reaches_the_caller(threads):
+    threads(2)
+    with pytest.raises(ZeroDivisionError):
+        in_threads(lambda index: 1 / (index - 1), 2)
+
+
+def test_callers_in_several_threads_do_not_interfere(threads):
+    threads(2)
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda _: results(BY_NAME["chain"])[0], range(12)))
+    assert_close(found[1:], found[:-1])
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes).*")
+def test_a_forked_data_loader_works_after_the_parent_used_threads(threads):
+    family = BY_NAME["projective"]
+    crf = family.build(family.scores(6, 13))
+
+    def decode(_):
+        threads(2)
+        return crf.mode
+
+    expected = decode(None)
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+    assert_close(list(DataLoader(range(4), collate_fn=decode, **options)), [expected] * 4)
+
+
+def test_kernels_run_where_no_cache_can_be_written():
+    code = """
+import tempfile, torch
+
+def refuse(*args, **options):
+    raise PermissionError
+
+tempfile.TemporaryFile = refuse  # Numba tries each folder with this; file modes do not stop root.
+from pyro_nlp.distributions import DependencyCRF, _kernels
+print(DependencyCRF(torch.eye(2, 3), projective=False).mode.tolist())
+print(_kernels.spanning.best.stats.cache_path)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0, 1]\nNone\n"
