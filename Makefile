@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint typecheck benchmark
+.PHONY: demo test lint typecheck benchmark speed
 .PRECIOUS: $(BIN)/pip
 
 demo: .venv/demo.installed
@@ -22,6 +22,11 @@ typecheck: .venv/dev.installed
 
 benchmark: .venv/demo.installed .venv/benchmarks.installed
 	set -f; $(BIN)/python benchmarks/run.py $(JOBS)
+
+# Only supar.structs is timed, and it needs none of SuPar's dependencies.
+speed: .venv/benchmarks.installed
+	$(BIN)/pip install --quiet --no-deps supar==1.1.4
+	cd benchmarks && ../$(BIN)/python -m speed $(JOBS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

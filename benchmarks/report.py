@@ -55,6 +55,11 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
 }
 
 
+def markdown(headers: list[str], rows: list[dict[str, str]]) -> str:
+    lines = [headers, ["---"] * len(headers), *([row.get(h, "") for h in headers] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def table(kind: str, *jobs: str) -> str:
     """``JOB:CORPUS`` takes the figures that a job's runs had on another corpus."""
     rows: list[dict[str, str]] = []
@@ -69,9 +74,8 @@ def table(kind: str, *jobs: str) -> str:
                 except KeyError:
                     continue
     headers = [h for h in ("System", *COLUMNS[kind]) if any(h in row for row in rows)]
-    lines = [headers, ["---"] * len(headers), *([row.get(h, "") for h in headers] for row in rows)]
     names = ", ".join(f"`{job.partition(':')[0]}`" for job in jobs)
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\nJobs: {names}."
+    return markdown(headers, rows) + f"\n\nJobs: {names}."
 
 
 def page() -> str:

@@ -6,23 +6,12 @@ interrupted queue resumes. The results page is rebuilt after each job.
 
 import argparse
 import json
-import os
-import platform
-import subprocess
 from fnmatch import fnmatch
-from importlib.metadata import version
-from pathlib import Path
 
 import torch
 from jobs import JOBS
+from machine import machine
 from report import RESULTS, write_page
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor()
 
 
 def main() -> None:
@@ -35,14 +24,7 @@ def main() -> None:
     if not names:
         parser.error(f"no job matches; choose from {', '.join(JOBS)}")
     torch.set_num_threads(arguments.threads)
-    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
-    setting = {
-        "commit": commit.stdout.strip(),
-        "processor": processor(),
-        "cores": os.cpu_count(),
-        "threads": arguments.threads,
-        "versions": {package: version(package) for package in ("torch", "pyro-ppl")},
-    }
+    setting = {**machine(), "threads": arguments.threads}
     RESULTS.mkdir(exist_ok=True)
     for name in names:
         path = RESULTS / f"{name}.json"

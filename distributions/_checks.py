@@ -34,6 +34,11 @@ def as_scores(name: str, scores: Any, layout: str = "", rank: int = 0) -> Tensor
     """``scores`` in float32 or wider, with at least ``rank`` axes, none of them empty."""
     if not isinstance(scores, Tensor):
         raise TypeError(f"{name} is a {type(scores).__name__}; pass a torch tensor.")
+    if torch.jit.is_tracing():
+        raise NotImplementedError(
+            "These distributions cannot be traced by torch.jit; use the ELBO without Jit in its "
+            "name, or pass jit_compile=False."
+        )
     if scores.dim() < rank or 0 in scores.shape[scores.dim() - rank :]:
         raise bad_shape(name, scores, layout)
     if scores.dtype in (torch.float32, torch.float64):

@@ -8,7 +8,6 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from pyro.ops.provenance import extract_provenance, get_provenance, track_provenance
 from torch import Size, Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from . import _compiled, _memory, _reference
 from ._checks import (
@@ -196,9 +195,7 @@ class CRF(TorchDistribution):
 
     @property
     def _engine(self) -> Any:
-        """Kernels have no forward mode, and cannot see inside the tensors of ``torch.func``."""
-        plain = self.backend == "compiled" and not torch._C._are_functorch_transforms_active()
-        plain = plain and all(unpack_dual(table).tangent is None for table in self._scores.tables)
+        plain = self.backend == "compiled" and not _reference.transformed(self._scores.tables)
         return self._on(_compiled if plain else _reference)
 
     @property

@@ -115,14 +115,12 @@ class Launch:
         """The gradient of log Z by the tables whose counts ``expectations`` found."""
         tensors = self.scores.tables
         wide = any(tensor.dtype == torch.float64 for tensor in tensors)
+        none = np.empty((0, 0), np.float64 if wide else np.float32)
         pairs = zip(self.tables.arrays, self.counts, strict=True)
-        arrays = tuple(
-            np.zeros(table.shape if counts.shape[1] else (0, 0), np.float64 if wide else np.float32)
-            for table, counts in pairs
-        )
+        arrays = tuple(none if c is _NONE else np.zeros(t.shape, none.dtype) for t, c in pairs)
         batches.weigh(self.counts, array(on_totals).reshape(-1), Tables(arrays, self.owners))
         return [
-            torch.from_numpy(out.reshape(tensor.shape)) if out.shape[1] else None
+            torch.from_numpy(out.reshape(tensor.shape)) if out is not none else None
             for out, tensor in zip(arrays, tensors, strict=False)
         ]
 

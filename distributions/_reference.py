@@ -6,14 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from . import _interpreter, _memory
-from ._structures import Scores, Structure
+from ._structures import MatrixTree, Scores, Structure
 from ._structures.semirings import Log, Max, Sampled, Soft
 
 _BYTES_A_TERM = 64  # Eight float64s, counting what autograd keeps.
 _SAMPLING_BYTES = 2**28
 _MOST_SCANNED_STATES = 32
+
+
+def transformed(tables: Sequence[Tensor]) -> bool:
+    """Whether forward-mode autograd or ``torch.func`` is at work, which need plain torch."""
+    active = torch._C._are_functorch_transforms_active()
+    return active or any(unpack_dual(table).tangent is not None for table in tables)
 
 
 def _plan(scores: Scores, semiring: Any) -> tuple[bool, int]:
@@ -24,7 +31,7 @@ def _plan(scores: Scores, semiring: Any) -> tuple[bool, int]:
     """
     structure, device = scores.structure, scores.lengths.device
     stepwise = _BYTES_A_TERM * 3 * structure.terms
-    if semiring is Soft:
+    if semiring is Soft or (transformed(scores.tables) and not isinstance(structure, MatrixTree)):
         return False, 3 * stepwise
     if not structure.states:
         return True, _BYTES_A_TERM * (structure.terms + structure.slots)
@@ -53,6 +60,8 @@ def _total(
         total = structure.total(tables, lengths, semiring)
     else:
         total = _interpreter.total(structure, [t.flatten(1) for t in tables], lengths, semiring)
+    if not (any(t.requires_grad for t in tables) or transformed(tables)):
+        return total.detach()  # torch-struct asks for gradients of its own.
     return total.masked_fill(total == -torch.inf, -torch.inf)  # An empty row has no gradient.
 
 
@@ -65,22 +74,27 @@ def _counts(
     kept: int,
 ) -> tuple[Tensor, list[Tensor]]:
     """The total and its gradient by the first ``kept`` tables, in any grad mode."""
-    tracked = any(table.requires_grad for table in tables)
-    with torch.inference_mode(False), torch.enable_grad():
-        tables, lengths = [table.clone() for table in tables], lengths.clone()
-        probes = [torch.zeros_like(table, requires_grad=True) for table in tables]
-        pairs = zip(tables, probes, strict=True)
-        if semiring is Soft:
-            both = [torch.stack(pair).flatten(2) for pair in pairs]
-            total, probed = _interpreter.total(structure, both, lengths, Soft)
-            probed = probed.where(total > -torch.inf, 0.0)
-        else:
-            total = probed = _total(structure, [a + b for a, b in pairs], lengths, semiring, direct)
-        counts = torch.autograd.grad(
-            probed.sum(), probes[:kept], create_graph=tracked, materialize_grads=True
-        )
-    if not tracked:
-        total, counts = total.detach(), tuple(count.detach() for count in counts)
+
+    def probe(*probes: Tensor) -> tuple[Tensor, Tensor]:
+        pairs = list(zip(tables, [*probes, *map(torch.zeros_like, tables[kept:])], strict=True))
+        if semiring is not Soft:
+            total = _total(structure, [a + b for a, b in pairs], lengths, semiring, direct)
+            return total.sum(), total
+        both = [torch.stack(pair).flatten(2) for pair in pairs]
+        total, probed = _interpreter.total(structure, both, lengths, Soft)
+        return probed.where(total > -torch.inf, 0.0).sum(), total
+
+    if transformed(tables):
+        zeros = map(torch.zeros_like, tables[:kept])
+        counts, total = torch.func.grad(probe, tuple(range(kept)), has_aux=True)(*zeros)
+    else:
+        tracked = any(table.requires_grad for table in tables)
+        with torch.inference_mode(False), torch.enable_grad():
+            tables, lengths = [table.clone() for table in tables], lengths.clone()
+            probes = [torch.zeros_like(table, requires_grad=True) for table in tables[:kept]]
+            probed, total = probe(*probes)
+            counts = torch.autograd.grad(probed, probes, create_graph=tracked)
+        total = total if tracked else total.detach()
     return total, [count.where(structure.real(lengths, i), 0.0) for i, count in enumerate(counts)]
 
 

@@ -101,7 +101,7 @@ class Spanning:
     def sample(scores: Scores, count: int) -> tuple[Tensor, Tensor]:
         arranged, _, swap = arrange(scores)
         structure: Any = scores.structure
-        totals, factors = structure.eliminate(arranged.tables[0].double())
+        totals, factors = structure.eliminate(arranged.tables[0].double(), torch.logaddexp)
         lengths, heads, seed = flat_lengths(scores), _no_heads(scores, count), new_seed()
         if (totals > -torch.inf).all():
             given = array(arranged.tables[0]), array(factors), lengths

@@ -42,7 +42,7 @@ class RelaxedCategorical(OneHotCategorical):
 
     has_rsample = True
     has_enumerate_support = False
-    support = constraints.simplex
+    support: Any = constraints.simplex
 
     def __init__(
         self,
@@ -83,6 +83,9 @@ class RelaxedCategorical(OneHotCategorical):
             self._validate_sample(value)
         unused = (value == 0) & (self.logits == -torch.inf)
         return (value * self.logits.masked_fill(unused, 0.0)).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.logits.exp() * self.logits.where(self.logits > -torch.inf, 0.0)).sum(-1)
 
 
 @register_kl(RelaxedCategorical, torch.distributions.OneHotCategorical)

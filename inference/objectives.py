@@ -171,14 +171,14 @@ class ScoreFunction(Objective):
         # as control variates, beside its surrogate.
         for name, baseline in self.baselines.items():
             discrete = name in traces[1].nonreparam_stochastic_nodes
-            if discrete and (reward := _reward(name, *traces)) is not None:
+            if discrete and isinstance(reward := _reward(name, *traces), Tensor):
                 score = detach_provenance(traces[1].nodes[name]["score_parts"].score_function)
                 offset, error = baseline(reward.expand(score.shape), batch)
                 surrogate = surrogate + (score * offset).sum() + error
         return (surrogate - surrogate.detach() - value.detach()) / self.samples
 
 
-def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor | None:
+def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor | float:
     """The terms of the ELBO that depend on a site, as TraceGraph_ELBO weighs its score by them."""
     terms = MultiFrameTensor()
     for trace, sign in (model_trace, 1), (guide_trace, -1):

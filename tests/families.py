@@ -4,6 +4,7 @@ import itertools
 import math
 from functools import cache
 
+import numpy as np
 import torch
 
 from pyro_nlp.distributions import DependencyCRF, LinearChainCRF, SemiMarkovCRF, TreeCRF
@@ -21,11 +22,11 @@ class Family:
     def listing(self, n, width):
         """Values [K, ...], and for each table how often they use each cell, [K, ...]."""
         structures = list(self.uses(n))
-        counts = [torch.zeros(len(structures), *shape).double() for shape in self.shapes(width)]
-        arrays = [count.numpy() for count in counts]
+        arrays = [np.zeros((len(structures), *shape)) for shape in self.shapes(width)]
         for k, parts in enumerate(structures):
             for table, cell in parts:
                 arrays[table][(k, *cell)] += 1
+        counts = [torch.tensor(array) for array in arrays]
         return counts[0] if self.indicators else counts[0].argmax(-1), counts
 
     def scores(self, width, *batch, scale=1.0, dtype=torch.float64):

@@ -63,6 +63,19 @@ def test_learns_planted_structure(case):
         assert figures[name] > 0.9
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@every_case
+def test_trains_on_a_gpu_and_loads_on_either_device(case, tmp_path):
+    (name, options), unseen = CASES[case], corpus(CASES[case][0], 60, seed=1)
+    options = {"epochs": 12, "batch_size": 16, "quiet": True, "device": "cuda", **options}
+    run = pyro_nlp.train(name, corpus(name, 180), out=tmp_path / "run", **options)
+    for each in run, *(pyro_nlp.load(tmp_path / "run", device=d) for d in ("cpu", "cuda")):
+        figures = each.evaluate(unseen)
+        assert all(figures[key] > 0.9 for key in PLANTED[entries()[name].task.name][1])
+        assert len(each.predict(unseen)) == len(unseen)
+    assert name != "ssvae" or len(run.sample(2)) == 2
+
+
 @every_case
 def test_predicts_the_same_after_save_and_load(case, tmp_path):
     run, unseen = trained(case)

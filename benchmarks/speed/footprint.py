@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from contestants import QUANTITIES, Case, ours
-from timing import once
 
 from pyro_nlp.distributions import DependencyCRF
+
+from .contestants import QUANTITIES, Case, ours
+from .timing import once
 
 SIZES = [(32, 1_000, 17), (32, 10_000, 17), (320, 1_000, 17)]
 
 
 def _apart(*arguments: object, **environment: str) -> Any:
-    command = [sys.executable, __file__, *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, env={**os.environ, **environment}))
+    command = [sys.executable, "-m", __name__, *map(str, arguments)]
+    return json.loads(
+        subprocess.check_output(
+            command, cwd=Path(__file__).parents[1], env=os.environ | environment
+        )
+    )
 
 
 def scaling() -> dict[str, Any]:

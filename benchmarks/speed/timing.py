@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from contestants import CASES, PEERS, QUANTITIES, Case, ours
+
+from .contestants import CASES, PEERS, QUANTITIES, Case, ours
+from .page import EXTREME, OURS
 
 ROUNDS, SECONDS_A_TURN, SLOW = 7, 0.1, 1.0
-OURS, EXTREME = "pyro-nlp", "pyro-nlp, scores × 1000"
 
 
 def once(call: Callable[[], Any]) -> float:
@@ -75,6 +76,6 @@ def shifted() -> dict[str, float | None]:
 
 
 def compare(threads: int, device: str = "cpu", rounds: int = ROUNDS) -> dict[str, Any]:
-    warnings.filterwarnings("ignore", message=".*arg_constraints.*")
+    warnings.filterwarnings("ignore", message=".*(arg_constraints|non-tuple sequence).*")
     torch.set_num_threads(threads)
     return {"cases": {str(c): race(c, device, rounds) for c in CASES}, "shifted": shifted()}

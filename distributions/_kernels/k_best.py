@@ -96,12 +96,12 @@ def k_best(
         for rank in range(found[row]):
             stack = [(np.int64(program.goals[length]), np.int64(rank))]
             while len(stack):
-                slot, position = stack.pop()
-                origin = program.origins[slot]
+                node, position = stack.pop()
+                origin = program.origins[node]
                 if origin < -1:
                     line, option = divmod(-2 - origin, options)
                     choices[rank, row, line] = option
                 elif origin >= 0:
-                    chosen = pointers[starts[slot] + position]
+                    chosen = pointers[starts[node] + position]
                     for column, operand in enumerate(_operands(program, origin, chosen[0])):
                         stack.append((operand, np.int64(chosen[column + 1])))

@@ -42,6 +42,6 @@ class Program(NamedTuple):
     # For CHAIN: the number of tags; then the first slots of the emissions, the transitions (to,
     # from), the start and end scores, and the prefix sums. For ELIMINATION: the number of words,
     # the first slots of the arcs and of a spare matrix, and whether there is a single root.
-    layout: tuple[int, int, int, int, int, int]
+    layout: tuple[int, ...]  # always of six
     inner: bool  # for TREE: whether there are leaves of group N
     growth: float  # for TREE: n tokens have at most exp(growth * n) structures

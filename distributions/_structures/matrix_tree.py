@@ -57,12 +57,14 @@ class MatrixTree(Arcs):
 
     def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
         """torch-struct's determinant is wrong for shifted or padded scores, so it is not used."""
-        return self.eliminate(tables[0])[0]
+        return self.eliminate(tables[0], Log.plus)[0]
 
-    def eliminate(self, arcs: Tensor) -> tuple[Tensor, Tensor]:
+    def eliminate(self, arcs: Tensor, plus: Any) -> tuple[Tensor, Tensor]:
         """log Z ``[B]``, and the logs of the final weights ``[B, N, N + 1]``.
 
         Weights of arcs to the root or an earlier word are divided by their pivots.
+
+        :param plus: a logaddexp. torch's is quickest, but its gradient is NaN at -inf.
         """
         total, factors = arcs.new_zeros(len(arcs)), torch.zeros_like(arcs)
         for k in reversed(range(self.width)):
@@ -70,6 +72,6 @@ class MatrixTree(Arcs):
             pivot = Log.sum(out[:, int(self.single_root and k > 0) :])
             out = out - pivot.masked_fill(pivot == -torch.inf, 0.0)[:, None]
             factors[:, k, : k + 1], factors[:, :k, k + 1] = out.detach(), into.detach()
-            arcs = Log.plus(arcs[:, :k, : k + 1], into[..., None] + out[:, None])
+            arcs = plus(arcs[:, :k, : k + 1], into[..., None] + out[:, None])
             total = total + pivot
         return total, factors

@@ -33,7 +33,7 @@ class Log(LogSemiring):
 
     @classmethod
     def plus(cls, a: Tensor, b: Tensor) -> Tensor:
-        return cls.sum(torch.stack([a, b]), 0) if a.requires_grad else torch.logaddexp(a, b)
+        return cls.sum(torch.stack([a, b]), 0)
 
     @classmethod
     def matmul(cls, a: Tensor, b: Tensor) -> Tensor:

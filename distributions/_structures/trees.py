@@ -120,5 +120,4 @@ class ProjectiveTree(Arcs):
         diagonal = torch.eye(self.width, dtype=torch.bool, device=arcs.device)
         struct = without_side_effects(DepTree)(semiring)
         struct.multiroot = not self.single_root  # Its distribution would set this on the class.
-        total = struct.sum(torch.where(diagonal, arcs[..., :1], arcs[..., 1:]).mT, lengths.tolist())
-        return total if arcs.requires_grad else total.detach()
+        return struct.sum(torch.where(diagonal, arcs[..., :1], arcs[..., 1:]).mT, lengths.tolist())

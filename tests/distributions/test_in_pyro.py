@@ -24,7 +24,7 @@ def family(request):
 
 
 class Toy:
-    """structure ~ CRF, x ~ Normal(a feature of it), for rows 2 and 0 of three; row 1 is left out."""
+    """structure ~ CRF, x ~ Normal(a feature of it), on a subsample of two rows from three."""
 
     def __init__(self, family, backend, infer=None):
         self.family, self.backend, self.infer = family, backend, infer or {}
@@ -74,7 +74,7 @@ def stock_mean_gradient(elbo, model, guide, site, values, parameters):
     total = 0.0
     for value in values:
         force = Force(site, value)
-        for index, parameter in enumerate(parameters):
+        for parameter in parameters:
             parameter.grad = torch.zeros_like(parameter)
 
         def forced(force=force):

@@ -129,14 +129,22 @@ def test_forward_mode_and_torch_func(family, backend):
     direction, lengths = torch.randn_like(first), torch.tensor([3, 2])
     marginals = family.exact([first, *rest], lengths)[1]
 
+    def build(scores):
+        return family.build([scores, *rest], lengths, backend=backend)
+
     def total(scores):
-        return family.build([scores, *rest], lengths, backend=backend).log_partition.sum()
+        return build(scores).log_partition.sum()
 
     with torch.autograd.forward_ad.dual_level():
         dual = total(torch.autograd.forward_ad.make_dual(first, direction))
         slope = torch.autograd.forward_ad.unpack_dual(dual).tangent
     assert_close(slope, (marginals * direction).sum())
     assert_close(torch.func.grad(total)(first), marginals)
+    _, found = torch.func.jvp(lambda x: build(x).marginals, (first,), (direction,))
+    _, expected = torch.func.jvp(
+        lambda x: family.exact([x, *rest], lengths)[1], (first,), (direction,)
+    )
+    assert_close(found, expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -258,6 +266,12 @@ z = torch.zeros
 def test_bad_arguments(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*")
+def test_tracing_is_refused_since_it_would_freeze_results():
+    with pytest.raises(NotImplementedError, match="jit_compile=False"):
+        torch.jit.trace(lambda arcs: DependencyCRF(arcs).mode, z(2, 3))
 
 
 def test_without_validation_nan_spoils_its_own_row_visibly(family, backend):

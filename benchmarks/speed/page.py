@@ -1,0 +1,104 @@
+"""Write docs/speed.md from results/*.json and template.md, where ``{{NAME JOB}}`` is a table."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from report import markdown
+
+HERE = Path(__file__).parent
+RESULTS, PAGE = HERE / "results", HERE.parents[1] / "docs" / "speed.md"
+OURS, EXTREME = "pyro-nlp", "pyro-nlp, scores × 1000"
+PEERS = "torch-struct", "SuPar", "pytorch-crf"
+
+
+def _result(job: str) -> dict[str, Any]:
+    """A job's figures, without its machine."""
+    found = json.loads((RESULTS / f"{job}.json").read_text())
+    return {name: value for name, value in found.items() if name != "machine"}
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    return markdown(list(dict.fromkeys(header for row in rows for header in row)), rows)
+
+
+def _lead(times: dict[str, Any]) -> str:
+    peers = [times[name] for name in PEERS if isinstance(times.get(name), float)]
+    return f"{min(peers) / times[OURS]:.1f}×" if peers else "no peer"
+
+
+def machine(job: str) -> str:
+    found = json.loads((RESULTS / f"{job}.json").read_text())
+    setting = found["machine"]
+    versions = ", ".join(f"{name} {number}" for name, number in setting["versions"].items())
+    hardware = found.get("gpu") or f"{setting['processor']} with {setting['cores']} cores"
+    return f"{hardware}; {versions}"
+
+
+def partition(job: str) -> str:
+    rows = []
+    for case, quantities in _result(job)["cases"].items():
+        times = next(iter(quantities.values()))
+        cells = {name: _figure(times[name]) if name in times else "" for name in (*PEERS, OURS)}
+        rows.append({"Case": case, **cells, "Lead": _lead(times)})
+        if EXTREME in times:
+            rows[-1]["Scores × 1000"] = _figure(times[EXTREME])
+    return _table(rows)
+
+
+def others(job: str) -> str:
+    rows = []
+    for case, quantities in _result(job)["cases"].items():
+        rest = list(quantities.items())[1:]
+        rows.append(
+            {"Case": case} | {q.capitalize(): f"{_figure(t[OURS])} ({_lead(t)})" for q, t in rest}
+        )
+    return _table(rows)
+
+
+def figures(job: str) -> str:
+    found = _result(job).items()
+    return _table([{"Case": case} | {k: _figure(v) for k, v in row.items()} for case, row in found])
+
+
+def seconds(job: str) -> str:
+    cold, warm = _result(job).values()
+    columns = {"Compiling, s": cold, "From the cache, s": warm}
+    return _table(
+        [{"First call": call} | {h: _figure(c[call]) for h, c in columns.items()} for call in cold]
+    )
+
+
+def variance(job: str) -> str:
+    return _table(
+        [
+            {
+                "Structure": row["structure"],
+                "Baseline": "leave-one-out" if row["baseline"] else "none",
+                "Way to the posterior": f"{row['progress']:.0%}",
+                "Sampled KL": _figure(row["sampled"]),
+                "Exact KL": _figure(row["exact"]),
+                "Exact / sampled": f"{row['exact'] / row['sampled']:.2f}",
+            }
+            for row in _result(job)["rows"]
+        ]
+    )
+
+
+def page() -> str:
+    makers = {f.__name__: f for f in (machine, partition, others, figures, seconds, variance)}
+    text = (HERE / "template.md").read_text()
+    return re.sub(r"\{\{(\w+) (.*?)\}\}", lambda found: makers[found[1]](found[2]), text)
+
+
+def write_page() -> None:
+    PAGE.write_text(page())
+
+
+if __name__ == "__main__":
+    write_page()
