@@ -59,7 +59,7 @@ def as_lengths(lengths: Any, width: int, device: torch.device, unit: str = "toke
     lengths = torch.as_tensor(detach_provenance(lengths), device=device)
     if lengths.is_floating_point() or lengths.dtype == torch.bool:
         raise ValueError(f"lengths is {lengths.dtype}; pass each row's number of {unit}.")
-    lengths = lengths.long()
+    lengths = lengths.to(torch.long, copy=True)  # So that what was checked cannot change.
     least, most = lengths.aminmax() if lengths.numel() else (1, width)
     if int(least) < 1 or int(most) > width:
         wrong = (lengths < 1) | (lengths > width)

@@ -11,11 +11,11 @@ from numpy import ndarray
 from torch import Size, Tensor
 
 from . import _memory
-from ._kernels import batches, k_best
-from ._kernels.batches import Tables, Workspace
+from ._kernels import decoding, derivatives, k_best
 from ._kernels.chart import PLANES
 from ._kernels.lanes import LANES
 from ._kernels.program import TABLES, Program
+from ._kernels.rows import Tables, Workspace
 from ._structures import Scores
 from ._threads import in_threads
 
@@ -104,7 +104,7 @@ class Launch:
         out, weights = _tables(counts, self._by_row()), np.ones(self.rows)
         options = int(any(wanted)), soft, weights, out, out
         share_rows(
-            lambda order: self._run(batches.differentiate, order, *options),
+            lambda order: self._run(derivatives.differentiate, order, *options),
             self.lengths,
             self.structure.terms,
         )
@@ -118,7 +118,7 @@ class Launch:
         none = np.empty((0, 0), np.float64 if wide else np.float32)
         pairs = zip(self.tables.arrays, self.counts, strict=True)
         arrays = tuple(none if c is _NONE else np.zeros(t.shape, none.dtype) for t, c in pairs)
-        batches.weigh(self.counts, array(on_totals).reshape(-1), Tables(arrays, self.owners))
+        derivatives.weigh(self.counts, array(on_totals).reshape(-1), Tables(arrays, self.owners))
         return [
             torch.from_numpy(out.reshape(tensor.shape)) if out is not none else None
             for out, tensor in zip(arrays, tensors, strict=False)
@@ -144,7 +144,7 @@ class Launch:
             # Where rows share a table, each thread adds to a copy of its own.
             mine = [np.zeros(out.shape) if len(out) < self.rows else out for out in whole]
             out = _tables(mine, self.owners)
-            self._run(batches.differentiate, order, depth, soft, weights, directions, out)
+            self._run(derivatives.differentiate, order, depth, soft, weights, directions, out)
             return mine
 
         for parts in share_rows(task, self.lengths, self.structure.terms):
@@ -165,7 +165,7 @@ class Launch:
         height = 8 * self.structure.width + 16  # Two slots wait for each level of a derivation.
 
         def task(order: ndarray) -> None:
-            self._run(batches.decode, order, seed, np.empty(height, np.int64), options, choices)
+            self._run(decoding.decode, order, seed, np.empty(height, np.int64), options, choices)
 
         share_rows(task, self.lengths, self.structure.terms + count * height)
         return torch.from_numpy(self.totals).view(self.scores.shape), torch.from_numpy(choices)

@@ -29,7 +29,7 @@ from .lanes import LANES, all_above, exponent, if_above, load, pick, spread, sto
 from .program import Program
 
 _ENOUGH, _WEIGHTLESS = 1e-100, 1e-110
-_CACHED_SLOTS = 768
+_CACHED_SLOTS = 1536
 
 
 @inline

@@ -31,10 +31,8 @@ def add_product(chart: ndarray, out: Any, vector: Any, matrix: Any, rows: int, c
             for _ in range(count):
                 factor = load(chart, 0, along)
                 w, x = w + factor * load_one(chart, cell), x + factor * load_one(chart, cell + b)
-                y, z = (
-                    y + factor * load_one(chart, cell + c),
-                    z + factor * load_one(chart, cell + d),
-                )
+                y += factor * load_one(chart, cell + c)
+                z += factor * load_one(chart, cell + d)
                 cell, along = cell + matrix[2], along + vector[1]
         else:
             for _ in range(count):

@@ -5,10 +5,10 @@ import heapq
 import numpy as np
 from numpy import ndarray
 
-from .batches import Tables
 from .jit import inline, kernel, routine
 from .passes import fields, idle
 from .program import CELL, NEED, SLOT, TABLES, TARGET, Program
+from .rows import Tables
 
 
 @inline

@@ -123,6 +123,16 @@ def pick(typer: Any, x: Any, lane: Any) -> Any:
 
 
 @_intrinsic
+def put(typer: Any, x: Any, lane: Any, number: Any) -> Any:
+    """``x`` with one lane replaced."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.insert_element(values[0], values[2], values[1])
+
+    return _LANES(x, lane, types.float64), lower
+
+
+@_intrinsic
 def if_above(typer: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """``then if a > b else otherwise``, lane by lane."""
 
