@@ -106,14 +106,15 @@ class Trainer:
                 bar.update()
                 if ended := progress.step % per_epoch == 0:
                     bar.set_postfix(self._record(phase, per_epoch), refresh=False)
-                wait = _EPOCH_SAVE_SECONDS if ended else _SAVE_SECONDS
-                if (
-                    time.monotonic() - max(self.saved_at, -math.inf if ended else self.started)
-                    > wait
-                ):
+                if self._checkpoint_due(ended):
                     self._save()
             if progress.step > progress.scored_step and not self.interrupted:
                 self._record(phase, per_epoch)
+
+    def _checkpoint_due(self, epoch_ended: bool) -> bool:
+        if epoch_ended:
+            return time.monotonic() - self.saved_at > _EPOCH_SAVE_SECONDS
+        return time.monotonic() - max(self.saved_at, self.started) > _SAVE_SECONDS
 
     def _stale(self, per_epoch: int) -> bool:
         waited = self.progress.scored_step - self.progress.best_step
@@ -131,7 +132,8 @@ class Trainer:
         self.objectives.zero_grad()
         names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]
         optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
-        model, guide = map(phase.handler or (lambda program: program), self.programs.values())
+        wrap = phase.handler or (lambda program: program)
+        model, guide = wrap(self.programs["model"]), wrap(self.programs["guide"])
         step = self.progress.step
         try:
             with Watch() as watch, warnings.catch_warnings():

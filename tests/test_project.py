@@ -12,6 +12,7 @@ from dataclasses import fields
 from importlib.util import resolve_name
 from pathlib import Path
 
+import jupytext
 import planted
 import pytest
 
@@ -80,6 +81,19 @@ def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
 def test_the_results_page_is_what_the_results_give():
     report = runpy.run_path(str(ROOT / "benchmarks" / "report.py"))
     assert report["PAGE"].read_text() == report["page"](), "run python benchmarks/report.py"
+
+
+def test_the_speed_page_is_what_the_results_give(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    report = runpy.run_module("speed.page")
+    assert report["PAGE"].read_text() == report["page"](), "run python -m speed.page in benchmarks"
+
+
+def test_the_latent_tree_tutorial_is_a_notebook_whose_parser_learns():
+    notebook, found = jupytext.read(ROOT / "tutorials" / "latent_tree.py"), {}
+    assert {cell.cell_type for cell in notebook.cells} == {"markdown", "code"}
+    exec("\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code"), found)
+    assert found["before"] < 0.5 and found["after"] > found["ceiling"] - 0.03 > 0.8
 
 
 @pytest.mark.parametrize("page", ["distributions.md", "inference.md"])
