@@ -35,7 +35,8 @@ class _Infer(torch.autograd.Function):
         eager = graph and not kept and rows * structure.cells <= max(room, _SMALL)
         wanted = ctx.needs_input_grad[2:] if eager else [i < kept for i in range(len(tables))]
         launch = Launch(scores, 16 * rows * sum(compress(structure.sizes, wanted)))
-        total, counts = launch.expectations(wanted, soft)
+        wide = not eager or any(table.dtype == torch.float64 for table in tables)
+        total, counts = launch.expectations(wanted, soft, wide)
         ctx.structure, ctx.shape, ctx.soft = structure, shape, soft
         ctx.launch = launch if eager else None
         ctx.save_for_backward(lengths, *tables)

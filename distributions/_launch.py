@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from ._kernels.rows import Tables, Workspace
 from ._structures import Scores
 from ._threads import in_threads
 
-_NONE = np.empty((0, 0))
+_NONE, _NARROW_NONE = np.empty((0, 0)), np.empty((0, 0), np.float32)
+_NO_NARROW = Tables((_NARROW_NONE,) * TABLES, np.zeros((TABLES, 0), np.int64))
 _TERMS_A_THREAD = 60_000  # Less work than this does not repay waking a thread.
 _CACHED_ROWS = 1024
 _BYTES_A_SLOT = 8 * LANES * PLANES
@@ -97,31 +99,34 @@ class Launch:
         work = Workspace(chart, np.empty((TABLES, LANES), bool))
         kernel(self.program, self.tables, self.lengths, order, work, self.totals, *arguments)
 
-    def expectations(self, wanted: Sequence[bool], soft: bool) -> tuple[ndarray, list[ndarray]]:
-        """log Z, and each row's expected counts ``[B, cells]`` for the tables that are wanted."""
-        pairs = zip(self.sizes, wanted, strict=True)
-        counts = [np.zeros((self.rows, size)) if on else _NONE for size, on in pairs]
-        out, weights = _tables(counts, self._by_row()), np.ones(self.rows)
-        options = int(any(wanted)), soft, weights, out, out
+    def expectations(
+        self, wanted: Sequence[bool], soft: bool, wide: bool
+    ) -> tuple[ndarray, tuple[ndarray, ...]]:
+        """log Z, and the wanted tables' expected counts ``[B, cells]``, in float64 if ``wide``."""
+        none, owners = (_NONE if wide else _NARROW_NONE), self._by_row()
+        counts = [none] * TABLES
+        for table in compress(range(TABLES), wanted):
+            counts[table] = np.zeros((self.rows, self.sizes[table]), none.dtype)
+        self.counts = tuple(counts)
+        out = Tables(self.counts if wide else (_NONE,) * TABLES, owners)
+        narrow = _NO_NARROW if wide else Tables(self.counts, owners)
+        options = int(any(wanted)), soft, np.ones(self.rows), out, out, narrow
         share_rows(
             lambda order: self._run(derivatives.differentiate, order, *options),
             self.lengths,
             self.structure.terms,
         )
-        self.counts = out.arrays
-        return self.totals, counts
+        return self.totals, self.counts
 
     def weigh(self, on_totals: Tensor) -> list[Tensor | None]:
         """The gradient of log Z by the tables whose counts ``expectations`` found."""
-        tensors = self.scores.tables
-        wide = any(tensor.dtype == torch.float64 for tensor in tensors)
-        none = np.empty((0, 0), np.float64 if wide else np.float32)
         pairs = zip(self.tables.arrays, self.counts, strict=True)
-        arrays = tuple(none if c is _NONE else np.zeros(t.shape, none.dtype) for t, c in pairs)
-        derivatives.weigh(self.counts, array(on_totals).reshape(-1), Tables(arrays, self.owners))
+        arrays = tuple(np.zeros(t.shape, c.dtype) if c.shape[1] else c for t, c in pairs)
+        weights = array(on_totals, arrays[0].dtype).reshape(-1)
+        derivatives.weigh(self.counts, weights, Tables(arrays, self.owners))
         return [
-            torch.from_numpy(out.reshape(tensor.shape)) if out is not none else None
-            for out, tensor in zip(arrays, tensors, strict=False)
+            torch.from_numpy(out.reshape(tensor.shape)) if out.shape[-1] else None
+            for out, tensor in zip(arrays, self.scores.tables, strict=False)
         ]
 
     def gradients(
@@ -143,8 +148,8 @@ class Launch:
         def task(order: ndarray) -> list[ndarray]:
             # Where rows share a table, each thread adds to a copy of its own.
             mine = [np.zeros(out.shape) if len(out) < self.rows else out for out in whole]
-            out = _tables(mine, self.owners)
-            self._run(derivatives.differentiate, order, depth, soft, weights, directions, out)
+            options = depth, soft, weights, directions, _tables(mine, self.owners), _NO_NARROW
+            self._run(derivatives.differentiate, order, *options)
             return mine
 
         for parts in share_rows(task, self.lengths, self.structure.terms):

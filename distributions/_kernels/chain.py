@@ -6,6 +6,7 @@ weight is reached with more than 1e-100; otherwise ``inside`` gives up.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -23,40 +24,53 @@ from .chart import (
     add,
     reciprocal,
 )
-from .dense import add_product, at, rescale
+from .dense import add_packed_product, add_product, at, pack, rescale
 from .jit import inline, routine
-from .lanes import LANES, all_above, exponent, if_above, load, pick, spread, store, two_to
+from .lanes import all_above, exponent, if_above, load, pick, spread, store, two_to
 from .program import Program
 
 _ENOUGH, _WEIGHTLESS = 1e-100, 1e-110
-_CACHED_SLOTS = 1536
+_TOKENS_AT_ONCE = 64
 
 
 @inline
-def _forward(chart: ndarray, out: int, vector: int, matrix: int, size: int) -> None:
-    add_product(chart, (out, 1), (vector, 1), (matrix, size, 1), size, size)
+def _matrix(chart: ndarray, transitions: int, size: int, packed: bool, forward: bool) -> Any:
+    """The transitions, for ``_times``. If all rows share them, they are packed, without steps."""
+    if packed and size >= 8:
+        return at(chart, SHIFT, transitions) + size * size // 2 * forward, 0, 0
+    first = at(chart, PLAIN, transitions)
+    return (first, size, 1) if forward else (first, 1, size)
 
 
 @inline
-def _backward(chart: ndarray, out: int, vector: int, matrix: int, size: int) -> None:
-    add_product(chart, (out, 1), (vector, 1), (matrix, 1, size), size, size)
+def _times(chart: ndarray, out: int, vector: int, matrix: Any, size: int) -> None:
+    if matrix[1]:
+        add_product(chart, (out, 1), (vector, 1), matrix, size, size)
+    else:
+        add_packed_product(chart, out, vector, matrix[0], size)
 
 
 @routine
-def _add_pairs(chart: ndarray, out: int, after: int, before: int, size: int, n: int) -> None:
-    """out[j, i] += sum_t after[t + 1, j] * before[t, i]."""
-    tokens = max(_CACHED_SLOTS // size, 8)
-    for t in range(0, n - 1, tokens):
-        count, matrix = min(tokens, n - 1 - t), (before + t * size, 1, size)
-        for j in range(size):
-            vector = after + (t + 1) * size + j, size
-            add_product(chart, (out + j * size, 1), vector, matrix, size, count)
-
-
-@inline
-def _matrix(chart: ndarray, transitions: int, packed: bool) -> int:
-    """If all rows share the transitions, SHIFT holds them packed, to fit a smaller cache."""
-    return -LANES * at(chart, SHIFT, transitions) if packed else at(chart, PLAIN, transitions)
+def _add_pairs(program: Program, chart: ndarray, out: int, after: int, before: int, n: int) -> None:
+    """out[j, i] += sum_t after[t + 1, j] * before[t, i], for these planes."""
+    size, _, transitions, _, _, prefix = program.layout
+    panel = at(chart, SHIFT, prefix)  # Free slots, for a copy that is close together in the cache.
+    for start in range(0, n - 1, _TOKENS_AT_ONCE):
+        count, first = min(_TOKENS_AT_ONCE, n - 1 - start), prefix + start * size
+        for i in range(0, size, 8):
+            width = min(8, size - i)
+            for t in range(count):
+                for r in range(width):
+                    store(
+                        chart,
+                        0,
+                        panel + t * width + r,
+                        load(chart, before, first + t * size + i + r),
+                    )
+            for j in range(size):
+                cells = at(chart, out, transitions + j * size + i), 1
+                vector = at(chart, after, first + size + j), size
+                add_product(chart, cells, vector, (panel, 1, width), width, count)
 
 
 @routine
@@ -72,9 +86,11 @@ def inside(
     for bit, first, count in (2, transitions, size * size), (4, start, size), (8, end, size):
         if read & bit:
             rescale(chart, first, count)
-    for cell in range(size * size if packed and read & 2 else 0):
-        slot, lane = divmod(cell, LANES)
-        chart[SHIFT, transitions + slot, lane] = chart[PLAIN, transitions + cell, 0]
+    for forward in False, True:
+        place, step, _ = _matrix(chart, transitions, size, packed, forward)
+        if read & 2 and not step:
+            pack(chart, place, _matrix(chart, transitions, size, False, forward), size)
+    onward = _matrix(chart, transitions, size, packed, True)
     log = load(chart, TOP, start) + load(chart, TOP, end)
     for t in range(lengths[0]):
         here, emitted = prefix + t * size, emissions + t * size
@@ -83,7 +99,7 @@ def inside(
             store(chart, PLAIN, here + j, spread(0.0) if t else load(chart, PLAIN, start + j))
         if t:
             out = at(chart, PLAIN, here)
-            _forward(chart, out, out - size, _matrix(chart, transitions, packed), size)
+            _times(chart, out, out - size, onward, size)
         total, least = spread(0.0), spread(1.0)
         for j in range(size):
             reach, weight = load(chart, PLAIN, here + j), load(chart, PLAIN, emitted + j)
@@ -117,7 +133,7 @@ def outside(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         if t < n - 1:
             out = at(chart, MASS, here)
-            _backward(chart, out, out + size, _matrix(chart, transitions, packed), size)
+            _times(chart, out, out + size, _matrix(chart, transitions, size, packed, False), size)
         ending = load(chart, MASS, goal) * load(chart, SCALE, goal)
         for i in range(size):
             before = load(chart, PLAIN, here + i)
@@ -129,8 +145,7 @@ def outside(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
     for i in range(size):
         store(chart, MASS, start + i, load(chart, MASS, emissions + i))
     if pairs:
-        after, before = at(chart, MASS, prefix), at(chart, PLAIN, prefix)
-        _add_pairs(chart, at(chart, MASS, transitions), after, before, size, n)
+        _add_pairs(program, chart, np.int64(MASS), np.int64(MASS), np.int64(PLAIN), n)
         for slot in range(transitions, transitions + size * size):
             store(chart, MASS, slot, load(chart, MASS, slot) * load(chart, PLAIN, slot))
 
@@ -142,15 +157,17 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
     MEAN holds PLAIN * SLOPE. A prefix's CHANGE is kept less its own past's part, and times SCALE.
     """
     size, emissions, transitions, start, end, prefix = program.layout
-    matrix, sloped = _matrix(chart, transitions, packed), at(chart, MEAN, transitions)
+    onward = _matrix(chart, transitions, size, packed, True)
+    back, sloped = _matrix(chart, transitions, size, packed, False), at(chart, MEAN, transitions)
     for slot in range(transitions, transitions + size * size * pairs):
         store(chart, MEAN, slot, load(chart, PLAIN, slot) * load(chart, SLOPE, slot))
     for t in range(n):
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         if t:
-            _forward(chart, at(chart, SLOPE, here), at(chart, MEAN, here - size), matrix, size)
+            _times(chart, at(chart, SLOPE, here), at(chart, MEAN, here - size), onward, size)
         if t and pairs:
-            _forward(chart, at(chart, SLOPE, here), at(chart, PLAIN, here - size), sloped, size)
+            earlier = at(chart, PLAIN, here - size)
+            _times(chart, at(chart, SLOPE, here), earlier, (sloped, size, 1), size)
         total = spread(0.0)
         for j in range(size):
             past = load(chart, SLOPE, here + j) * load(chart, SCALE, here + j)
@@ -164,9 +181,9 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         out = at(chart, CHANGE, here)
         if t < n - 1:
-            _backward(chart, out, out + size, matrix, size)
+            _times(chart, out, out + size, back, size)
         if t < n - 1 and pairs:
-            _backward(chart, out, at(chart, MASS, here + size), sloped, size)
+            _times(chart, out, at(chart, MASS, here + size), (sloped, 1, size), size)
         ending = load(chart, MASS, goal)
         base = load(chart, CHANGE, goal) - ending * load(chart, SLOPE, goal)
         for i in range(size):
@@ -183,9 +200,8 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
             store(chart, CHANGE, here + i, future * load(chart, SCALE, here + i))
     for i in range(size):
         store(chart, CHANGE, start + i, load(chart, CHANGE, emissions + i))
-    out = at(chart, CHANGE, transitions)
-    _add_pairs(chart, out, at(chart, CHANGE, prefix), at(chart, PLAIN, prefix), size, n)
-    _add_pairs(chart, out, at(chart, MASS, prefix), at(chart, MEAN, prefix), size, n)
+    for after, before in (CHANGE, PLAIN), (MASS, MEAN):
+        _add_pairs(program, chart, np.int64(CHANGE), after, before, n)
     for slot in range(transitions, transitions + size * size):
         own = load(chart, MASS, slot) * load(chart, SLOPE, slot)
         store(chart, CHANGE, slot, load(chart, CHANGE, slot) * load(chart, PLAIN, slot) + own)

@@ -40,8 +40,10 @@ def _write(
 ) -> None:
     for table in range(TABLES):
         array, leaves = out.arrays[table], program.leaves
+        if not len(array):
+            continue
         ends, owners = reaches(program, table, lengths), four(out.owners[table], rows)
-        for i in range(program.bounds[table], ends[0] if len(array) else 0):
+        for i in range(program.bounds[table], ends[0]):
             cell, found = np.uint32(leaves[i, CELL]), factor * load(chart, plane, leaves[i, SLOT])
             for lane in range(LANES):
                 if i < ends[lane]:
@@ -61,11 +63,12 @@ def differentiate(
     weights: ndarray,
     directions: Tables,
     out: Tables,
+    narrow: Tables,
 ) -> None:
     """Write log Z to ``totals`` for the rows in ``order``, which runs from long to short.
 
     At ``depth`` 1, also add the gradient of weights * log Z to ``out``. At depth 2, add that of
-    weights * log Z + sum(directions * marginals).
+    weights * log Z + sum(directions * marginals). ``narrow`` is like ``out``, in float32.
     """
     chart, mode = work.chart, np.int64(SOFT if soft else QUICK)
     for first in range(0, len(order), LANES):
@@ -81,7 +84,7 @@ def differentiate(
         for lane in range(used):
             chart[MASS, goals[lane], lane] = totals[rows[lane]] != -np.inf
         quick = program.quick if mode == QUICK else NONE
-        pairs = len((out if depth == 1 else directions).arrays[1]) > 0
+        pairs = len((out if depth == 1 else directions).arrays[1]) + len(narrow.arrays[1]) > 0
         if quick == CHAIN:
             chain.outside(program, lengths[0], chart, pairs, len(scores.arrays[1]) == 1)
         elif quick == ELIMINATION:
@@ -107,7 +110,9 @@ def differentiate(
             weight = weights[rows[lane]] if depth == 1 else 1.0
             if totals[rows[lane]] != -np.inf:
                 factor = put(factor, lane, np.nan if np.isnan(totals[rows[lane]]) else weight)
-        _write(program, out, rows, lengths, chart, MASS if depth == 1 else CHANGE, factor)
+        plane = MASS if depth == 1 else CHANGE
+        _write(program, out, rows, lengths, chart, plane, factor)
+        _write(program, narrow, rows, lengths, chart, plane, factor)
 
 
 @bare_kernel

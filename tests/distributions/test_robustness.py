@@ -183,7 +183,7 @@ def test_a_crf_can_be_copied_and_pickled(family):
 
 @pytest.mark.parametrize("scale", [1.0, 8.0, 30.0, 120.0, 1e3])
 def test_back_ends_agree_around_the_limits_of_plain_floats(family, scale):
-    family = {"chain": Chain("", 7, False), "semi-markov": SemiMarkov("", 4, 9)}.get(
+    family = {"chain": Chain("", 21, False), "semi-markov": SemiMarkov("", 4, 9)}.get(
         family.name, family
     )
     tables, lengths = family.scores(24, 12, scale=scale), torch.randint(12, 25, [12])
