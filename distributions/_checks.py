@@ -110,7 +110,7 @@ def _unexpanded(tensor: Tensor) -> Tensor:
 def check_scores(name: str, scores: Tensor, real: Callable[[], Any] = lambda: True) -> None:
     """Refuse NaN and +inf, except in padding."""
     scores = _unexpanded(scores.detach())
-    if not scores.numel() or float(scores.max()) < torch.inf:
+    if float(scores.sum()) < torch.inf:
         return
     wrong = ~(scores < torch.inf) & real()
     if (wrong := wrong.sum_to_size(scores.shape) > 0).any():

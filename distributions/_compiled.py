@@ -12,7 +12,7 @@ from . import _reference
 from ._launch import Launch, new_seed
 from ._structures import Scores
 
-_SMALL = 2**20
+_SMALL = 2**20  # cells
 
 
 class _Request(NamedTuple):
@@ -73,15 +73,10 @@ def _differentiable_gradients(
     tables = [
         t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in scores.tables
     ]
-    total, counts = _reference.expectations(
-        scores._replace(tables=tuple(tables)), len(on_counts), soft
-    )
-    pairs = [
-        pair
-        for pair in zip([total, *counts], [on_total, *on_counts], strict=True)
-        if pair[1] is not None
-    ]
-    outputs, grads = zip(*pairs, strict=True)
+    scores = scores._replace(tables=tuple(tables))
+    total, counts = _reference.expectations(scores, len(on_counts), soft)
+    pairs = zip([total, *counts], [on_total, *on_counts], strict=True)
+    outputs, grads = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
     return torch.autograd.grad(outputs, tables, grads, create_graph=True, allow_unused=True)
 
 

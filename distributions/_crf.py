@@ -1,6 +1,7 @@
 """What the four exact CRFs share. Each adds its structure, and how its values are read."""
 
 import math
+import operator
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -142,8 +143,8 @@ class CRF(TorchDistribution):
 
         Past a row's last structure come values of -1, with ``-inf``.
         """
-        if not isinstance(k, int) or k < 1:
-            raise ValueError(f"k is {k!r}; ask for at least one {self._noun}.")
+        if (k := operator.index(k)) < 1:
+            raise ValueError(f"k is {k}; ask for at least one {self._noun}.")
         values = self._list(self._scores, k).expand(self._extended_shape((k,)))
         return self._tracked(values), self.log_prob(values)
 
@@ -207,9 +208,8 @@ class CRF(TorchDistribution):
         """False in the padding of values."""
         if self._indicators:
             return self._scores.structure.real(self.lengths)
-        return (
-            torch.arange(self.event_shape[0], device=self.lengths.device) < self.lengths[..., None]
-        )
+        tokens = torch.arange(self.event_shape[0], device=self.lengths.device)
+        return tokens < self.lengths[..., None]
 
     def _unwrap(self, value: Tensor, event_shape: Size) -> tuple[Tensor, frozenset[str]]:
         """A value of a shape that fits, and its provenance."""
@@ -240,32 +240,26 @@ class CRF(TorchDistribution):
 
     def _values(self, choices: Tensor, shape: Size | None = None) -> Tensor:
         """Values ``[S, ...]`` from the cell that is used in each line of the first table."""
-        choices = choices.to(self.lengths.device)
+        choices, shape = choices.to(self.lengths.device), shape or self._scores.shape
         if self._indicators:
-            options = self._scores.structure.options
-            choices = (choices[..., None] == torch.arange(options, device=choices.device)).to(
-                self._dtype
-            )
+            options = torch.arange(self._scores.structure.options, device=choices.device)
+            values = (choices[..., None] == options).to(self._dtype)
         else:
-            choices = choices.clamp(min=0)
-        return choices.view(
-            len(choices), *(self._scores.shape if shape is None else shape), *self.event_shape
-        )
+            values = choices.clamp(min=0)
+        return values.view(len(values), *shape, *self.event_shape)
 
     def _list(self, scores: Scores, k: int) -> Tensor:
         """The ``k`` best, with as many batch axes as this distribution. It runs on the CPU."""
         self._require_room(Size([k]) + scores.shape + self.event_shape, "A list")
         found, choices = self._on(_compiled).k_best(scores, k)
         shape = Size([1] * (len(self.batch_shape) - len(scores.shape))) + scores.shape
-        past = (torch.arange(k, device="cpu")[:, None] >= found).view(
-            k, *shape, *[1] * self.event_dim
-        )
-        return self._values(choices, shape).masked_fill(past.to(self.lengths.device), -1)
+        past = (torch.arange(k, device="cpu")[:, None] >= found).to(self.lengths.device)
+        past = past.view(k, *shape, *[1] * self.event_dim)
+        return self._values(choices, shape).masked_fill(past, -1)
 
     def _require_room(self, shape: Size, what: str) -> None:
-        _memory.require(
-            24 * math.prod(shape), f"{what} of shape {list(shape)}", self.lengths.device
-        )
+        request = f"{what} of shape {list(shape)}"
+        _memory.require(24 * math.prod(shape), request, self.lengths.device)
 
     def _require_structure(self, totals: Tensor) -> None:
         if (valid := totals > -torch.inf).all():
@@ -280,11 +274,9 @@ class CRF(TorchDistribution):
     def _result(self, result: Tensor) -> Tensor:
         """A result for each row of the scores, for each row of the batch."""
         result, own = self._tracked(result), self._scores.shape
-        return (
-            result
-            if own == self.batch_shape
-            else result.expand(self.batch_shape + result.shape[len(own) :])
-        )
+        if own == self.batch_shape:
+            return result
+        return result.expand(self.batch_shape + result.shape[len(own) :])
 
     def _tracked(self, result: Tensor) -> Tensor:
         result = result.to(self._dtype) if result.is_floating_point() else result

@@ -104,7 +104,7 @@ class Launch:
     ) -> tuple[ndarray, tuple[ndarray, ...]]:
         """log Z, and the wanted tables' expected counts ``[B, cells]``, in float64 if ``wide``."""
         none, owners = (_NONE if wide else _NARROW_NONE), self._by_row()
-        counts = [none] * TABLES
+        counts: list[ndarray] = [none] * TABLES
         for table in compress(range(TABLES), wanted):
             counts[table] = np.zeros((self.rows, self.sizes[table]), none.dtype)
         self.counts = tuple(counts)
@@ -121,11 +121,11 @@ class Launch:
     def weigh(self, on_totals: Tensor) -> list[Tensor | None]:
         """The gradient of log Z by the tables whose counts ``expectations`` found."""
         pairs = zip(self.tables.arrays, self.counts, strict=True)
-        arrays = tuple(np.zeros(t.shape, c.dtype) if c.shape[1] else c for t, c in pairs)
+        arrays = tuple(np.zeros(t.shape, c.dtype) if c.shape != (0, 0) else c for t, c in pairs)
         weights = array(on_totals, arrays[0].dtype).reshape(-1)
         derivatives.weigh(self.counts, weights, Tables(arrays, self.owners))
         return [
-            torch.from_numpy(out.reshape(tensor.shape)) if out.shape[-1] else None
+            torch.from_numpy(out.reshape(tensor.shape)) if out.shape != (0, 0) else None
             for out, tensor in zip(arrays, self.scores.tables, strict=False)
         ]
 

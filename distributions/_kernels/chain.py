@@ -11,19 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .chart import (
-    CHANGE,
-    LOG,
-    MASS,
-    MEAN,
-    PLAIN,
-    SCALE,
-    SHIFT,
-    SLOPE,
-    TOP,
-    add,
-    reciprocal,
-)
+from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, SCALE, SHIFT, SLOPE, TOP, add, reciprocal
 from .dense import add_packed_product, add_product, at, pack, rescale
 from .jit import inline, routine
 from .lanes import all_above, exponent, if_above, load, pick, spread, store, two_to
@@ -61,12 +49,8 @@ def _add_pairs(program: Program, chart: ndarray, out: int, after: int, before: i
             width = min(8, size - i)
             for t in range(count):
                 for r in range(width):
-                    store(
-                        chart,
-                        0,
-                        panel + t * width + r,
-                        load(chart, before, first + t * size + i + r),
-                    )
+                    number = load(chart, before, first + t * size + i + r)
+                    store(chart, 0, panel + t * width + r, number)
             for j in range(size):
                 cells = at(chart, out, transitions + j * size + i), 1
                 vector = at(chart, after, first + size + j), size
@@ -120,7 +104,7 @@ def inside(
             if n == t + 1:
                 if not pick(total, lane) > _ENOUGH:
                     return False
-                steps = t * chart[TOP, transitions, lane]
+                steps = t * chart[TOP, transitions, lane] if t else 0.0  # Else it was never read.
                 chart[LOG, goal, lane] = pick(log, lane) + steps + np.log(pick(total, lane))
     return True
 
@@ -190,10 +174,8 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
             before, slope = load(chart, PLAIN, here + i), load(chart, SLOPE, here + i)
             share = before * load(chart, PLAIN, end + i) * load(chart, SCALE, goal)
             last = share * (base + ending * load(chart, SLOPE, end + i))
-            future, mass = (
-                before * load(chart, CHANGE, here + i) + last,
-                load(chart, MASS, emitted + i),
-            )
+            future = before * load(chart, CHANGE, here + i) + last
+            mass = load(chart, MASS, emitted + i)
             add(chart, CHANGE, end + i, last + share * ending * slope)
             store(chart, CHANGE, emitted + i, future + mass * slope)
             future += mass * load(chart, SLOPE, emitted + i)

@@ -22,7 +22,7 @@ TARGET, WEIGHT, LEFT, LEFT_STEP, RIGHT, RIGHT_STEP, COUNT, KIND, SHORTEST, TWIN 
 
 SUM = 0
 INVERSE = 1  # target = 1 / left[0]
-FINAL = 2  # A sum that no longer row needs.
+FINAL = 2  # A sum that only rows of just its SHORTEST length need.
 
 # A leaf's fields. NEED is the least length that can use it. For GROUP, see `tree`.
 CELL, SLOT, NEED, GROUP = range(4)

@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from families import BY_NAME, gradients
@@ -14,6 +15,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from pyro_nlp.distributions import _launch
+from pyro_nlp.distributions._kernels.rows import Workspace
 from pyro_nlp.distributions._threads import in_threads
 
 pytestmark = pytest.mark.cpu
@@ -58,6 +60,25 @@ def test_rows_are_shared_among_as_many_threads_as_torch_allows(threads, count):
 
     shares = _launch.share_rows(task, torch.ones(40).long().numpy(), 1)
     assert len(shares) == count and sorted(sum(shares, [])) == list(range(40))
+
+
+@pytest.mark.parametrize("junk", [np.inf, np.nan, -1e300])
+@pytest.mark.parametrize("lengths", [[1, 1], [4, 1, 3, 2, 1, 1]])
+def test_no_result_reads_a_slot_that_was_never_filled(family, monkeypatch, junk, lengths):
+    def workspace(chart, spoilt):
+        chart.fill(junk)
+        return Workspace(chart, spoilt)
+
+    monkeypatch.setattr(_launch, "Workspace", workspace)
+    for scale in 1.0, 1e3:
+        tables = [t.requires_grad_() for t in family.scores(5, len(lengths), scale=scale)]
+        crf = family.build(tables, torch.tensor(lengths))
+        found = crf.log_partition, crf.marginals, crf.entropy()
+        expected = family.exact(tables, torch.tensor(lengths))
+        assert_close(found, tuple(expected))
+        assert_close(gradients(found[2], tables), gradients(expected[2], tables))
+        assert crf.log_prob(torch.stack([crf.mode, crf.sample()])).isfinite().all()
+        assert gradients(crf.relaxed(1.0).rsample().square(), tables)[0].isfinite().all()
 
 
 def test_an_error_in_a_thread_reaches_the_caller(threads):

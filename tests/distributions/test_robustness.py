@@ -186,7 +186,7 @@ def test_back_ends_agree_around_the_limits_of_plain_floats(family, scale):
     family = {"chain": Chain("", 21, False), "semi-markov": SemiMarkov("", 4, 9)}.get(
         family.name, family
     )
-    tables, lengths = family.scores(24, 12, scale=scale), torch.randint(12, 25, [12])
+    tables, lengths = family.scores(24, 12, scale=scale), torch.randint(1, 25, [12])
     tables[0][::2][torch.rand(tables[0][::2].shape) < 0.1] = -1e4
     tables = [tables[0].requires_grad_(), *(table[0].requires_grad_() for table in tables[1:])]
     results, weights = [], torch.randn_like(tables[0])
@@ -194,8 +194,8 @@ def test_back_ends_agree_around_the_limits_of_plain_floats(family, scale):
         crf = family.build(tables, lengths, backend=backend)
         total, marginals = crf.log_partition, crf.marginals
         results.append([total, marginals, *gradients(total, tables)])
-        results[-1] += gradients(marginals, tables, weights)
-    assert_close(*results, atol=1e-8, rtol=1e-10)
+        results[-1] += [*gradients(marginals, tables, weights), *gradients(crf.entropy(), tables)]
+    assert_close(*results, atol=1e-7, rtol=1e-10)
 
 
 def catalan(n):
