@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import MaskedDistribution, TorchDistribution, constraints
 from pyro.ops.provenance import extract_provenance, get_provenance, track_provenance
 from torch import Size, Tensor
 
@@ -26,6 +26,14 @@ from .relaxed import RelaxedCRF
 
 Backend = Literal["auto", "compiled", "torch-struct"]
 _MOST_ENUMERATED = 100_000
+
+
+class _Masked(MaskedDistribution):
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        raise NotImplementedError(
+            "Enumerating crf.mask(...) would add the log of the number of structures for each "
+            "masked row; put the site under pyro.poutine.mask instead."
+        )
 
 
 class CRF(TorchDistribution):
@@ -95,6 +103,9 @@ class CRF(TorchDistribution):
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
         return expanded(self, batch_shape)
+
+    def mask(self, mask: Any) -> MaskedDistribution:
+        return _Masked(self, mask)
 
     @property
     def log_partition(self) -> Tensor:

@@ -114,6 +114,40 @@ def test_enumeration_in_the_model(family, backend):
     assert_close(toy.flat_gradient(loss), toy.flat_gradient(expected))
 
 
+def test_a_masked_row_adds_nothing_under_enumeration(family, backend):
+    toy, mask, elbo = Toy(family, backend), torch.tensor([False, True]), TraceEnum_ELBO(1, 1)
+    model = pyro.infer.config_enumerate(poutine.mask(toy.model, mask=mask))
+    _, (_, p, _, fit) = toy.listed()
+    assert_close(elbo.differentiable_loss(model, lambda: None), -1.5 * (p + fit).logsumexp(0))
+
+    def wrong():
+        with pyro.plate("rows", 2):
+            pyro.sample("z", toy.crf(toy.prior, toy.rows).mask(mask))
+
+    with pytest.raises(NotImplementedError, match="poutine.mask"):
+        elbo.loss(pyro.infer.config_enumerate(wrong), lambda: None)
+
+
+def test_some_rows_are_observed_and_the_rest_latent(family, backend):
+    toy, seen = Toy(family, backend), torch.tensor([True, False])
+    (values, p, _, fit), _ = toy.listed()
+    partial = torch.stack([values[0], torch.full_like(values[0], -1)])
+
+    def model():
+        with pyro.plate("rows", 2):
+            value = pyro.sample("z", toy.crf(toy.prior, toy.rows), obs=partial, obs_mask=seen)
+            pyro.sample("x", toy.likelihood(value), obs=toy.x[toy.rows])
+
+    def guide():
+        with pyro.plate("rows", 2), poutine.mask(mask=~seen):
+            pyro.sample("z_unobserved", toy.crf(toy.posterior, toy.rows))
+
+    found = stock_mean_gradient(
+        TraceGraph_ELBO(), model, guide, "z_unobserved", toy.draws(), toy.parameters
+    )
+    assert_close(found, toy.flat_gradient(toy.losses()[1] / 1.5 - p[0] - fit[0]))
+
+
 def test_config_enumerate_passes_over_a_crf_that_did_not_opt_in(family):
     crf = family.build(family.scores(3))
     model = pyro.infer.config_enumerate(lambda: pyro.sample("z", crf))
