@@ -8,7 +8,7 @@ demo: .venv/demo.installed
 	$(BIN)/python tutorials/demo.py
 
 test: lint typecheck .venv/demo.installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -55,7 +55,7 @@ def _total(
     structure: Structure, tables: Sequence[Tensor], lengths: Tensor, semiring: Any, direct: bool
 ) -> Tensor:
     if not len(lengths):
-        return tables[0].flatten(1).sum(1)
+        return torch.cat([table.flatten(1) for table in tables], 1).sum(1)
     if direct:
         total = structure.total(tables, lengths, semiring)
     else:

@@ -37,4 +37,6 @@ class Watch(Messenger):
 def _holds_nan(part: Any) -> bool:
     if isinstance(part, torch.distributions.Distribution):
         return any(map(_holds_nan, vars(part).values()))
+    if isinstance(part, tuple):
+        return any(map(_holds_nan, part))
     return isinstance(part, torch.Tensor) and bool(part.isnan().any())
