@@ -134,9 +134,25 @@ class _PassThrough(Messenger):
 
     def _pyro_sample(self, msg: Any) -> None:
         if msg["name"] == self.site:
-            draw = msg["fn"].sample()
-            mean = self.mean(msg["fn"], draw)
-            msg["fn"] = dist.Delta(draw + (mean - mean.detach()), event_dim=msg["fn"].event_dim)
+            msg["fn"] = _HardDraw(msg["fn"], self.mean)
+
+
+class _HardDraw(dist.TorchDistribution):
+    """It draws only when asked, so that outer handlers see the site even if drawing fails."""
+
+    has_rsample = True
+
+    def __init__(self, base: Any, mean: Callable[[Any, Tensor], Tensor]) -> None:
+        self.base, self.stand_in = base, mean
+        super().__init__(base.batch_shape, base.event_shape, validate_args=False)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        draw = self.base.sample(sample_shape)
+        mean = self.stand_in(self.base, draw)
+        return draw + (mean - mean.detach())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return value.new_zeros(value.shape[: value.dim() - self.event_dim])
 
 
 class ScoreFunction(Objective):
