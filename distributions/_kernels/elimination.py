@@ -9,7 +9,7 @@ changes Z by less than 1e-300, and the result stands if Z is far above that.
 import numpy as np
 from numpy import ndarray
 
-from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, ROOM, SCALE, SLOPE, TOP, reciprocal
+from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, ROOM, SCALE, SLOPE, TOP, add, reciprocal
 from .dense import add_product, at, rescale
 from .jit import inline, routine
 from .lanes import load, pick, spread, store
@@ -112,12 +112,7 @@ def changes(program: Program, chart: ndarray) -> None:
             rate += load(chart, SLOPE, row + h) * _in_pivot(h, k, single_root)
         store(chart, MEAN, row, rate)  # That of the pivot's logarithm.
         for h in range(k + 1):
-            store(
-                chart,
-                SLOPE,
-                row + h,
-                load(chart, SLOPE, row + h) - rate * load(chart, PLAIN, row + h),
-            )
+            add(chart, SLOPE, row + h, 0.0 - rate * load(chart, PLAIN, row + h))
     gradient, change = at(chart, MASS, factors), at(chart, CHANGE, factors)
     for k in range(n):
         _add_uses(chart, n, k, change, moved, gradient)
@@ -125,9 +120,8 @@ def changes(program: Program, chart: ndarray) -> None:
         row, on_pivot = factors + k * (n + 1), spread(0.0)
         scale, rate = load(chart, SCALE, row), load(chart, MEAN, row)
         for h in range(k + 1):
-            uses = load(chart, MASS, row + h) / scale - load(chart, TOP, row) * _in_pivot(
-                h, k, single_root
-            )
+            as_pivot = load(chart, TOP, row) * _in_pivot(h, k, single_root)
+            uses = load(chart, MASS, row + h) / scale - as_pivot
             on_pivot -= uses * load(chart, SLOPE, row + h)
             on_pivot -= load(chart, CHANGE, row + h) * load(chart, PLAIN, row + h)
         for h in range(k + 1):
@@ -136,9 +130,5 @@ def changes(program: Program, chart: ndarray) -> None:
     weight = load(chart, CHANGE, program.goals[n])
     for cell in range(n * (n + 1)):
         own = load(chart, MASS, arcs + cell) * (weight + load(chart, SLOPE, arcs + cell))
-        store(
-            chart,
-            CHANGE,
-            arcs + cell,
-            load(chart, CHANGE, factors + cell) * load(chart, PLAIN, arcs + cell) + own,
-        )
+        rest = load(chart, CHANGE, factors + cell) * load(chart, PLAIN, arcs + cell)
+        store(chart, CHANGE, arcs + cell, own + rest)
