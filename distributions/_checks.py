@@ -107,7 +107,7 @@ def _unexpanded(tensor: Tensor) -> Tensor:
     return tensor[tuple(slice(None if stride else 1) for stride in strides)]
 
 
-def check_scores(name: str, scores: Tensor, real: Callable[[], Any] = lambda: True) -> None:
+def check_scores(name: str, scores: Tensor, real: Callable[[], Tensor]) -> None:
     """Refuse NaN and +inf, except in padding."""
     scores = _unexpanded(scores.detach())
     if float(scores.sum()) < torch.inf:
@@ -117,3 +117,13 @@ def check_scores(name: str, scores: Tensor, real: Callable[[], Any] = lambda: Tr
         raise ValueError(
             f"{name}{first(wrong)} is NaN or +inf; scores are finite, or -inf to forbid."
         )
+
+
+def require_structure(totals: Tensor, noun: str) -> None:
+    """Refuse to decode a row whose total says that it allows nothing, or holds NaN."""
+    if (valid := totals > -torch.inf).all():
+        return
+    row = f"Row {first(~valid)}" if totals.dim() else "The CRF"
+    if totals[~valid][0].isnan():
+        raise ValueError(f"{row} has a score of NaN or +inf; scores are finite, or -inf.")
+    raise ValueError(f"{row} allows no {noun}; remove a -inf score or loosen the constraint.")

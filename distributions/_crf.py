@@ -20,6 +20,7 @@ from ._checks import (
     check_scores,
     expanded,
     first,
+    require_structure,
 )
 from ._structures import Scores, Structure
 from .relaxed import RelaxedCRF
@@ -273,14 +274,7 @@ class CRF(TorchDistribution):
         _memory.require(24 * math.prod(shape), request, self.lengths.device)
 
     def _require_structure(self, totals: Tensor) -> None:
-        if (valid := totals > -torch.inf).all():
-            return
-        row = f"Row {first(~valid)}" if totals.dim() else "The CRF"
-        if totals[~valid][0].isnan():
-            raise ValueError(f"{row} has a score of NaN or +inf; scores are finite, or -inf.")
-        raise ValueError(
-            f"{row} allows no {self._noun}; remove a -inf score or loosen the constraint."
-        )
+        require_structure(totals, self._noun)
 
     def _result(self, result: Tensor) -> Tensor:
         """A result for each row of the scores, for each row of the batch."""

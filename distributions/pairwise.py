@@ -20,6 +20,7 @@ from ._checks import (
     check_scores,
     expanded,
     first,
+    require_structure,
 )
 from ._structures.semirings import Log, Max
 
@@ -129,10 +130,12 @@ class PairwiseCRF(TorchDistribution):
 
     def score(self, value: Tensor) -> Tensor:
         """The exact score of labels, before it is normalised."""
-        return self._tracked(self._score(value))
+        return self._tracked(self._score(self._graph(), value))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        score, total = self._score(value), _log_partition(*self._run(Log)).view(self.batch_shape)
+        graph = self._graph()
+        score, messages = self._score(graph, value), graph.propagate(Log, self.rounds, self.damping)
+        total = _log_partition(graph, messages).view(self.batch_shape)
         return self._tracked((score - total).masked_fill(score == -torch.inf, -torch.inf))
 
     def entropy(self) -> Tensor:
@@ -175,12 +178,9 @@ class PairwiseCRF(TorchDistribution):
     @torch.no_grad()
     def _assign(self, semiring: Any, count: int) -> Tensor:
         graph, messages = self._run(semiring)
-        empty = (graph.beliefs(messages) == -torch.inf).all(-1).any(-1).view(self.batch_shape)
-        if empty.any():
-            row = f"Row {first(empty)}" if empty.dim() else "The CRF"
-            raise ValueError(
-                f"{row} allows no labels; remove a -inf score or loosen the constraint."
-            )
+        require_structure(
+            graph.beliefs(messages).amax(-1).amin(-1).view(self.batch_shape), "labels"
+        )
         _memory.require(24 * count * graph.unary.numel(), f"{count:,} samples", self._real.device)
         labels = graph.assign(messages, count, semiring is Log)
         return self._tracked(labels.view(self._extended_shape((count,))))
@@ -189,7 +189,7 @@ class PairwiseCRF(TorchDistribution):
         fits = (value >= 0) & (value < self._unary.size(-1)) & (value % 1 == 0)
         return (fits | ~self._real).all(-1)
 
-    def _score(self, value: Tensor) -> Tensor:
+    def _score(self, graph: Graph, value: Tensor) -> Tensor:
         if value.shape[-1:] != self.event_shape:
             raise bad_shape("value", value, f"labels [..., {self.event_shape[0]}]")
         broadcast({"the CRF": self.batch_shape, "value": value.shape[:-1]})
@@ -199,7 +199,7 @@ class PairwiseCRF(TorchDistribution):
                 f"value{first(~fits)} is outside the support; labels are whole numbers from 0 to "
                 f"{self._unary.size(-1) - 1}."
             )
-        graph, y = self._graph(), value.where(self._real & fits[..., None], 0).long()
+        y = value.where(self._real & fits[..., None], 0).long()
         rows = torch.arange(len(graph.unary), device=y.device).view(*self.batch_shape, 1)
         i = torch.arange(y.size(-1), device=y.device)
         pairs = graph.pairs[rows[..., None], i[:, None], i, y[..., None], y[..., None, :]]

@@ -44,7 +44,7 @@ class Structure:
 
     @property
     def cells(self) -> int:
-        return sum(map(math.prod, self.shapes))
+        return sum(self.sizes)
 
     @property
     def slots(self) -> int:
@@ -121,7 +121,7 @@ class Scores(NamedTuple):
 
     def pick(self, table: int, cells: Tensor) -> Tensor:
         """A table's scores at the flat indices ``cells [..., n]``, in float64."""
-        own, size = self.batch_shape(table), math.prod(self.structure.shapes[table])
+        own, size = self.batch_shape(table), self.structure.sizes[table]
         offsets = torch.arange(0, math.prod(own) * size, size, device=cells.device)
         return self.tables[table].take(offsets.view(*own, 1) + cells).double()
 
