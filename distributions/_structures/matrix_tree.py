@@ -57,7 +57,10 @@ class MatrixTree(Arcs):
 
     def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
         """torch-struct's determinant is wrong for shifted or padded scores, so it is not used."""
-        return self.eliminate(tables[0], Log.plus)[0]
+        # Large logarithms round coarsely, so each word's best score is taken out first.
+        top = tables[0].detach().where(self.real(lengths), -torch.inf).amax(-1, keepdim=True)
+        top = top.masked_fill(top == -torch.inf, 0.0)
+        return self.eliminate(tables[0] - top, Log.plus)[0] + top.sum((1, 2))
 
     def eliminate(self, arcs: Tensor, plus: Any) -> tuple[Tensor, Tensor]:
         """log Z ``[B]``, and the logs of the final weights ``[B, N, N + 1]``.

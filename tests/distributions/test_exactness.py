@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from families import gradients
+from families import BY_NAME, gradients
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from torch.distributions import kl_divergence
@@ -114,6 +114,14 @@ def test_kl_is_infinite_just_where_q_forbids_a_structure_of_p(family, backend, s
     found = kl_divergence(*(family.build(t, lengths, backend=backend) for t in (tables, other)))
     assert (found == math.inf).tolist() == expected and not found.isnan().any()
     assert len(set(expected)) == 2
+
+
+@pytest.mark.parametrize("seed, lengths", [(9504, [4, 4, 3, 4]), (3279, [2, 1, 2, 4, 3])])
+def test_a_large_shift_leaves_a_sparse_non_projective_entropy_alone(backend, seed, lengths):
+    family = BY_NAME["non-projective"]
+    tables, lengths = make(family, seed, lengths, spare=0, shift=-1e6, forbid=0.5)
+    found = family.build(tables, lengths, backend=backend).entropy()
+    assert_close(found, family.exact(tables, lengths)[2], atol=1e-7, rtol=0)
 
 
 def test_second_and_third_derivatives(family, backend):
