@@ -1,5 +1,6 @@
 """A trained model, with everything needed to use it."""
 
+import copy
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,17 +19,22 @@ from torch import nn
 from .. import __version__
 from ..catalogue import Entry, System, find_entry
 from ..data import InputError, Table
+from ..data.errors import suggestion
 from ..inference.checkpoint import Tensors, assign, to_bytes, weights_of
 from ..inference.schedule import batch_sizes
 from ..tasks import Example, Task
 from . import folder
-from .sources import Source, open_table
+from .sources import Source, files_of, open_table
+
+_PER_CALL = ("beam_size", "decoding")  # as are the options that name a column
 
 
 class Run:
     """What ``train`` and ``load`` return.
 
     Methods that take ``data`` take a DataFrame, a path, or a corpus name and its ``split``.
+    Their ``options`` replace, for one call, those of the run's options that name a column
+    (``text_column``) or steer decoding (``beam_size``).
 
     :ivar model: the Pyro model, a module that takes a ``batch``.
     :ivar guide: the Pyro guide, likewise.
@@ -68,19 +74,19 @@ class Run:
         *,
         confidence: bool = False,
         split: str = "test",
-        text_column: str | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """The rows of ``data``, in order, with ``prediction`` and ``confidence`` added.
 
         :param output: a file to write too. CoNLL input is written back with its tags filled in.
         :param confidence: whether a CoNLL ``output`` also gets the confidences.
-        :param text_column: where the text is, if not where it was in training.
         """
-        table = self._table(data, split)
-        if output is not None and Path(output).resolve() == Path(table.name).resolve():
+        run = self._using(options)
+        table = run._table(data, split)
+        if output is not None and Path(output).resolve() in files_of(data):
             raise InputError(f"{output} is the input. Give --output another name.")
-        examples = self._examples(table, False, text_column=text_column)
-        answers = pd.DataFrame(self._predictions(examples), index=table.frame.index)
+        rows = run._predictions(run._examples(table, False))
+        answers = pd.DataFrame(rows, index=table.frame.index)
         if table.find("tokens") is not None:
             answers = answers.drop(columns="tokens", errors="ignore")
         if taken := [column for column in answers if column in table.frame]:
@@ -96,13 +102,12 @@ class Run:
         *,
         split: str = "test",
         accept_terms: bool = False,
-        text_column: str | None = None,
-        label_column: str | None = None,
+        **options: Any,
     ) -> dict[str, float]:
         """The task's figures on the labelled rows of ``data``. Shares run from 0 to 1."""
-        table = self._table(data, split, accept_terms)
-        examples = self._examples(table, True, text_column=text_column, label_column=label_column)
-        examples = [example for example in examples if example.label is not None]
+        run = self._using(options)
+        table = run._table(data, split, accept_terms)
+        examples = [example for example in run._examples(table, True) if example.label is not None]
         if not examples:
             raise InputError(f"{table.name} has no labelled row. Use predict for unlabelled text.")
         totals: dict[str, float] = defaultdict(float)
@@ -111,7 +116,7 @@ class Run:
                 for _, _, batch in self._batches(examples):
                     for name, values in diagnose(self._system, batch).items():
                         totals[name] += values.sum().item() / len(examples)
-        return {**self._measure(examples), **totals, "examples": len(examples)}
+        return {**run._measure(examples), **totals, "examples": len(examples)}
 
     def sample(self, n: int = 5, *, label: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Draw ``n`` texts from a generative model, of the class ``label`` if one is given."""
@@ -147,11 +152,20 @@ class Run:
             raise InputError(f"{table.name} has no rows. Give at least one.")
         return table
 
-    def _examples(self, table: Table, labels: bool, **columns: str | None) -> list[Example]:
-        given = {name: column for name, column in columns.items() if column is not None}
-        if foreign := [name for name in given if not hasattr(self.config, name)]:
-            raise InputError(f"{self.name} has no option {foreign[0]}. Rename the column instead.")
-        return self._task.encode(self._task.parse(replace(self.config, **given), table, labels))
+    def _using(self, options: dict[str, Any]) -> "Run":
+        """The same weights under other options."""
+        given = {name: value for name, value in options.items() if value is not None}
+        known = [n for n in asdict(self.config) if n in _PER_CALL or n.endswith("_column")]
+        for name in given.keys() - known:
+            hint = suggestion(name, known) if known else "Leave it out."
+            raise InputError(f"A trained {self.name} takes no option {name!r}. {hint}")
+        other = copy.copy(self)
+        other.config = replace(self.config, **given)
+        other._system = self._system._replace(config=other.config)
+        return other
+
+    def _examples(self, table: Table, labels: bool) -> list[Example]:
+        return self._task.encode(self._task.parse(self.config, table, labels))
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], Any, Any]]:
         """Row numbers, examples and their batch, which never holds the labels."""

@@ -10,12 +10,33 @@ from ..data import CORPORA, InputError, Table, find_corpus
 from ..data.errors import suggestion
 from ..tasks import Task
 
-Source = pd.DataFrame | str | PathLike[str]
+File = str | PathLike[str]
+Source = pd.DataFrame | File | tuple[File, File]
 
 
 def is_corpus(source: Any) -> bool:
     """A string names a corpus if one is registered under it; a ``Path`` never does."""
     return isinstance(source, str) and source in CORPORA
+
+
+def files_of(source: Any) -> list[Path]:
+    """The files that a source names, resolved."""
+    return [path.resolve() for path in _paths(source)]
+
+
+def _paths(source: Any) -> list[Path]:
+    """Two aligned files come as a pair, or joined by a comma if no one file has that name."""
+    if (
+        isinstance(source, tuple)
+        and len(source) == 2
+        and all(isinstance(x, str | PathLike) for x in source)
+    ):
+        return [Path(part) for part in source]
+    if not isinstance(source, str | PathLike) or is_corpus(source):
+        return []
+    path, parts = Path(source), str(source).split(",")
+    joined = len(parts) == 2 and Path(parts[0]).is_file() and not path.exists()
+    return [Path(part) for part in parts] if joined else [path]
 
 
 def corpus_split(task: type[Task], name: str, split: str, accept_terms: bool) -> Table | None:
@@ -31,17 +52,18 @@ def open_table(
 ) -> Table:
     if isinstance(source, pd.DataFrame):
         return Table(source)
-    if not isinstance(source, str | PathLike):
-        raise InputError(
-            f"The data is a {type(source).__name__}. Give a DataFrame, a path or a corpus name."
-        )
     if is_corpus(source):
         if (table := corpus_split(task, str(source), split, accept_terms)) is None:
             raise InputError(f"{source} has no {split} split. Use train or test.")
         return table
-    path = Path(source)
-    if isinstance(source, str) and source == path.stem and not path.exists():
+    if not (paths := _paths(source)):
+        raise InputError(
+            f"The data is a {type(source).__name__}. Give a DataFrame, a path or a corpus name."
+        )
+    if len(paths) == 2:
+        return task.read_aligned(*paths)
+    if isinstance(source, str) and source == paths[0].stem and not paths[0].exists():
         raise InputError(
             f"{source!r} is neither a file nor a corpus. {suggestion(source, CORPORA)}"
         )
-    return task.read(config, path)
+    return task.read(config, paths[0])

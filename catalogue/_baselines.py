@@ -30,7 +30,10 @@ class _RewardGuess(nn.Module):
         return self.head(torch.cat([self.encoder.pool(text), lengths / 100, lengths.log1p()], -1))
 
 
-def score_function(site: str, system: System, **common: Any) -> ScoreFunction:
+def score_function(
+    site: str, system: System, own: Baseline | None = None, **common: Any
+) -> ScoreFunction:
+    """``own`` is the entry's own baseline, for a name that is not listed above."""
     name, samples = system.config.baseline, system.config.samples
     baselines: dict[str, Baseline] = {}
     if name == "leave-one-out":
@@ -41,4 +44,6 @@ def score_function(site: str, system: System, **common: Any) -> ScoreFunction:
         baselines[site] = LearnedBaseline(_RewardGuess(len(system.task.words)), lambda b: b.text)
     elif name == "constant":
         baselines[site] = ConstantBaseline()
+    elif name != "none" and own is not None:
+        baselines[site] = own
     return ScoreFunction(baselines, samples, **common)

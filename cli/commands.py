@@ -65,7 +65,7 @@ def list_(json: bool = False, corpora: bool = False) -> None:
         return
     width = max(len(row["name"]) for row in rows)
     for name, task, source, *_ in (row.values() for row in rows):
-        print(f"{name:{width}}  {task:14}  {source}")
+        print(f"{name:{width}}  {task:16}  {source}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +118,10 @@ def evaluate(
     json: bool = False,
     text_column: str | None = None,
     label_column: str | None = None,
+    source_column: str | None = None,
+    target_column: str | None = None,
+    beam_size: int | None = None,
+    decoding: str | None = None,
     accept_terms: bool = False,
     device: str = "cpu",
 ) -> None:
@@ -131,6 +135,10 @@ def evaluate(
         json: print JSON
         text_column: where the text is, if not where it was in training
         label_column: likewise for the label
+        source_column: likewise for a pair's source
+        target_column: likewise for its target
+        beam_size: hypotheses kept by a model that writes sequences
+        decoding: extractive or abstractive, for compression
         accept_terms: agree to the corpus's terms, should it need downloading
         device: a torch device
     """
@@ -142,6 +150,10 @@ def evaluate(
         accept_terms=accept_terms,
         text_column=text_column,
         label_column=label_column,
+        source_column=source_column,
+        target_column=target_column,
+        beam_size=beam_size,
+        decoding=decoding,
     )
     lines = [f"{name:20} {round(value, 4)}" for name, value in figures.items()]
     print(json_module.dumps(figures) if json else "\n".join(lines))
@@ -153,6 +165,9 @@ def predict(
     output: Path,
     confidence: bool = False,
     text_column: str | None = None,
+    source_column: str | None = None,
+    beam_size: int | None = None,
+    decoding: str | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with the predictions filled in.
@@ -163,10 +178,20 @@ def predict(
         output: the file to write
         confidence: add confidences to a CoNLL file too; a table always has them
         text_column: where the text is, if not where it was in training
+        source_column: likewise for a pair's source
+        beam_size: hypotheses kept by a model that writes sequences
+        decoding: extractive or abstractive, for compression
         device: a torch device
     """
-    loaded = api.load(run, device=device)
-    rows = loaded.predict(file, output, confidence=confidence, text_column=text_column)
+    rows = api.load(run, device=device).predict(
+        file,
+        output,
+        confidence=confidence,
+        text_column=text_column,
+        source_column=source_column,
+        beam_size=beam_size,
+        decoding=decoding,
+    )
     _log.info("Wrote %d predictions to %s", len(rows), output)
 
 
@@ -177,7 +202,7 @@ def sample(
     seed: int | None = None,
     device: str = "cpu",
 ) -> None:
-    """Draw texts from a generative model: a line each, with its class and a tab in front.
+    """Draw texts from a generative model: a line each, with its latent and a tab in front.
 
     Args:
         run: the run's folder

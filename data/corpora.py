@@ -19,7 +19,7 @@ SPLITS = ("train", "dev", "test")
 @dataclass(frozen=True)
 class Corpus:
     name: str
-    task: str  # "classification" or "tagging"
+    task: str  # the `corpus_task` of the tasks that read it
     read: Callable[[Path, str], Table | None]  # from its folder, a split or None
     url: str | None  # None if a Python package holds it
     credit: str
@@ -94,6 +94,7 @@ def _treebank(
     return Corpus(name, "tagging", read, url, credit, terms, open_terms)
 
 
+_DUAL = _GITHUB + "rhythmcao/semantic-parsing-dual/bd419acf391a9f5fe9eeedbcf7799b350138a6da/data/"
 _ALL = [
     Corpus(
         "ag-news",
@@ -153,6 +154,32 @@ _ALL = [
         "/data/yelp/",
         "Sentences of Yelp reviews, from Shen et al. (2017).",
         _YELP,
+    ),
+    Corpus(
+        "compression-google",
+        "compression",
+        layouts.google_compression,
+        _GITHUB + "gustavolgcr/sentence-compression-icaart-2020"
+        "/26a5c4383945f66190351fd89030db031aabc2e5/data/google/",
+        "Filippova and Altun (2013): compressions derived automatically from news headlines.",
+        'No licence is named; Google provides the data "as is".',
+    ),
+    Corpus(
+        "atis-lambda",
+        "semantic-parsing",
+        layouts.pairs("atis_{}.tsv"),
+        _DUAL + "atis/",
+        "ATIS (Hemphill et al., 1990), with the forms of Zettlemoyer and Collins (2007), as "
+        "prepared by Dong and Lapata (2016).",
+        _UNSTATED,
+    ),
+    Corpus(
+        "geoquery",
+        "semantic-parsing",
+        layouts.pairs("geo_{}.tsv"),
+        _DUAL + "geo/",
+        "Zelle and Mooney (1996) and Tang and Mooney (2001), as split by Cao et al. (2019).",
+        _UNSTATED,
     ),
     _biomedical("bc2gm", "BC2GM", "Smith et al. (2008)"),
     _biomedical("bc5cdr", "BC5CDR", "Li et al. (2016)"),

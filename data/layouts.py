@@ -8,6 +8,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import pandas as pd
 from .conll import read_sentences
 from .errors import InputError
 from .files import read_text, split_lines
+from .pairs import read_aligned, read_pairs
 from .tables import Table, read_table
 
 _POLARITY = ("negative", "positive")
@@ -47,6 +49,18 @@ def conll(train: str, dev: str | None, test: str) -> Callable[[Path, str], Table
         return read_sentences(folder / name) if name else None
 
     return read
+
+
+def pairs(pattern: str) -> Callable[[Path, str], Table | None]:
+    return lambda folder, split: read_pairs(folder / pattern.format(split))
+
+
+def google_compression(folder: Path, split: str) -> Table | None:
+    """The first 1,000 pairs are the customary test set. The next 500 are for development."""
+    table = read_aligned(folder / "sentence_en.txt", folder / "compression_en.txt")
+    part = {"test": slice(1000), "dev": slice(1000, 1500), "train": slice(1500, None)}[split]
+    frame = table.frame[part].reset_index(drop=True)
+    return replace(table, frame=frame, lines=list(table.lines or ())[part])
 
 
 def bbc_folder() -> Path:

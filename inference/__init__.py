@@ -1,6 +1,6 @@
 """Objectives, and the one training loop."""
 
-from .baselines import Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut
+from .baselines import AffineBaseline, Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut
 from .bounds import ImportanceWeighted, importance_bound
 from .kl import KLControl
 from .objectives import (
@@ -10,6 +10,7 @@ from .objectives import (
     Objective,
     Pathwise,
     ScoreFunction,
+    SelfTraining,
     StraightThrough,
 )
 from .registration import register
@@ -17,6 +18,7 @@ from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
 from .watch import NonFiniteLoss
 
 __all__ = [
+    "AffineBaseline",
     "Baseline",
     "ConstantBaseline",
     "Enumerated",
@@ -33,6 +35,7 @@ __all__ = [
     "Phase",
     "Schedule",
     "ScoreFunction",
+    "SelfTraining",
     "StraightThrough",
     "Stream",
     "TrainingOptions",

@@ -61,3 +61,31 @@ class LearnedBaseline(ConstantBaseline):
         new_mean, new_spread = self.statistics()
         error = guess - (rewards - new_mean) / (new_spread or 1.0)
         return mean + spread * guess.detach(), error.square().sum()
+
+
+class AffineBaseline(Baseline):
+    """``a * feature(batch) + c``, with ``a`` and ``c`` fitted to earlier rewards by least squares.
+
+    ``feature`` gives a number for each example, such as a language model's log-probability of it.
+    """
+
+    moments: Tensor
+
+    def __init__(self, feature: Callable[[Any], Tensor], decay: float = 0.95) -> None:
+        super().__init__()
+        self.feature, self.decay = feature, decay
+        self.register_buffer("moments", torch.zeros(5, dtype=torch.float64))  # 1, x, r, xx, xr
+
+    def coefficients(self) -> tuple[float, float]:
+        mass, *sums = self.moments.tolist()
+        x, r, xx, xr = (total / (mass or 1.0) for total in sums)
+        slope = (xr - x * r) / (xx - x * x) if xx - x * x > 1e-9 * xx else 0.0
+        return slope, r - slope * x
+
+    def forward(self, rewards: Tensor, batch: Any) -> tuple[Tensor, float]:
+        with torch.no_grad():
+            x, r = torch.broadcast_tensors(self.feature(batch).double(), rewards.double())
+        slope, intercept = self.coefficients()
+        seen = torch.stack([torch.ones_like(x), x, r, x * x, x * r]).flatten(1).mean(1)
+        self.moments.lerp_(seen, 1 - self.decay)
+        return (slope * x + intercept).to(rewards.dtype), 0.0

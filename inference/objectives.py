@@ -162,6 +162,9 @@ class ScoreFunction(Objective):
     :param samples: draws per example, taken at once along a new plate left of the others.
     :param exact_kl: put a discrete site's closed-form KL, or else its entropy, in place of the
         sampled term, so that only the costs that follow from the site are estimated.
+    :param beam: where a site has a ``beam_search``, take its best results in place of draws, with
+        equal weights. The gradient is biased.
+    :param floor: the least that a reward less its baseline may count. The gradient is biased.
     """
 
     def __init__(
@@ -170,28 +173,51 @@ class ScoreFunction(Objective):
         samples: int = 1,
         *,
         exact_kl: bool = False,
+        beam: bool = False,
+        floor: float | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.baselines, self.samples, self.exact_kl = nn.ModuleDict(baselines), samples, exact_kl
+        self.beam, self.floor = beam, floor
         if samples < 2 and any(isinstance(b, LeaveOneOut) for b in self.baselines.values()):
             raise ValueError(f"samples is {samples}; a leave-one-out baseline needs 2 or more.")
 
     def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
         elbo = TraceGraph_ELBO(self.samples, self.max_plate_nesting, vectorize_particles=True)
+        guide = _Beam(self.samples, self.max_plate_nesting)(guide) if self.beam else guide
         (traces,) = elbo._get_traces(model, guide, (batch,), {})
         if self.exact_kl:
             use_exact_terms(*traces)
         value, surrogate = elbo._loss_and_surrogate_loss_particle(*traces)
         # Pyro's own baselines use the global store and fail on some batch sizes, so ours enter
         # as control variates, beside its surrogate.
-        for name, baseline in self.baselines.items():
-            discrete = name in traces[1].nonreparam_stochastic_nodes
-            if discrete and isinstance(reward := _reward(name, *traces), Tensor):
+        for name in traces[1].nonreparam_stochastic_nodes:
+            if name not in self.baselines and self.floor is None:
+                continue
+            if isinstance(reward := _reward(name, *traces), Tensor):
                 score = detach_provenance(traces[1].nodes[name]["score_parts"].score_function)
-                offset, error = baseline(reward.expand(score.shape), batch)
+                offset, error = torch.zeros_like(reward), 0.0
+                if name in self.baselines:
+                    offset, error = self.baselines[name](reward.expand(score.shape), batch)
+                if self.floor is not None:
+                    offset = torch.minimum(offset, reward - self.floor)
                 surrogate = surrogate + (score * offset).sum() + error
         return (surrogate - surrogate.detach() - value.detach()) / self.samples
+
+
+class _Beam(Messenger):
+    """Fills the plate of samples with a beam. Where that runs out, the best result repeats."""
+
+    def __init__(self, size: int, nesting: int = 0) -> None:
+        self.size, self.nesting = size, nesting
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if not msg["is_observed"] and hasattr(msg["fn"], "beam_search"):
+            values, log_probs = msg["fn"].beam_search(self.size)
+            values = values.where(log_probs.isfinite()[..., None], values[0])
+            values = values[:, *[None] * (self.nesting - len(msg["fn"].batch_shape))]
+            msg["value"] = values if self.size > 1 else values[0]
 
 
 def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor | float:
@@ -211,3 +237,27 @@ class FromPrior(Objective):
     def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
         trace = poutine.trace(model).get_trace(batch)
         return -torch.as_tensor(trace.log_prob_sum(lambda _, site: site["is_observed"]))
+
+
+class SelfTraining(Objective):
+    """Leaves the model out: the guide learns its own best guess at each latent sequence.
+
+    The guess is the best of a beam of ``beam_size``, made without dropout. The guide is a module.
+    """
+
+    def __init__(self, beam_size: int = 5, **common: Any) -> None:
+        super().__init__(**common)
+        self.beam_size = beam_size
+
+    def loss(self, model: Program, guide: Any, batch: Any, step: int) -> Tensor:
+        training = guide.training
+        with torch.no_grad():
+            beams = poutine.trace(_Beam(self.beam_size)(guide.eval())).get_trace(batch)
+        guide.train(training)
+        sites: Any = poutine.util.prune_subsample_sites(beams)
+        guesses = {name: sites.nodes[name]["value"] for name in sites.stochastic_nodes}
+        best = {name: x[0] if self.beam_size > 1 else x for name, x in guesses.items()}
+        trace = poutine.trace(poutine.condition(guide, best)).get_trace(batch)
+        # A guide's own factors are losses, where its latents' terms are log-probabilities.
+        guessed = trace.log_prob_sum(lambda name, _: name in best)
+        return torch.as_tensor(trace.log_prob_sum(lambda name, _: name not in best) - guessed)

@@ -78,7 +78,6 @@ class Group:
 
     parameters: Sequence[nn.Parameter]
     learning_rate: float
-    weight_decay: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -91,6 +90,7 @@ class Phase:
     time_share: float = 1.0  # its part of --max-minutes, relative to the other phases'
     penalty: Callable[[], Tensor] | None = None  # on the weights, added to each update's loss
     handler: Callable[[Program], Program] | None = None  # a Pyro handler for model and guide
+    model: Program | None = None  # stands in for the model, as to pre-train one part of it
 
 
 @dataclass(frozen=True)

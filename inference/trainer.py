@@ -50,7 +50,7 @@ class Trainer:
         self.started = time.monotonic() if started is None else started
         self.objectives = nn.ModuleList(p.objective for p in self.phases).to(options.device)
         self.optimizers = {
-            name: _adam(group.parameters, group.learning_rate, group.weight_decay)
+            name: _adam(group.parameters, group.learning_rate)
             for name, group in schedule.groups.items()
         }
         if baselines := list(self.objectives.parameters()):
@@ -133,7 +133,7 @@ class Trainer:
         names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]
         optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
         wrap = phase.handler or (lambda program: program)
-        model, guide = wrap(self.programs["model"]), wrap(self.programs["guide"])
+        model, guide = wrap(phase.model or self.programs["model"]), wrap(self.programs["guide"])
         step = self.progress.step
         try:
             with Watch() as watch, warnings.catch_warnings():
@@ -230,7 +230,5 @@ class Trainer:
             signal.signal(signal.SIGINT, previous)
 
 
-def _adam(
-    parameters: Sequence[nn.Parameter], learning_rate: float, weight_decay: float = 0.0
-) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, learning_rate, weight_decay=weight_decay, fused=True)
+def _adam(parameters: Sequence[nn.Parameter], learning_rate: float) -> torch.optim.Optimizer:
+    return torch.optim.Adam(parameters, learning_rate, fused=True)

@@ -1,9 +1,12 @@
 """Torch modules with no sample sites."""
 
+from .attentional import AttentionalDecoder, Memory
 from .decoders import BagDecoder, Decoder, DilatedDecoder, LSTMDecoder
 from .encoders import BagEncoder, ConvEncoder, Encoded, Encoder, LSTMEncoder, WordEmbedding
+from .sequences import Sequences
 
 __all__ = [
+    "AttentionalDecoder",
     "BagDecoder",
     "BagEncoder",
     "ConvEncoder",
@@ -13,5 +16,7 @@ __all__ = [
     "Encoder",
     "LSTMDecoder",
     "LSTMEncoder",
+    "Memory",
+    "Sequences",
     "WordEmbedding",
 ]

@@ -1,18 +1,19 @@
 """Text decoders: condition vectors in, a distribution over a text out."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pyro.distributions import TorchDistribution, constraints
-from torch import Size, Tensor, nn
+from pyro.distributions import TorchDistribution
+from pyro.ops.provenance import extract_provenance
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from ..data.vocabulary import END, Text, Vocabulary
 from ..distributions import BagOfWords
 from .layers import Dropout, join
+from .sequences import Sequences, State, padded
 
 
 class Decoder(nn.Module):
@@ -93,12 +94,11 @@ class SequenceDecoder(Decoder):
         inputs = torch.cat([self.dropout(self.embed(previous)), repeated], -1)
         return self.dropout(self.read(inputs))
 
-    def forward(self, *conditions: Tensor) -> "_Sequences":
-        return _Sequences(self, join(*conditions))
+    def forward(self, *conditions: Tensor) -> Sequences:
+        return _Conditioned(self, join(*conditions))
 
     def value(self, text: Text) -> Tensor:
-        ids = text.ids.where(text.real, END)[:, : self.length]
-        return F.pad(ids, (0, self.length - ids.size(1)), value=END)
+        return padded(text.ids, text.real, self.length)
 
     def ids(self, value: Tensor) -> list[int]:
         return value[value != END].tolist()
@@ -150,43 +150,23 @@ class DilatedDecoder(SequenceDecoder):
         return states.mT
 
 
-class _Sequences(TorchDistribution):
-    """Word ids ``[..., length]``, filled with the end symbol from its first occurrence on."""
-
-    arg_constraints: dict[str, Any] = {}
-    support = constraints.independent(constraints.nonnegative_integer, 1)
+class _Conditioned(Sequences):
+    """Its state is the words so far, since a convolution has no other."""
 
     def __init__(self, decoder: SequenceDecoder, condition: Tensor) -> None:
-        self.decoder, self.condition = decoder, condition
-        super().__init__(condition.shape[:-1], Size([decoder.length]))
+        found: Any = extract_provenance(condition)
+        condition, origin = found
+        self.decoder, self.conditions = decoder, condition.reshape(-1, condition.size(-1))
+        super().__init__(condition.shape[:-1], decoder.length, condition.device, origin)
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Sequences":
-        wider = copy.copy(self)
-        wider._batch_shape = Size(batch_shape)
-        return wider
+    def _start(self, rows: Tensor) -> State:
+        return (rows.new_zeros(len(rows), 0),)
 
-    def _conditions(self, shape: Size) -> Tensor:
-        return self.condition.expand(*shape, -1).reshape(shape.numel(), -1)
+    def _step(self, rows: Tensor, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        words = torch.cat([state[0], previous[:, None]], -1)
+        last = self.decoder.states(words, self.conditions[rows])[:, -1]
+        return self.decoder.output(last).log_softmax(-1), (words,)
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-1])
-        ids = value.expand(*shape, -1).reshape(shape.numel(), -1)
-        ids = ids[:, : int((ids != END).sum(-1).max()) + 1]
-        previous = F.pad(ids[:, :-1], (1, 0), value=END)
-        rows, steps = ((previous == END).cumsum(-1) == 1).nonzero(as_tuple=True)
-        states = self.decoder.states(previous, self._conditions(shape))[rows, steps]
-        losses = F.cross_entropy(self.decoder.output(states), ids[rows, steps], reduction="none")
-        return -losses.new_zeros(len(ids)).index_add(0, rows, losses).view(shape)
-
-    @torch.no_grad()
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        shape = Size(sample_shape) + self.batch_shape
-        conditions = self._conditions(shape)
-        ids = torch.full((len(conditions), self.decoder.length + 1), END, device=conditions.device)
-        for t in range(1, self.decoder.length + 1):
-            logits = self.decoder.output(self.decoder.states(ids[:, :t], conditions)[:, -1])
-            drawn = logits.softmax(-1).multinomial(1)[:, 0]
-            ids[:, t] = drawn if t == 1 else drawn.where(ids[:, t - 1] != END, END)
-            if (ids[:, t] == END).all():
-                break
-        return ids[:, 1:].view(shape + self.event_shape)
+    def _score(self, rows: Tensor, previous: Tensor, ids: Tensor, real: Tensor) -> Tensor:
+        states = self.decoder.states(previous, self.conditions[rows])[real]
+        return -F.cross_entropy(self.decoder.output(states), ids[real], reduction="none")

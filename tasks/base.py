@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from ..data import Table, Text, Vocabulary, read_table, write_table
+from ..data import InputError, Table, Text, Vocabulary, read_table, write_table
 from ..data.tokenizer import normalize
+from ..data.vocabulary import END
 
 Row = dict[str, Any]  # one example's predictions, by column
+_SPELLED = 12  # A long token is spelled by this many characters from each end.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,10 @@ class Task:
         return read_table(path)
 
     @classmethod
+    def read_aligned(cls, sources: Path, targets: Path) -> Table:
+        raise InputError(f"{sources} and {targets} are two files. For {cls.name}, give one.")
+
+    @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
         """An example for each row. If not ``labels``, the table needs none and none are read."""
         raise NotImplementedError
@@ -67,6 +73,21 @@ class Task:
 
     def text(self, examples: Sequence[Example]) -> Text:
         return Text.of([e.ids for e in examples], len(self.words), self.config.device)
+
+    def spelled(self, examples: Sequence[Example], characters: Vocabulary) -> Text:
+        """``text``, with the characters of its tokens."""
+        device = self.config.device
+        distinct = sorted(
+            {t for e in examples for t in e.tokens} or {""}, key=lambda t: (len(t), t)
+        )
+        rows = {token: row for row, token in enumerate(distinct)}
+        short = (t if len(t) <= 2 * _SPELLED else t[:_SPELLED] + t[-_SPELLED:] for t in distinct)
+        spellings = [[END, *characters.encode(token), END] for token in short]
+        return replace(
+            self.text(examples),
+            spellings=Text.of(spellings, len(characters), device),
+            spelled_as=Text.of([[rows[t] for t in e.tokens] for e in examples], len(rows), device),
+        )
 
     def collate(self, examples: Sequence[Example]) -> Any:
         """A batch of encoded examples. It has labels if every example has."""

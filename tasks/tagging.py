@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,12 +16,9 @@ from ..data import ConllTable, InputError, Table, Text, Vocabulary, read_sentenc
 from ..data.options import Options
 from ..data.tables import JSON_SUFFIXES
 from ..data.tokenizer import normalize
-from ..data.vocabulary import END
 from ..distributions import LinearChainCRF
 from . import metrics, spans
 from .base import Example, Row, Task
-
-_SPELLED = 12  # A long token is spelled by this many characters from each end.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,18 +112,7 @@ class Tagging(Task):
         )
 
     def collate(self, examples: Sequence[Example]) -> Sentences:
-        device = self.config.device
-        distinct = sorted(
-            {t for e in examples for t in e.tokens} or {""}, key=lambda t: (len(t), t)
-        )
-        rows = {token: row for row, token in enumerate(distinct)}
-        short = (t if len(t) <= 2 * _SPELLED else t[:_SPELLED] + t[-_SPELLED:] for t in distinct)
-        spellings = [[END, *self.characters.encode(token), END] for token in short]
-        text = replace(
-            self.text(examples),
-            spellings=Text.of(spellings, len(self.characters), device),
-            spelled_as=Text.of([[rows[t] for t in e.tokens] for e in examples], len(rows), device),
-        )
+        text, device = self.spelled(examples, self.characters), self.config.device
         if any(example.label is None for example in examples):
             return Sentences(text, None)
         tags = [self._numbered(example.label) for example in examples]

@@ -17,9 +17,12 @@ real = pytest.mark.skipif(not DATA, reason="set PYRO_NLP_DATA to test on real co
 CONTENT = b"Oslo\tB-LOC\nsleeps\tO\n"
 SIZES = {
     "ag-news": [6080, 0, 1520],
+    "atis-lambda": [4433, 491, 448],
     "bc2gm": [12574, 2519, 5038],
     "bc5cdr": [4560, 4581, 4797],
     "bionlp13cg": [3033, 1003, 1906],
+    "compression-google": [8500, 500, 1000],
+    "geoquery": [500, 100, 280],
     "ncbi-disease": [5424, 923, 940],
     "rationales-movies": [1600, 200, 200],
     "rationales-yelp-hat": [444, 148, 147],
