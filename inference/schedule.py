@@ -91,6 +91,10 @@ class Phase:
     penalty: Callable[[], Tensor] | None = None  # on the weights, added to each update's loss
     handler: Callable[[Program], Program] | None = None  # a Pyro handler for model and guide
     model: Program | None = None  # stands in for the model, as to pre-train one part of it
+    frozen: Sequence[nn.Module] = ()  # parts that have neither dropout nor gradients in it
+    # Maps each stream's examples as the phase starts or resumes, as to add a frozen part's output.
+    prepare: Callable[[Sequence[Example]], Sequence[Example]] | None = None
+    ends_on_average: bool = False  # The next phase starts from the averaged weights.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -65,9 +66,13 @@ class Trainer:
         """Train, and leave the best weights in place. After Ctrl-C, ``interrupted`` is true."""
         with self._deferred_interrupt(), pyro.validation_enabled(False):
             while True:
-                self._run(self.phases[self.progress.phase])
+                phase = self.phases[self.progress.phase]
+                with _without_gradients(phase.frozen):
+                    self._run(phase)
                 if self.interrupted or self._in_last_phase:
                     break
+                if phase.ends_on_average:
+                    saved.assign(self.weights, self.averaged)
                 self.progress.phase += 1
                 self.progress.step = self.progress.scored_step = 0
             self._save()
@@ -91,8 +96,11 @@ class Trainer:
 
     def _run(self, phase: Phase) -> None:
         progress, per_epoch = self.progress, epoch_steps(phase.streams)
+        prepare = phase.prepare or (lambda examples: examples)
         streams = [
-            stream.batches((self.options.seed, progress.phase, number), progress.step)
+            replace(stream, examples=prepare(stream.examples)).batches(
+                (self.options.seed, progress.phase, number), progress.step
+            )
             for number, stream in enumerate(phase.streams)
         ]
         total = phase.epochs * per_epoch
@@ -130,6 +138,8 @@ class Trainer:
     def _update(self, phase: Phase, batches: list[list[Example]]) -> None:
         self.programs.train().zero_grad()
         self.objectives.zero_grad()
+        for part in phase.frozen:
+            part.eval()
         names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]
         optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
         wrap = phase.handler or (lambda program: program)
@@ -228,6 +238,18 @@ class Trainer:
             yield
         finally:
             signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def _without_gradients(parts: Sequence[nn.Module]) -> Iterator[None]:
+    parameters = [p for p in nn.ModuleList(parts).parameters() if p.requires_grad]
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)
 
 
 def _adam(parameters: Sequence[nn.Parameter], learning_rate: float) -> torch.optim.Optimizer:
