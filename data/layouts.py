@@ -16,6 +16,8 @@ from typing import Any
 import pandas as pd
 
 from .conll import read_sentences
+from .dialogues import read_dialogues
+from .domain import read_domain
 from .errors import InputError
 from .files import read_text, split_lines
 from .pairs import read_aligned, read_pairs
@@ -61,6 +63,19 @@ def google_compression(folder: Path, split: str) -> Table | None:
     part = {"test": slice(1000), "dev": slice(1000, 1500), "train": slice(1500, None)}[split]
     frame = table.frame[part].reset_index(drop=True)
     return replace(table, frame=frame, lines=list(table.lines or ())[part])
+
+
+def camrest(folder: Path, split: str) -> Table | None:
+    """The dialogues go 3:1:1 in the file's order, as their authors split them."""
+    table = read_dialogues(folder / "CamRest676.json")
+    files = "CamRestOTGY.json", "CamRest.json", "CamRestHDCSemiDict.json"
+    part = {"train": slice(405), "dev": slice(405, 540), "test": slice(540, None)}[split]
+    return replace(
+        table,
+        frame=table.frame[part].reset_index(drop=True),
+        lines=list(table.lines or ())[part],
+        domain=read_domain(*(folder / name for name in files)),
+    )
 
 
 def bbc_folder() -> Path:
