@@ -23,10 +23,11 @@ from ..data.errors import suggestion
 from ..inference.checkpoint import Tensors, assign, to_bytes, weights_of
 from ..inference.schedule import batch_sizes
 from ..tasks import Example, Task
+from ..tasks.conversation import Conversation
 from . import folder
 from .sources import Source, files_of, open_table
 
-_PER_CALL = ("beam_size", "decoding")  # as are the options that name a column
+_PER_CALL = ("beam_size", "decoding", "request_bonus", "untuned")  # and the columns' names
 
 
 class Run:
@@ -34,7 +35,7 @@ class Run:
 
     Methods that take ``data`` take a DataFrame, a path, or a corpus name and its ``split``.
     Their ``options`` replace, for one call, those of the run's options that name a column
-    (``text_column``) or steer decoding (``beam_size``).
+    (``text_column``) or steer decoding (``beam_size``, ``untuned``).
 
     :ivar model: the Pyro model, a module that takes a ``batch``.
     :ivar guide: the Pyro guide, likewise.
@@ -121,11 +122,25 @@ class Run:
     def sample(self, n: int = 5, *, label: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Draw ``n`` texts from a generative model, of the class ``label`` if one is given."""
         if self._entry.sample is None:
+            if self._entry.chat is not None:
+                raise InputError(f"{self.name} only replies to a user. Use chat or predict.")
             raise InputError(f"{self.name} does not generate text. Use predict.")
         if n < 1:
             raise InputError(f"n (-n) is {n}; ask for 1 or more texts.")
         with self._evaluating(), seeded(int(torch.randint(2**62, ())) if seed is None else seed):
             return pd.DataFrame(self._entry.sample(self._system, n, label))
+
+    def chat(self, **options: Any) -> Conversation:
+        """A new conversation with a dialogue model."""
+        if (chat := self._entry.chat) is None:
+            raise InputError(f"{self.name} is not a dialogue model. Use predict.")
+        system = self._using(options)._system
+
+        def respond(*arguments: Any) -> Any:
+            with self._evaluating():
+                return chat(system, *arguments)
+
+        return Conversation(respond)
 
     def top_words(self, n: int = 10) -> dict[Any, list[str]]:
         """Each class's most telling words; empty if the model keeps none."""

@@ -23,6 +23,7 @@ from .sources import Source, corpus_split, is_corpus, open_table
 _log = logging.getLogger(__name__)
 _MOST_SPLIT_OFF = 2000
 _MAY_CHANGE_ON_RESUME = ("epochs", "max_minutes", "patience", "device", "learning_rate")
+_MAY_MOVE = ("ontology", "database", "paraphrases")  # files, whose content is in the digest
 
 
 def train(
@@ -66,13 +67,13 @@ def train(
         folder.claim(path, overwrite)
     config = _configure(entry, options, manifest)
     labeled, others, held_out = _gather(entry, config, source, dev, unlabeled, accept_terms)
-    digest = _digest(labeled, others, held_out)
+    task = entry.task.fit(config, labeled + others)
+    digest = _digest(task, labeled, others, held_out)
     if manifest is not None and manifest.get("data") != digest:
         raise InputError(
             f"{path} has no checkpoint for this data. Resume with the data that it was trained "
             "on, or start afresh with --overwrite."
         )
-    task = entry.task.fit(config, labeled + others)
     labeled, others, held_out = map(task.encode, (labeled, others, held_out))
     run, written = Run(entry, config, task), resume
 
@@ -116,7 +117,7 @@ def _configure(entry: Entry, options: dict[str, Any], manifest: dict[str, Any] |
             raise InputError(f"That run is of {manifest['model']}. Resume it under that name.")
         before = manifest["config"]
         for name, value in options.items():
-            if name not in _MAY_CHANGE_ON_RESUME and value != before[name]:
+            if name not in _MAY_CHANGE_ON_RESUME + _MAY_MOVE and value != before[name]:
                 raise InputError(f"That run has {name} = {before[name]!r}. Leave it so to resume.")
         options = before | options
     config = entry.config(**options)
@@ -184,8 +185,8 @@ def _split(
     return kept, held_out
 
 
-def _digest(*parts: Sequence[Example]) -> str:
-    digest = hashlib.sha256()
+def _digest(task: Task, *parts: Sequence[Example]) -> str:
+    digest = hashlib.sha256(task.other_inputs().encode())
     for number, part in enumerate(parts):
         for example in part:
             digest.update(ascii((number, example.tokens, example.label)).encode())

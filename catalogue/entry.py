@@ -33,3 +33,4 @@ class Entry:
     diagnose: Callable[[System, Any], dict[str, Tensor]] | None = None  # a batch -> [B] figures
     sample: Callable[[System, int, Any], list[dict[str, Any]]] | None = None  # count, label
     top_words: Callable[[System, int], dict[Any, list[str]]] | None = None
+    chat: Callable[[System, Any, str, int], Any] | None = None  # with the system, a `Responder`

@@ -17,6 +17,7 @@ commands:
   evaluate   score a run:         evaluate DIR (FILE | --data NAME)
   predict    label a file:        predict DIR FILE --output FILE
   sample     generate text:       sample DIR [-n N]
+  chat       talk to a run:       chat DIR [--intentions N]
 
 `pyro-nlp COMMAND --help` lists a command's options, `pyro-nlp train MODEL --help` a model's."""
 

@@ -15,6 +15,7 @@ from ..catalogue import entries, find_entry
 from ..data import CORPORA, InputError, find_corpus
 from ..data.errors import suggestion
 from ..inference import NonFiniteLoss
+from .chat import chat
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ def dispatch(command: str, arguments: list[str]) -> None:
         "evaluate": evaluate,
         "predict": predict,
         "sample": sample,
+        "chat": chat,
     }
     try:
         if command == "train":
@@ -122,6 +124,7 @@ def evaluate(
     target_column: str | None = None,
     beam_size: int | None = None,
     decoding: str | None = None,
+    untuned: bool = False,
     accept_terms: bool = False,
     device: str = "cpu",
 ) -> None:
@@ -139,6 +142,7 @@ def evaluate(
         target_column: likewise for its target
         beam_size: hypotheses kept by a model that writes sequences
         decoding: extractive or abstractive, for compression
+        untuned: use a dialogue model's policy as it was before tuning
         accept_terms: agree to the corpus's terms, should it need downloading
         device: a torch device
     """
@@ -154,6 +158,7 @@ def evaluate(
         target_column=target_column,
         beam_size=beam_size,
         decoding=decoding,
+        untuned=untuned or None,
     )
     lines = [f"{name:20} {round(value, 4)}" for name, value in figures.items()]
     print(json_module.dumps(figures) if json else "\n".join(lines))
@@ -168,6 +173,7 @@ def predict(
     source_column: str | None = None,
     beam_size: int | None = None,
     decoding: str | None = None,
+    untuned: bool = False,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with the predictions filled in.
@@ -181,6 +187,7 @@ def predict(
         source_column: likewise for a pair's source
         beam_size: hypotheses kept by a model that writes sequences
         decoding: extractive or abstractive, for compression
+        untuned: use a dialogue model's policy as it was before tuning
         device: a torch device
     """
     rows = api.load(run, device=device).predict(
@@ -191,6 +198,7 @@ def predict(
         source_column=source_column,
         beam_size=beam_size,
         decoding=decoding,
+        untuned=untuned or None,
     )
     _log.info("Wrote %d predictions to %s", len(rows), output)
 

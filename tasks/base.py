@@ -68,6 +68,10 @@ class Task:
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
         raise NotImplementedError
 
+    def other_inputs(self) -> str:
+        """Whatever ``fit`` read beside the examples. A run resumes only if this is unchanged."""
+        return ""
+
     def encode(self, examples: Iterable[Example]) -> list[Example]:
         return [replace(e, ids=self.words.encode(map(normalize, e.tokens))) for e in examples]
 

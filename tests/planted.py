@@ -3,6 +3,8 @@
 import random
 
 import pandas as pd
+import planted_dialogues
+import planted_pairs
 
 FILLER = [f"filler{letter}" for letter in "abcdefghijkl"]
 TOPICS = {
@@ -52,6 +54,10 @@ def entities(rows, seed=0):
 # For each task: its corpus, and the figures that must come near 1.
 PLANTED = {
     "classification": (topics, ["accuracy"]),
+    "dialogue": (planted_dialogues.campsites, ["success", "state_accuracy", "detail_precision"]),
     "rationales": (cued, ["accuracy", "highlight_precision"]),
     "tagging": (entities, ["f1"]),
+    **planted_pairs.PLANTED,
 }
+# What a model needs beside its corpus, and sizes at which it learns that quickly.
+OPTIONS = {"lidm": {**planted_dialogues.OPTIONS, "epochs": 7, "batch_size": 24}}

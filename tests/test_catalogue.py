@@ -5,10 +5,11 @@ from functools import cache
 from pathlib import Path
 
 import pandas as pd
+import planted_pairs
 import pyro
 import pytest
 import torch
-from planted import PLANTED
+from planted import OPTIONS, PLANTED
 from pyro import poutine
 from pyro.infer import Predictive
 
@@ -26,6 +27,7 @@ VARIANTS = [
     ("rationale", {"gate": "independent"}),
     ("rationale", {"gate": "dependent"}),
     ("rationale", {"warm_up_steps": 0}),
+    *planted_pairs.VARIANTS,
 ]
 PER_WORD = {"gates"}  # latents with a value for each token
 CASES = [(name, {}) for name in entries()] + VARIANTS
@@ -39,7 +41,8 @@ def corpus(name, rows, seed=0):
 @cache
 def trained(case):
     name, options = CASES[case]
-    run = pyro_nlp.train(name, corpus(name, 180), epochs=12, batch_size=16, quiet=True, **options)
+    options = {"epochs": 12, "batch_size": 16, **OPTIONS.get(name, {}), **options}
+    run = pyro_nlp.train(name, corpus(name, 180), quiet=True, **options)
     return run, corpus(name, 60, seed=1)
 
 
@@ -68,6 +71,7 @@ def test_learns_planted_structure(case):
 def test_trains_on_a_gpu_and_loads_on_either_device(case, tmp_path):
     (name, options), unseen = CASES[case], corpus(CASES[case][0], 60, seed=1)
     options = {"epochs": 12, "batch_size": 16, "quiet": True, "device": "cuda", **options}
+    options |= OPTIONS.get(name, {})
     run = pyro_nlp.train(name, corpus(name, 180), out=tmp_path / "run", **options)
     for each in run, *(pyro_nlp.load(tmp_path / "run", device=d) for d in ("cpu", "cuda")):
         figures = each.evaluate(unseen)
@@ -97,6 +101,9 @@ def test_ignores_padding_and_batch_mates(case):
 @every_case
 def test_the_joint_of_a_row_ignores_its_batch_mates(case):
     run, unseen = trained(case)
+    if "turns" in unseen:  # A dialogue's plate has a row for each turn.
+        firsts = [[{side: turns[0][side] for side in ("user", "system")}] for turns in unseen.turns]
+        unseen = pd.DataFrame({"turns": firsts})
 
     def observed(rows, latents=None):
         batch = run.batch(rows)
@@ -119,7 +126,10 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(case):
 def test_accepts_empty_and_unknown_text(case):
     run, _ = trained(case)
     for texts in [""], ["", None, "完全に未知の言葉 ☃"]:
-        assert run.predict(pd.DataFrame({"text": texts})).prediction.notna().all()
+        frame = pd.DataFrame({"text": texts})
+        if entries()[run.name].task.name == "dialogue":
+            frame = pd.DataFrame({"turns": [[{"user": text} for text in texts], []]})
+        assert run.predict(frame).prediction.notna().all()
 
 
 @every_case
@@ -135,7 +145,8 @@ def test_is_a_real_pyro_program(case):
 @pytest.mark.parametrize("name", entries())
 def test_trains_beside_a_second_instance(name):
     def train(seed):
-        return pyro_nlp.train(name, corpus(name, 24), epochs=2, seed=seed, quiet=True)
+        options = {**OPTIONS.get(name, {}), "epochs": 2, "seed": seed}
+        return pyro_nlp.train(name, corpus(name, 24), quiet=True, **options)
 
     first = train(0)
     before = weights(first.model, first.guide)

@@ -1,0 +1,265 @@
+"""A reply for each turn of a dialogue about a database."""
+
+import json
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import pandas as pd
+import torch
+
+from ..data import InputError, Table, Vocabulary, tokenize
+from ..data.delexicalize import Delexicalizer, value_of
+from ..data.dialogues import Annotation, Wish, read_dialogues, transcripts, write_dialogues
+from ..data.domain import UNSAID, Domain, read_domain
+from ..data.errors import suggestion
+from ..data.lexicalize import Lexicalizer, usual_wordings
+from ..data.options import Count, Natural, Options
+from ..data.tokenizer import normalize
+from ..data.vocabulary import END
+from . import metrics
+from .base import Example, Row, Task
+from .clusters import largest_clusters, signature
+from .success import BLEU_WEIGHT, judge, succeeded
+from .turns import Dialogue, Episode, Turn, Turns, Utterance
+
+_LONGEST_REPLY = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class DialogueOptions(Options):
+    ontology: str | None = None  # a JSON file of slots and values; a corpus has its own
+    database: str | None = None  # a JSON, CSV or TSV file of entities
+    paraphrases: str | None = None  # a JSON file of other wordings of slots and values
+    intentions: Count = 50  # how many the policy chooses from
+    clusters: Natural | None = None  # the most intentions that are labelled; all but one by default
+
+    def __post_init__(self) -> None:
+        for name in "ontology", "database", "paraphrases":
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
+        super().__post_init__()
+        if (self.clusters or 0) > self.intentions:
+            raise InputError(
+                f"--clusters is {self.clusters}; give at most --intentions, {self.intentions}."
+            )
+
+
+class Dialogues(Task):
+    """An entry's ``predict`` gives a list of ``Reply`` for each dialogue."""
+
+    name = corpus_task = "dialogue"
+    min_labels_for_dev = 300
+
+    def __init__(self, config: Any, schema: dict[str, Any]) -> None:
+        super().__init__(config, schema)
+        self.domain = Domain(**schema["domain"])
+        self.delexicalize = Delexicalizer(self.domain)
+        self.lexicalizer = Lexicalizer(self.domain, schema["wordings"], schema["words"])
+        self.clusters = {words: number for number, words in enumerate(schema["clusters"])}
+        self.slots = {slot: number for number, slot in enumerate(self.domain.informable)}
+
+    @classmethod
+    def read(cls, config: Any, path: Path) -> Table:
+        return read_dialogues(path)
+
+    @classmethod
+    def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
+        return [
+            Dialogue(
+                [token for turn in said for text in turn for token in tokenize(text or "")],
+                annotation,
+                said=said,
+                where=table.where(row),
+                domain=getattr(table, "domain", None),
+            )
+            for row, (said, annotation) in enumerate(transcripts(table, labels))
+        ]
+
+    @classmethod
+    def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
+        return ()
+
+    @classmethod
+    def fit(cls, config: Any, examples: Sequence[Any]) -> Self:
+        domain = _domain(config, examples[0].domain)
+        delexicalize = Delexicalizer(domain)
+        said = [
+            (user, reply, state)
+            for example in examples
+            for (user, reply), state in zip(example.said, _states(example, domain), strict=True)
+        ]
+        replies = [delexicalize(text, reply=True, state=state) for _, text, state in said if text]
+        if not any(value_of(domain.key) in reply.tokens for reply in replies):
+            raise InputError(
+                f'No "system" reply has the {domain.key} of an entity. Give dialogues with their '
+                "replies, and the database that they speak of."
+            )
+        texts = [*replies, *(delexicalize(text) for text, _, _ in said)]
+        most = config.intentions - 1 if config.clusters is None else config.clusters
+        schema = {
+            "words": Vocabulary.fit((x for text in texts for x in text.tokens), min_count=2).counts,
+            "domain": asdict(domain),
+            "wordings": usual_wordings(replies),
+            "clusters": largest_clusters((r.tokens for r in replies if r.tokens), most),
+            "length": min(max(len(reply.tokens) for reply in replies) + 1, _LONGEST_REPLY),
+        }
+        return cls(config, schema)
+
+    def other_inputs(self) -> str:
+        return json.dumps(self.schema["domain"])
+
+    def encode(self, examples: Iterable[Any]) -> list[Example]:
+        encoded: list[Example] = []
+        for example in examples:
+            befores = [None, *(reply for _, reply in example.said)]
+            rows = zip(example.said, befores, _states(example, self.domain), strict=False)
+            turns = [
+                self.turn(user, before, reply, state, position)
+                for position, ((user, reply), before, state) in enumerate(rows)
+            ]
+            encoded.append(replace(example, turns=turns, label=_checked(example, self.domain)))
+        return encoded
+
+    def turn(
+        self,
+        user: str,
+        before: str | None,
+        reply: str | None = None,
+        state: Mapping[str, str] | None = None,
+        position: int = 0,
+    ) -> Turn:
+        """The labelled ``state`` only settles the placeholders of ``reply``."""
+        tokens = self.delexicalize(reply or "", reply=True, state=state).tokens
+        return Turn(
+            tokens,
+            self.clusters.get(signature(tokens)) if tokens else None,
+            ids=self.words.encode(tokens),
+            user=self._utterance(user, reply=False),
+            before=self._utterance(before or "", reply=True),
+            position=position,
+        )
+
+    def _utterance(self, text: str, reply: bool) -> Utterance:
+        tokens, _, values = self.delexicalize(text, reply=reply)
+        mentions = [
+            (place, self.slots[field], self._number(field, value))
+            for place, field, value in values
+            if field in self.slots
+        ]
+        names = [value for _, field, value in values if field == self.domain.key]
+        return Utterance([*self.words.encode(tokens), END], mentions, names)
+
+    def _number(self, slot: str, value: str | None) -> int:
+        return UNSAID if value is None else self.domain.numbers[slot][normalize(value)]
+
+    def collate(self, examples: Sequence[Any]) -> Turns:
+        """The examples are dialogues or, once the trackers are frozen, single turns."""
+        dialogues = [example for example in examples if isinstance(example, Dialogue)]
+        turns = [turn for each in dialogues for turn in each.turns] if dialogues else examples
+        labels: dict[str, Any] = {}
+        if all(example.label is not None for example in [*examples, *turns]):
+            labels["intention"] = [turn.label for turn in turns]
+        if dialogues and all(dialogue.label is not None for dialogue in dialogues):
+            wishes = [wish for dialogue in dialogues for wish in dialogue.label.turns]
+            labels["values"] = [
+                [self._number(slot, wish.constraints.get(slot)) for slot in self.slots]
+                for wish in wishes
+            ]
+            changes = (change for dialogue in dialogues for change in self._changes(dialogue))
+            labels["flags"] = [
+                [*(float(detail in wish.requests) for detail in self.domain.details), float(change)]
+                for wish, change in zip(wishes, changes, strict=True)
+            ]
+        tensors = {name: torch.tensor(x, device=self.config.device) for name, x in labels.items()}
+        return Turns(turns, len(self.words), self.config.device, dialogues, **tensors)
+
+    def _changes(self, dialogue: Dialogue) -> Iterable[bool]:
+        """Where a reply moves on to a new entity, though the constraints are as they were."""
+        offered, last = set[str](), None
+        for (_, reply), wish in zip(dialogue.said, dialogue.label.turns, strict=True):
+            values = self.delexicalize(reply or "", reply=True).values
+            names = {value for _, field, value in values if field == self.domain.key}
+            yield bool(offered and names and offered.isdisjoint(names)) and wish.constraints == last
+            offered, last = offered | names, wish.constraints
+
+    def decode(self, output: Any, examples: Sequence[Example]) -> list[Row]:
+        return [
+            {
+                "prediction": [reply.text for reply in replies],
+                "confidence": [round(reply.probability, 6) for reply in replies],
+                "intentions": [reply.intention for reply in replies],
+                "templates": [reply.template for reply in replies],
+                "beliefs": [{"inform": r.constraints, "request": r.requests} for r in replies],
+                "entities": [reply.entity for reply in replies],
+            }
+            for replies in output
+        ]
+
+    def measure(self, examples: Sequence[Any], rows: Sequence[Row]) -> dict[str, float]:
+        recorded = [[turn.tokens for turn in example.turns] for example in examples]
+        episodes = [
+            Episode(example.label.goal, [x.split() for x in row["templates"]], row["entities"])
+            for example, row in zip(examples, rows, strict=True)
+        ]
+        human = [e._replace(replies=x) for e, x in zip(episodes, recorded, strict=True)]
+        wishes = [wish for example in examples for wish in example.label.turns]
+        beliefs = [belief for row in rows for belief in row["beliefs"]]
+        figures = judge(episodes, recorded, self.domain)
+        if "bleu" in figures:  # There are recorded replies.
+            figures["human_success"] = fmean(succeeded(e, self.domain.key) for e in human)
+        return figures | {
+            "state_accuracy": metrics.accuracy(
+                [frozenset(wish.constraints.items()) for wish in wishes],
+                [frozenset(belief["inform"].items()) for belief in beliefs],
+            ),
+            "request_accuracy": metrics.accuracy(
+                [frozenset(wish.requests) for wish in wishes],
+                [frozenset(belief["request"]) for belief in beliefs],
+            ),
+        }
+
+    def score(self, figures: dict[str, float]) -> float:
+        return figures["success"] + BLEU_WEIGHT * figures.get("bleu", 0.0)
+
+    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
+        write_dialogues(predicted, path)
+
+
+def _domain(config: DialogueOptions, own: Domain | None) -> Domain:
+    if own is not None and not (config.ontology or config.database or config.paraphrases):
+        return own
+    if not (config.ontology and config.database):
+        raise InputError(
+            "Name the domain's files with both --ontology and --database (ontology= and database= "
+            "in Python). Only a corpus brings its own."
+        )
+    paraphrases = Path(config.paraphrases) if config.paraphrases else None
+    return read_domain(Path(config.ontology), Path(config.database), paraphrases)
+
+
+def _checked(dialogue: Dialogue, domain: Domain) -> Annotation | None:
+    """Its labels, as the ontology spells them. A name is given unasked, so it is no request."""
+
+    def check(wish: Wish, where: str) -> Wish:
+        for detail in sorted(set(wish.requests) - {domain.key, *domain.details}):
+            hint = suggestion(detail, domain.details)
+            raise InputError(f"{where}: the ontology has no slot {detail!r} to request. {hint}")
+        return Wish(
+            {slot: domain.spell(slot, value, where) for slot, value in wish.constraints.items()},
+            tuple(detail for detail in wish.requests if detail != domain.key),
+        )
+
+    if dialogue.label is None:
+        return None
+    wishes, goal = dialogue.label
+    turns = (check(wish, f"{dialogue.where}, turn {n}") for n, wish in enumerate(wishes, 1))
+    return Annotation(tuple(turns), check(goal, f"{dialogue.where}, goal"))
+
+
+def _states(dialogue: Dialogue, domain: Domain) -> Sequence[Mapping[str, str] | None]:
+    labels = _checked(dialogue, domain)
+    return [wish.constraints for wish in labels.turns] if labels else [None] * len(dialogue.said)
