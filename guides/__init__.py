@@ -4,6 +4,7 @@ from .exact import ExactGuide
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
 from .semi_supervised import ClassAndCodeGuide
+from .sequences import PointerGuide, SequenceGuide
 
 __all__ = [
     "CategoricalHead",
@@ -14,4 +15,6 @@ __all__ = [
     "Gates",
     "GaussianHead",
     "IndependentGates",
+    "PointerGuide",
+    "SequenceGuide",
 ]

@@ -3,6 +3,8 @@
 from .attentional import AttentionalDecoder, Memory
 from .decoders import BagDecoder, Decoder, DilatedDecoder, LSTMDecoder
 from .encoders import BagEncoder, ConvEncoder, Encoded, Encoder, LSTMEncoder, WordEmbedding
+from .generators import LanguageModel, Reconstruction
+from .parser import TreeDecoder
 from .sequences import Sequences
 
 __all__ = [
@@ -16,7 +18,10 @@ __all__ = [
     "Encoder",
     "LSTMDecoder",
     "LSTMEncoder",
+    "LanguageModel",
     "Memory",
+    "Reconstruction",
     "Sequences",
+    "TreeDecoder",
     "WordEmbedding",
 ]

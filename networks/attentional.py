@@ -161,19 +161,20 @@ class Decoding(Sequences):
         if not self._attends:
             return hidden * mask, None, None
         states = self._states.index_select(0, rows)
-        scores = (decoder.query(hidden) @ states.mT).where(self._real[rows, None], -torch.inf)
+        keys = states.mT * (2 / decoder.size**0.5)  # Unscaled, attention saturates early.
+        scores = (decoder.query(hidden) @ keys).where(self._real[rows, None], -torch.inf)
         context = scores.softmax(-1) @ states
         features = decoder.combine(torch.cat([hidden, context], -1)).tanh() * mask
         if decoder.copying == "none":
             return features, None, None
         copy, stay, back = decoder.switches(features).split(1, -1)
-        scores, usable = decoder.pointer(features) @ states.mT, self._ids[rows, None] >= 0
+        scores, usable = decoder.pointer(features) @ keys, self._ids[rows, None] >= 0
         if decoder.copying == "ordered":
             offsets = torch.arange(states.size(1), device=rows.device) - cursors[..., None]
             scores = scores + stay * (offsets == 1)
             passed = F.softplus(scores) * (usable & (offsets > 0))
             scores = (scores - passed.cumsum(-1)).where(offsets > 0, F.logsigmoid(scores) + back)
-        return features, scores.where(usable, _NEVER).log_softmax(-1), copy[..., 0]
+        return features, scores.where(usable, NEVER).log_softmax(-1), copy[..., 0]
 
     def _next(
         self,
@@ -185,11 +186,11 @@ class Decoding(Sequences):
     ) -> Tensor:
         """The log-probability of each id, from one step of ``_attend``."""
         if pointer is None or copy is None:
-            return self._softmax(features[:, 0], allowed)
+            return self._logits(features[:, 0], allowed).log_softmax(-1)
         probs = features.new_zeros(len(rows), self._width)
         pointed = pointer[:, 0].exp()
         if self._generates:
-            generated = self._softmax(features[:, 0], allowed).exp()
+            generated = self._logits(features[:, 0], allowed).softmax(-1)
             probs[:, : generated.size(1)] = generated * torch.sigmoid(-copy)
             pointed = pointed * copy.sigmoid()
         ids = self._ids[rows]
@@ -209,29 +210,29 @@ class Decoding(Sequences):
         words, size = ids[real], self.decoder.num_words
         if pointer is not None:
             holds = (self._ids[rows, None] == ids[..., None])[real]
-            pointed = pointer[real].where(holds, _NEVER).logsumexp(-1)
+            pointed = pointer[real].where(holds, NEVER).logsumexp(-1)
             if not self._generates:
                 return _ruled_out(pointed)
-        softmax = self._softmax(features[real], allowed)
+        softmax = self._logits(features[real], allowed).log_softmax(-1)
         generated = softmax.gather(1, known(words, size)[:, None])[:, 0]
         generated = generated - math.log(self.decoder.rare_words) * (words >= size)
         if pointer is None or copy is None:
             return _ruled_out(generated)
         copy = copy[real]
-        generated = generated.masked_fill((words >= size) & holds.any(-1), _NEVER)
+        generated = generated.masked_fill((words >= size) & holds.any(-1), NEVER)
         mixed = torch.logaddexp(generated + F.logsigmoid(-copy), pointed + F.logsigmoid(copy))
         return _ruled_out(mixed)
 
-    def _softmax(self, features: Tensor, allowed: Tensor | None) -> Tensor:
+    def _logits(self, features: Tensor, allowed: Tensor | None) -> Tensor:
         logits = self.decoder.output(features)
-        return (logits if allowed is None else logits.where(allowed, _NEVER)).log_softmax(-1)
+        return logits if allowed is None else logits.where(allowed, NEVER)
 
 
-_NEVER = -1e30  # Unlike -inf, it gives no NaN gradient where a whole row is ruled out.
+NEVER = -1e30  # Unlike -inf, it gives no NaN gradient where a whole row is ruled out.
 
 
 def _ruled_out(log_probs: Tensor) -> Tensor:
-    return log_probs.masked_fill(log_probs < _NEVER / 2, -torch.inf)
+    return log_probs.masked_fill(log_probs < NEVER / 2, -torch.inf)
 
 
 def known(ids: Tensor, num_words: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Size, Tensor
 from ..data.vocabulary import END
 
 State = tuple[Any, ...]  # tensors and lists, each with an item for each sequence being written
+_WORTH_A_CALL = 200  # padded steps, which cost about as much as scoring a second group
 
 
 class Sequences(TorchDistribution):
@@ -56,11 +57,12 @@ class Sequences(TorchDistribution):
         ids = value.expand(*shape, -1).reshape(shape.numel(), -1)
         previous = torch.cat([torch.full_like(ids[:, :1], END), ids[:, :-1]], -1)
         real = (previous == END).cumsum(-1) == 1
-        width = int(real.sum(-1).max())
-        previous, ids, real = previous[:, :width], ids[:, :width], real[:, :width]
-        terms = self._score(self._rows.expand(shape).flatten(), previous, ids, real)
-        totals = terms.new_zeros(len(ids)).index_add(0, real.nonzero()[:, 0], terms).view(shape)
-        totals = totals.expand(torch.broadcast_shapes(shape, self.batch_shape))
+        rows, totals = self._rows.expand(shape).flatten(), torch.zeros((), device=ids.device)
+        for group, width in _by_length(real.sum(-1)):
+            parts = [part[group, :width] for part in (previous, ids, real)]
+            terms, owners = self._score(rows[group], *parts), group[parts[2].nonzero()[:, 0]]
+            totals = totals + terms.new_zeros(len(ids)).index_add(0, owners, terms)
+        totals = totals.view(shape).expand(torch.broadcast_shapes(shape, self.batch_shape))
         return track_provenance(totals, origin | self._origin)
 
     @torch.no_grad()
@@ -119,6 +121,14 @@ class Sequences(TorchDistribution):
             ids.view(count, size, length).transpose(0, 1)[:, rows],
             scores.view(count, size).T[:, rows],
         )
+
+
+def _by_length(lengths: Tensor) -> list[tuple[Tensor, int]]:
+    """Rows and their width: one group, or two if that spares enough padding."""
+    ascending, order = lengths.sort()
+    spared = (ascending[-1] - ascending) * torch.arange(1, len(order) + 1, device=order.device)
+    cut = int(spared.argmax()) + 1 if spared.max() > _WORTH_A_CALL else len(order)
+    return [(part, int(lengths[part[-1]])) for part in (order[:cut], order[cut:]) if len(part)]
 
 
 def _draw(log_probs: Tensor) -> Tensor:

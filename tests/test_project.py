@@ -89,11 +89,29 @@ def test_the_speed_page_is_what_the_results_give(monkeypatch):
     assert report["PAGE"].read_text() == report["page"](), "run python -m speed.page in benchmarks"
 
 
-def test_the_latent_tree_tutorial_is_a_notebook_whose_parser_learns():
-    notebook, found = jupytext.read(ROOT / "tutorials" / "latent_tree.py"), {}
+def run_notebook(name):
+    notebook, found = jupytext.read(ROOT / "tutorials" / name), {}
     assert {cell.cell_type for cell in notebook.cells} == {"markdown", "code"}
     exec("\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code"), found)
+    return found
+
+
+def test_the_latent_tree_tutorial_is_a_notebook_whose_parser_learns():
+    found = run_notebook("latent_tree.py")
     assert found["before"] < 0.5 and found["after"] > found["ceiling"] - 0.03 > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_estimator_tutorial_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("estimators.py")
+    table, beyond = found["table"], found["beyond"]
+    gumbel, score = (table.filter(like=name, axis=0) for name in ("Gumbel", "score"))
+    assert table.loc["enumeration"].max() < 1e-4 and len(found["figure"].axes) == 2
+    assert gumbel.bias.is_monotonic_decreasing and gumbel.variance.is_monotonic_increasing
+    assert beyond[gumbel.index[0]] > 0.5 and not beyond[score.index].any()
+    none, constant, by_input, four, leave_one_out = score.variance
+    assert none > 5 * constant > 10 * by_input and four > 10 * leave_one_out
 
 
 @pytest.mark.parametrize("page", ["distributions.md", "inference.md"])

@@ -1,0 +1,1 @@
+"""Language as a latent variable: intentions, compressions and programs."""

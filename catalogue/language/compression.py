@@ -1,0 +1,121 @@
+"""Sentence compression as a latent variable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyro
+import torch
+from torch import Tensor, nn
+
+from ...data.options import Count, Weight
+from ...data.vocabulary import END
+from ...guides import PointerGuide
+from ...inference import KLControl, Schedule, Stream
+from ...networks import (
+    AttentionalDecoder,
+    LanguageModel,
+    LSTMEncoder,
+    Reconstruction,
+    WordEmbedding,
+)
+from ...tasks import Compression, CompressionOptions, Example, Pairs
+from .._baselines import BaselineName, score_function
+from .._latent_sequences import Part, SequenceOptions, pretrain_then
+from ..entry import Entry, System
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(CompressionOptions, SequenceOptions):
+    # Extractive decoding uses the pointer alone; abstractive may also generate words.
+    decoding: Literal["extractive", "abstractive"] = "extractive"
+    baseline: BaselineName = "input"  # of the score function
+    samples: Count = 1  # compressions drawn for each unlabelled sentence
+    kl_weight: Weight = 0.8  # of the KL in an unlabelled sentence's bound; the paper has 0.1
+    pointer_weight: Weight = 1.0  # of the pointer's own likelihood of a target; the paper has 0
+    word_bonus: Weight = 0.0  # nats that decoding adds for each word; more gives longer output
+    hidden_size: Count = 64  # width of every network
+    rarity: Weight = 10.0
+
+
+class CompressionAutoencoder(nn.Module):
+    """Auto-encoding sentence compression (Miao and Blunsom, 2016).
+
+    compression ~ a frozen language model                 [..., B, length], observed where known
+    sentence    ~ an attentional LSTM(compression)
+    """
+
+    def __init__(self, prior: LanguageModel, reconstruct: Reconstruction) -> None:
+        super().__init__()
+        self.prior, self.reconstruct = prior, reconstruct
+
+    def forward(self, batch: Pairs) -> Tensor:
+        with pyro.plate("pairs", len(batch), dim=-1):
+            compression = pyro.sample("compression", self.prior.frozen(), obs=batch.target)
+            return pyro.sample("sentence", self.reconstruct(compression), obs=batch.source)
+
+    def sentences(self, batch: Pairs) -> None:
+        """The program that pre-trains the word vectors: each sentence from an empty compression."""
+        empty = torch.full_like(batch.source[:, :1], END)
+        with pyro.plate("pairs", len(batch), dim=-1):
+            pyro.sample("sentence", self.reconstruct(empty), obs=batch.source)
+
+    def compressions(self, batch: Pairs) -> None:
+        """The program that pre-trains the prior."""
+        with pyro.plate("pairs", len(batch), dim=-1):
+            pyro.sample("compression", self.prior(shape=(len(batch),)), obs=batch.target)
+
+
+def build(config: Config, task: Compression) -> tuple[nn.Module, nn.Module]:
+    symbols, size, dropout, rare = task.symbols, config.hidden_size, config.dropout, task.rare_words
+    reconstruct = Reconstruction(symbols, size, task.source_length, dropout, "ordered", rare)
+    embedding = WordEmbedding(task.words, size, dropout, config.rarity, task.characters)
+    embedding.words.weight = reconstruct.decoder.output.weight = reconstruct.decoder.embed.weight
+    encoder = LSTMEncoder(embedding, size)
+    pointer = AttentionalDecoder(
+        symbols,
+        size,
+        task.target_length,
+        dropout,
+        memory_size=encoder.size,
+        copying="ordered",
+        rare_words=rare,
+    )
+    prior = LanguageModel(symbols, size, task.target_length, dropout, rare_words=rare)
+    guide = PointerGuide("compression", encoder, pointer, config.pointer_weight)
+    return CompressionAutoencoder(prior, reconstruct), guide
+
+
+def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Example]) -> Schedule:
+    config, _, model, guide = system
+    parts = [
+        Part("prior", model.prior, model.compressions, labeled, 200, 3, 0.2),
+        Part("sentences", model.reconstruct, model.sentences, [*labeled, *unlabeled], 200, 4, 1.3),
+        Part("reconstruction", model.reconstruct, model, labeled, 100, 1, 0.2),
+        Part("pointer", guide, guide.supervised, labeled, 380, 12, 1.0 if unlabeled else 3.0),
+    ]
+    size = config.batch_size
+    streams = [Stream(labeled, size), Stream(unlabeled, size, config.unlabeled_weight)]
+    kl = [KLControl(("compression",), end=config.kl_weight)]
+    return pretrain_then(system, parts, score_function("compression", system, kl=kl), streams)
+
+
+def predict(system: System, batch: Pairs) -> tuple[Tensor, Tensor]:
+    config, guide = system.config, system.guide
+    writer = guide.posterior if config.decoding == "extractive" else guide.likelihood
+    compressions, log_probs = writer(batch).beam_search(config.beam_size, config.word_bonus)
+    return compressions[0], log_probs[0]
+
+
+ENTRY = Entry(
+    name="compression",
+    paper="Miao and Blunsom (2016), Language as a Latent Variable: Discrete Generative Models for "
+    "Sentence Compression",
+    task=Compression,
+    config=Config,
+    estimators=("score",),
+    build=build,
+    schedule=schedule,
+    predict=predict,
+    uses_unlabeled=lambda config: not config.ignore_unlabeled,
+)

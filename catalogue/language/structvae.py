@@ -1,0 +1,138 @@
+"""Semantic parsing with the program as a latent variable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyro
+from torch import Tensor, nn
+
+from ...data.options import Count, Positive, Weight
+from ...guides import SequenceGuide
+from ...inference import (
+    AffineBaseline,
+    KLControl,
+    Objective,
+    Phase,
+    Schedule,
+    ScoreFunction,
+    SelfTraining,
+    Stream,
+)
+from ...inference.schedule import epochs_for
+from ...networks import LanguageModel, LSTMEncoder, Reconstruction, TreeDecoder, WordEmbedding
+from ...tasks import Example, Pairs, ParsingOptions, SemanticParsing
+from .._baselines import BaselineName, score_function
+from .._latent_sequences import Part, SequenceOptions, pretrain_then
+from ..entry import Entry, System
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(ParsingOptions, SequenceOptions):
+    baseline: Literal["language-model", BaselineName] = "language-model"  # of the score function
+    samples: Count = 5  # programs taken for each unlabelled utterance
+    draws: Literal["beam", "random"] = "beam"  # the best of a beam, which is biased, or samples
+    signal_floor: Positive = 20.0  # the learning signal is clipped at minus this
+    self_training: bool = False  # learn from the parser's own guesses instead, for comparison
+    rarity: Weight = 0.5
+    guide_epochs: Count = 40
+
+
+class StructVAE(nn.Module):
+    """StructVAE (Yin et al., 2018).
+
+    program   ~ a frozen language model of actions        [..., B, length], observed where known
+    utterance ~ an attentional LSTM with copying(program)
+    """
+
+    def __init__(
+        self, prior: LanguageModel, reconstruct: Reconstruction, language_model: LanguageModel
+    ) -> None:
+        super().__init__()
+        self.prior, self.reconstruct, self.language_model = prior, reconstruct, language_model
+
+    def forward(self, batch: Pairs) -> Tensor:
+        with pyro.plate("pairs", len(batch), dim=-1):
+            program = pyro.sample("program", self.prior.frozen(), obs=batch.target)
+            return pyro.sample("utterance", self.reconstruct(program), obs=batch.source)
+
+    def programs(self, batch: Pairs) -> None:
+        """The Pyro program that pre-trains the prior."""
+        with pyro.plate("pairs", len(batch), dim=-1):
+            pyro.sample("program", self.prior(shape=(len(batch),)), obs=batch.target)
+
+    def utterances(self, batch: Pairs) -> None:
+        """Likewise for the language model, which only the baseline uses."""
+        with pyro.plate("pairs", len(batch), dim=-1):
+            pyro.sample("utterance", self.language_model(shape=(len(batch),)), obs=batch.source)
+
+
+def build(config: Config, task: SemanticParsing) -> tuple[nn.Module, nn.Module]:
+    symbols, size, dropout, rare = task.symbols, config.hidden_size, config.dropout, task.rare_words
+    embedding = WordEmbedding(task.words, size, dropout, config.rarity)
+    encoder = LSTMEncoder(embedding, max(size // 2, 1))
+    parser = TreeDecoder(
+        task.transitions, symbols, size, task.target_length, dropout, memory_size=encoder.size
+    )
+    model = StructVAE(
+        LanguageModel(symbols, size, task.target_length, dropout, rare_words=rare),
+        Reconstruction(symbols, size, task.source_length, dropout / 2, "any", rare),
+        LanguageModel(symbols, size, task.source_length, dropout, rare_words=rare),
+    )
+    return model, SequenceGuide("program", encoder, parser)
+
+
+def _objective(system: System) -> Objective:
+    config, language_model = system.config, system.model.language_model
+    if config.self_training:
+        return SelfTraining(config.beam_size)
+    return score_function(
+        "program",
+        system,
+        AffineBaseline(lambda batch: language_model.frozen().log_prob(batch.source)),
+        beam=config.draws == "beam",
+        floor=-config.signal_floor,
+        kl=[KLControl(("program",), end=config.kl_weight)],
+    )
+
+
+def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Example]) -> Schedule:
+    config, _, model, guide = system
+    texts = [*labeled, *unlabeled] if unlabeled else []
+    parts = [
+        Part("language model", model.language_model, model.utterances, texts, 400, 1, 0.15),
+        Part("prior", model.prior, model.programs, labeled, 320, 5, 0.15),
+        Part("reconstruction", model.reconstruct, model, labeled, 200, 8, 0.3),
+        Part("parser", guide, guide.supervised, labeled, 640, 40, 0.6 if unlabeled else 2.0),
+    ]
+    size = config.batch_size
+    streams = [Stream(labeled, size), Stream(unlabeled, max(size // 2, 1), config.unlabeled_weight)]
+    first = []
+    if unlabeled and not config.self_training:  # The reconstruction must first be a fair judge.
+        both = [Stream(labeled, max(size // 4, 1), 0.25), Stream(unlabeled, size)]
+        epochs = min(epochs_for(both, 450), config.epochs or 450)
+        rest: Any = {"frozen": [guide], "ends_on_average": True}
+        first = [
+            Phase("guesses", ScoreFunction(beam=True), both, epochs, ["reconstruction"], **rest)
+        ]
+    parts = [part for part in parts if part.examples]
+    return pretrain_then(system, parts, _objective(system), streams, first)
+
+
+def predict(system: System, batch: Pairs) -> tuple[Tensor, Tensor]:
+    programs, log_probs = system.guide.posterior(batch).beam_search(system.config.beam_size)
+    return programs[0], log_probs[0]
+
+
+ENTRY = Entry(
+    name="structvae",
+    paper="Yin et al. (2018), StructVAE: Tree-structured Latent Variable Models for "
+    "Semi-supervised Semantic Parsing",
+    task=SemanticParsing,
+    config=Config,
+    estimators=("score",),
+    build=build,
+    schedule=schedule,
+    predict=predict,
+    uses_unlabeled=lambda config: not config.ignore_unlabeled,
+)

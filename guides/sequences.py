@@ -1,0 +1,74 @@
+"""Guides whose latent is a sequence, written by the attentional decoder from a source text."""
+
+import pyro
+from torch import Tensor, nn
+
+from ..data.vocabulary import END
+from ..networks import AttentionalDecoder, Encoder, Memory
+from ..networks.attentional import Decoding
+from ..tasks.pairs import Pairs
+
+
+class SequenceGuide(nn.Module):
+    """q(sequence | source), at the site named ``site``. With a ``TreeDecoder`` it is a parser.
+
+    On labelled pairs, the target's likelihood is a factor that trains the guide.
+    """
+
+    def __init__(self, site: str, encoder: Encoder, decoder: AttentionalDecoder) -> None:
+        super().__init__()
+        self.site, self.encoder, self.decoder = site, encoder, decoder
+
+    def likelihood(self, batch: Pairs) -> Decoding:
+        """The supervised model of the target."""
+        states = self.encoder(batch.text).words
+        return self.decoder(memory=Memory(states, batch.text.real, batch.copyable))
+
+    def posterior(self, batch: Pairs) -> Decoding:
+        return self.likelihood(batch)
+
+    def fit(self, batch: Pairs) -> Tensor:
+        """What labelled pairs maximise, ``[B]``."""
+        assert batch.target is not None
+        return self.likelihood(batch).log_prob(batch.target)
+
+    def supervised(self, batch: Pairs) -> None:
+        """The supervised part alone, as a Pyro model."""
+        with pyro.plate("pairs", len(batch), dim=-1):
+            pyro.factor("supervision", self.fit(batch))
+
+    def forward(self, batch: Pairs) -> None:
+        with pyro.plate("pairs", len(batch), dim=-1):
+            if batch.target is None:
+                pyro.sample(self.site, self.posterior(batch))
+            else:
+                pyro.factor("supervision", -self.fit(batch), has_rsample=True)
+
+
+class PointerGuide(SequenceGuide):
+    """Its posterior is the supervised model's pointer alone, which writes only source words.
+
+    :param pointer_weight: of a second supervised term, the pointer's own likelihood of those words
+        of the target that the source has. Without it the mixture may leave full stops and the end
+        symbol to its softmax, and the pointer then never learns to stop.
+    """
+
+    def __init__(
+        self, site: str, encoder: Encoder, decoder: AttentionalDecoder, pointer_weight: float
+    ) -> None:
+        super().__init__(site, encoder, decoder)
+        self.pointer_weight = pointer_weight
+
+    def posterior(self, batch: Pairs) -> Decoding:
+        return self.likelihood(batch).pointer()
+
+    def fit(self, batch: Pairs) -> Tensor:
+        assert batch.target is not None
+        mixture = self.likelihood(batch)
+        total = mixture.log_prob(batch.target)
+        if not self.pointer_weight:
+            return total
+        absent = (batch.target[..., None] != batch.copyable[:, None]).all(-1)
+        order = absent.int().argsort(dim=-1, stable=True)
+        extract = batch.target.masked_fill(absent, END).gather(-1, order)
+        return total + self.pointer_weight * mixture.pointer().log_prob(extract)

@@ -1,0 +1,189 @@
+"""What the tasks that turn one text into another share."""
+
+import random
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ..data import InputError, Table, Text, Vocabulary, tokenize
+from ..data.options import Count, Options
+from ..data.pairs import read_aligned, read_pairs
+from ..data.tokenizer import normalize
+from ..data.vocabulary import END, UNKNOWN
+from ..networks.sequences import padded
+from .base import Example, Row, Task
+
+_MOST_WORDS = 30_000  # that the source's encoder has vectors for
+_MOST_RECONSTRUCTED = 80  # words at the start of a source
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairOptions(Options):
+    source_column: str = "source"  # the column that holds the input
+    target_column: str = "target"  # the column that holds the output; an empty cell has none
+    labels: Count | None = None  # for experiments: hide all but this many targets
+
+
+@dataclass(frozen=True, slots=True)
+class Pair(Example):
+    """Its ``label`` is the target's text. The last three fields are set by ``encode``."""
+
+    place: str = "the example"  # its file and line
+    source: Sequence[int] = ()  # decoders' ids, which unlike ``ids`` tell its unknown words apart
+    target: Sequence[int] | InputError = ()  # or why the model cannot write it
+    own_words: Sequence[str] = ()  # those that ids past the vocabulary stand for
+
+    def __len__(self) -> int:
+        """Batches hold pairs of like length, counting both sides."""
+        return len(self.tokens) + (0 if isinstance(self.target, InputError) else len(self.target))
+
+
+@dataclass(frozen=True)
+class Pairs:
+    text: Text  # each source and an end symbol, for an encoder
+    copyable: Tensor  # [B, N]: what copying each of those tokens writes, or -1
+    source: Tensor  # [B, source_length], as a decoder writes it
+    target: Tensor | None  # [B, target_length], likewise
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+
+class PairTask(Task):
+    """An entry's ``predict`` gives sequences ``[B, target_length]`` and their log-probabilities.
+
+    ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder.
+    """
+
+    min_labels_for_dev = 2000
+
+    def __init__(self, config: Any, schema: dict[str, Any]) -> None:
+        super().__init__(config, schema)
+        self.symbols, self.characters = (Vocabulary(schema[k]) for k in ("symbols", "characters"))
+        self.source_length: int = schema["source_length"]
+        self.target_length: int = schema["target_length"]
+        self.rare_words: int = schema["rare_words"]
+
+    @classmethod
+    def read(cls, config: Any, path: Path) -> Table:
+        return read_pairs(path, config.source_column)
+
+    @classmethod
+    def read_aligned(cls, sources: Path, targets: Path) -> Table:
+        return read_aligned(sources, targets)
+
+    @classmethod
+    def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
+        sources = table.find(config.source_column, "source")
+        if sources is None:  # Text to label may come as it would for any other model.
+            sources = None if labels else table.find("text")
+        sources = sources or table.require(config.source_column, "source")
+        targets = table.require(config.target_column, "target") if labels else [None] * len(sources)
+        examples: list[Example] = []
+        for row, cells in enumerate(zip(sources, targets, strict=True)):
+            if not all(isinstance(cell, str | int | float | None) for cell in cells):
+                raise InputError(f"{table.where(row)}: give source and target as one string each.")
+            source, target = (None if cell is None else str(cell).strip() for cell in cells)
+            examples.append(
+                Pair(tokenize(source or ""), target, source or "", place=table.where(row))
+            )
+        return examples
+
+    @classmethod
+    def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
+        if config.labels is None:
+            return examples
+        rows = [i for i, example in enumerate(examples) if example.label is not None]
+        if len(rows) < config.labels:
+            raise InputError(f"There are {len(rows)} pairs. Lower --labels from {config.labels}.")
+        kept = set(random.Random(config.seed).sample(rows, config.labels))
+        return [e if i in kept else replace(e, label=None) for i, e in enumerate(examples)]
+
+    @classmethod
+    def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
+        return ()
+
+    @staticmethod
+    def _schema(
+        examples: Sequence[Example],
+        sources: Sequence[Sequence[str]],
+        targets: Sequence[Sequence[str]],
+        size: int,
+        required: Iterable[str] = (),
+    ) -> dict[str, Any]:
+        """``symbols`` holds the ``required`` ones and the ``size`` commonest repeated ones."""
+        tokens = [token for example in examples for token in example.tokens]
+        counts = Counter(symbol for side in (*sources, *targets) for symbol in side)
+        symbols = {symbol: n for symbol, n in counts.most_common(size) if n > 1}
+        symbols |= {symbol: counts[symbol] for symbol in required}
+        return {
+            "words": Vocabulary.fit(map(normalize, tokens), _MOST_WORDS, min_count=2).counts,
+            "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
+            "symbols": symbols,
+            "rare_words": max(len(counts.keys() - symbols.keys()), 1),
+            "source_length": min(2 * max(map(len, sources)), _MOST_RECONSTRUCTED),
+            "target_length": 2 * max(map(len, targets)) + 1,
+        }
+
+    def _source_symbols(self, example: Example) -> list[str]:
+        return [normalize(token) for token in example.tokens]
+
+    def _target_symbols(self, example: Pair) -> list[str] | InputError:
+        raise NotImplementedError
+
+    def _copyable(self, example: Pair) -> list[int]:
+        return [*example.source, END]
+
+    def encode(self, examples: Iterable[Example]) -> list[Example]:
+        return [self._encoded(example) for example in super().encode(examples)]
+
+    def _encoded(self, example: Example) -> Pair:
+        if not isinstance(example, Pair):
+            example = Pair(example.tokens, example.label, example.text, ids=example.ids)
+        own: dict[str, int] = {}
+
+        def number(symbols: list[str]) -> list[int]:
+            pairs = zip(symbols, self.symbols.encode(symbols), strict=True)
+            size = len(self.symbols)
+            return [own.setdefault(x, size + len(own)) if i == UNKNOWN else i for x, i in pairs]
+
+        source = number(self._source_symbols(example))
+        found = [] if example.label is None else self._target_symbols(example)
+        target = found if isinstance(found, InputError) else number(found)
+        return replace(example, source=source, target=target, own_words=list(own))
+
+    def collate(self, examples: Sequence[Any]) -> Pairs:
+        def value(rows: Sequence[Sequence[int]], length: int) -> Tensor:
+            text = Text.of(rows, len(self.symbols), self.config.device)
+            return padded(text.ids, text.real, length)
+
+        ended = [Example([*e.tokens, ""], ids=[*e.ids, END]) for e in examples]
+        text, target = self.spelled(ended, self.characters), None
+        if all(example.label is not None for example in examples):
+            for error in (e.target for e in examples if isinstance(e.target, InputError)):
+                raise error
+            target = value([example.target for example in examples], self.target_length)
+        copyable = value([self._copyable(example) for example in examples], text.real.size(1))
+        source = value([example.source for example in examples], self.source_length)
+        return Pairs(text, copyable, source, target)
+
+    def spell_out(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
+        size, symbols = len(self.symbols), self.symbols.symbols
+        return [symbols[i] if i < size else own_words[i - size] for i in ids if i != END]
+
+    def decode(self, output: Any, examples: Sequence[Any]) -> list[Row]:
+        rows = zip(output[0].tolist(), output[1].exp().tolist(), examples, strict=True)
+        return [
+            {
+                "prediction": self._written(self.spell_out(ids, e.own_words), e),
+                "confidence": round(p, 6),
+            }
+            for ids, p, e in rows
+        ]
+
+    def _written(self, symbols: list[str], example: Pair) -> str:
+        raise NotImplementedError
