@@ -1,30 +1,13 @@
 """The experiments. A job returns, for each system, a list of runs and their test figures."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import dialogue_jobs
+import pair_jobs
 import peers
-
-import pyro_nlp
-
-Systems = dict[str, list[dict[str, Any]]]
-SEEDS = range(3)
-
-
-def trained(model: str, corpus: str, also_on: str | None = None, **options: Any) -> dict[str, Any]:
-    start = time.monotonic()
-    run = pyro_nlp.train(model, corpus, quiet=True, **options)
-    figures = {"options": options, "seconds": time.monotonic() - start, **run.evaluate(corpus)}
-    figures["epochs"] = run.history.epoch.iloc[-1]
-    if also_on:
-        figures[also_on] = run.evaluate(also_on)
-    return figures
-
-
-def seeds(model: str, corpus: str, **options: Any) -> list[dict[str, Any]]:
-    return [trained(model, corpus, seed=seed, **options) for seed in SEEDS]
+from runs import SEEDS, Systems, seeds, trained
 
 
 def ssvae(corpus: str, labels: int) -> Systems:
@@ -91,4 +74,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-independent": partial(rationale_variant, "--gate independent", gate="independent"),
     "rationale-dependent": partial(rationale_variant, "--gate dependent", gate="dependent"),
     "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
+    **dialogue_jobs.JOBS,
+    **pair_jobs.JOBS,
 }

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pyro import poutine
 from torch import nn
 
+from ..data import InputError
 from ..data.options import Count, Natural, Positive, Rate, Weight
 from ..inference import FromPrior, Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ..inference.kl import Program
@@ -20,9 +22,8 @@ _JOINT_RATE = 0.3  # of the learning rate; the last phase only adjusts networks 
 class SequenceOptions(TrainingOptions):
     estimator: Literal["score"] = "score"  # a latent sequence admits no other
     ignore_unlabeled: bool = False  # train on the pairs alone, for comparison
-    unlabeled_weight: Weight = 0.1  # of an unlabelled text's bound, beside a pair's likelihood
+    unlabeled_weight: Weight = 0.3  # of an unlabelled text's bound, beside a pair's likelihood
     joint_steps: Natural = 400  # updates with that bound, rounded up to whole passes
-    kl_weight: Weight = 0.1  # of the KL in that bound
     beam_size: Count = 5  # hypotheses kept in decoding
     hidden_size: Count = 128  # width of every network
     dropout: Rate = 0.4
@@ -69,5 +70,16 @@ def pretrain_then(
         learners = nn.ModuleList([guide, model.reconstruct]).parameters()
         groups["joint"] = Group(list(learners), _JOINT_RATE * config.learning_rate)
         epochs = config.epochs or epochs_for(streams, config.joint_steps)
-        phases += [*first, Phase("joint", objective, streams, epochs, ["joint"], 2.0)]
+        phases += [*first, Phase("joint", objective, streams, epochs, ["joint"], 1.8)]
     return Schedule(groups, phases)
+
+
+def draw(system: System, count: int, label: Any, latent: str, text: str) -> list[list[list[str]]]:
+    """``count`` draws of the model: the symbols at the two sites so named."""
+    if label is not None:
+        raise InputError(f"This model has no classes, so leave out --label {label!r}.")
+    task = system.task
+    batch = task.collate(task.encode([Example(())] * count))
+    sites = poutine.trace(poutine.uncondition(system.model)).get_trace(batch).nodes
+    values = (sites[name]["value"].tolist() for name in (latent, text))
+    return [[task.spell_out(ids) for ids in pair] for pair in zip(*values, strict=True)]

@@ -18,6 +18,7 @@ class Range:
 
 Count = Annotated[int, Range(1, math.inf, "a whole number, 1 or more")]
 Natural = Annotated[int, Range(0, 2**63 - 1, "a whole number, 0 or more")]
+Number = Annotated[float, Range(-math.inf, math.inf, "a number")]
 Positive = Annotated[float, Range(math.ulp(0), math.inf, "a number above 0")]
 Weight = Annotated[float, Range(0, math.inf, "a number, 0 or more")]
 Rate = Annotated[float, Range(0, math.nextafter(1, 0), "a number from 0 up to, not including, 1")]

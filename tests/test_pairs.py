@@ -164,6 +164,14 @@ def test_unlabelled_text_trains_guide_and_reconstruction_but_not_the_prior(name,
     assert torch.equal(prior.frozen().log_prob(values), prior.frozen().log_prob(values))
 
 
+@both
+def test_the_model_generates_a_latent_and_its_text(name):
+    run = pyro_nlp.train(name, CORPORA[name](12), **TINY)
+    drawn = run.sample(20, seed=0)
+    assert drawn.shape == (20, 2) and (drawn.nunique() > 1).all()
+    assert set(" ".join(drawn.text).split()) & set(" ".join(CORPORA[name](12).source).split())
+
+
 def test_an_untrained_parser_writes_only_well_formed_programs():
     run = pyro_nlp.train("structvae", questions(12), **TINY)
     odd = pd.DataFrame({"source": ["( ) , \" '", "count (towns, near) 'x", "☃", ""]})

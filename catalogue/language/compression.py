@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pyro
 import torch
 from torch import Tensor, nn
 
-from ...data.options import Count, Weight
+from ...data.options import Count, Number, Weight
 from ...data.vocabulary import END
 from ...guides import PointerGuide
 from ...inference import KLControl, Schedule, Stream
@@ -21,8 +21,10 @@ from ...networks import (
 )
 from ...tasks import Compression, CompressionOptions, Example, Pairs
 from .._baselines import BaselineName, score_function
-from .._latent_sequences import Part, SequenceOptions, pretrain_then
+from .._latent_sequences import Part, SequenceOptions, draw, pretrain_then
 from ..entry import Entry, System
+
+_RARITY = 10.0  # A word seen this often is read as unknown half the time, so spelling must serve.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +33,10 @@ class Config(CompressionOptions, SequenceOptions):
     decoding: Literal["extractive", "abstractive"] = "extractive"
     baseline: BaselineName = "input"  # of the score function
     samples: Count = 1  # compressions drawn for each unlabelled sentence
-    kl_weight: Weight = 0.8  # of the KL in an unlabelled sentence's bound; the paper has 0.1
+    kl_weight: Weight = 0.9  # of the KL in an unlabelled sentence's bound; the paper has 0.1
     pointer_weight: Weight = 1.0  # of the pointer's own likelihood of a target; the paper has 0
-    word_bonus: Weight = 0.0  # nats that decoding adds for each word; more gives longer output
+    word_bonus: Number = 0.0  # nats that decoding adds for each word; below 0 it shortens
     hidden_size: Count = 64  # width of every network
-    rarity: Weight = 10.0
 
 
 class CompressionAutoencoder(nn.Module):
@@ -43,6 +44,15 @@ class CompressionAutoencoder(nn.Module):
 
     compression ~ a frozen language model                 [..., B, length], observed where known
     sentence    ~ an attentional LSTM(compression)
+
+    The guide is a pointer network over the sentence. The supervised model (FSC) mixes that same
+    pointer with a softmax.
+
+    Departures, for corpora far smaller than Gigaword. The networks have one narrow layer. The
+    pointer prefers the sentence's order, also reads spellings, and learns from pairs by itself as
+    well as in the mixture. The reconstruction can copy, so at the paper's KL weight of 0.1 the
+    best compression is the whole sentence; the default is 0.9. It is first trained as a language
+    model of all the sentences, and shares its word vectors, and nothing else, with the guide.
     """
 
     def __init__(self, prior: LanguageModel, reconstruct: Reconstruction) -> None:
@@ -69,7 +79,7 @@ class CompressionAutoencoder(nn.Module):
 def build(config: Config, task: Compression) -> tuple[nn.Module, nn.Module]:
     symbols, size, dropout, rare = task.symbols, config.hidden_size, config.dropout, task.rare_words
     reconstruct = Reconstruction(symbols, size, task.source_length, dropout, "ordered", rare)
-    embedding = WordEmbedding(task.words, size, dropout, config.rarity, task.characters)
+    embedding = WordEmbedding(task.words, size, dropout, _RARITY, task.characters)
     embedding.words.weight = reconstruct.decoder.output.weight = reconstruct.decoder.embed.weight
     encoder = LSTMEncoder(embedding, size)
     pointer = AttentionalDecoder(
@@ -90,9 +100,9 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     config, _, model, guide = system
     parts = [
         Part("prior", model.prior, model.compressions, labeled, 200, 3, 0.2),
-        Part("sentences", model.reconstruct, model.sentences, [*labeled, *unlabeled], 200, 4, 1.3),
+        Part("sentences", model.reconstruct, model.sentences, [*labeled, *unlabeled], 200, 4, 1.2),
         Part("reconstruction", model.reconstruct, model, labeled, 100, 1, 0.2),
-        Part("pointer", guide, guide.supervised, labeled, 380, 12, 1.0 if unlabeled else 3.0),
+        Part("pointer", guide, guide.supervised, labeled, 380, 12, 0.9 if unlabeled else 3.0),
     ]
     size = config.batch_size
     streams = [Stream(labeled, size), Stream(unlabeled, size, config.unlabeled_weight)]
@@ -107,6 +117,11 @@ def predict(system: System, batch: Pairs) -> tuple[Tensor, Tensor]:
     return compressions[0], log_probs[0]
 
 
+def sample(system: System, count: int, label: Any) -> list[dict[str, Any]]:
+    drawn = draw(system, count, label, "compression", "sentence")
+    return [{"compression": " ".join(short), "text": " ".join(long)} for short, long in drawn]
+
+
 ENTRY = Entry(
     name="compression",
     paper="Miao and Blunsom (2016), Language as a Latent Variable: Discrete Generative Models for "
@@ -118,4 +133,5 @@ ENTRY = Entry(
     schedule=schedule,
     predict=predict,
     uses_unlabeled=lambda config: not config.ignore_unlabeled,
+    sample=sample,
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pyro
 from torch import Tensor, nn
@@ -23,7 +23,7 @@ from ...inference.schedule import epochs_for
 from ...networks import LanguageModel, LSTMEncoder, Reconstruction, TreeDecoder, WordEmbedding
 from ...tasks import Example, Pairs, ParsingOptions, SemanticParsing
 from .._baselines import BaselineName, score_function
-from .._latent_sequences import Part, SequenceOptions, pretrain_then
+from .._latent_sequences import Part, SequenceOptions, draw, pretrain_then
 from ..entry import Entry, System
 
 
@@ -34,8 +34,7 @@ class Config(ParsingOptions, SequenceOptions):
     draws: Literal["beam", "random"] = "beam"  # the best of a beam, which is biased, or samples
     signal_floor: Positive = 20.0  # the learning signal is clipped at minus this
     self_training: bool = False  # learn from the parser's own guesses instead, for comparison
-    rarity: Weight = 0.5
-    guide_epochs: Count = 40
+    kl_weight: Weight = 0.3  # of the KL in an unlabelled utterance's bound; the paper has 0.1
 
 
 class StructVAE(nn.Module):
@@ -43,6 +42,15 @@ class StructVAE(nn.Module):
 
     program   ~ a frozen language model of actions        [..., B, length], observed where known
     utterance ~ an attentional LSTM with copying(program)
+
+    The guide is a transition-based parser under a grammar. Its learning signal is taken on the
+    results of a beam, less ``a * log p(utterance) + c`` from a language model, and clipped.
+
+    Departures: the networks are smaller. Prior and reconstruction read a program as its actions.
+    The parent's state joins the parser's output, not its input. Before the joint phase the
+    reconstruction also learns from the parser's guesses, since with few pairs it cannot tell good
+    programs from bad. Least squares fits a and c. The weights of the KL and of the unlabelled
+    bound are 0.3, not 0.1.
     """
 
     def __init__(
@@ -69,7 +77,7 @@ class StructVAE(nn.Module):
 
 def build(config: Config, task: SemanticParsing) -> tuple[nn.Module, nn.Module]:
     symbols, size, dropout, rare = task.symbols, config.hidden_size, config.dropout, task.rare_words
-    embedding = WordEmbedding(task.words, size, dropout, config.rarity)
+    embedding = WordEmbedding(task.words, size, dropout, rarity=0.5)
     encoder = LSTMEncoder(embedding, max(size // 2, 1))
     parser = TreeDecoder(
         task.transitions, symbols, size, task.target_length, dropout, memory_size=encoder.size
@@ -100,10 +108,10 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     config, _, model, guide = system
     texts = [*labeled, *unlabeled] if unlabeled else []
     parts = [
-        Part("language model", model.language_model, model.utterances, texts, 400, 1, 0.15),
+        Part("language model", model.language_model, model.utterances, texts, 400, 1, 0.25),
         Part("prior", model.prior, model.programs, labeled, 320, 5, 0.15),
-        Part("reconstruction", model.reconstruct, model, labeled, 200, 8, 0.3),
-        Part("parser", guide, guide.supervised, labeled, 640, 40, 0.6 if unlabeled else 2.0),
+        Part("reconstruction", model.reconstruct, model, labeled, 200, 8, 0.2),
+        Part("parser", guide, guide.supervised, labeled, 640, 40, 0.8 if unlabeled else 2.0),
     ]
     size = config.batch_size
     streams = [Stream(labeled, size), Stream(unlabeled, max(size // 2, 1), config.unlabeled_weight)]
@@ -111,7 +119,7 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     if unlabeled and not config.self_training:  # The reconstruction must first be a fair judge.
         both = [Stream(labeled, max(size // 4, 1), 0.25), Stream(unlabeled, size)]
         epochs = min(epochs_for(both, 450), config.epochs or 450)
-        rest: Any = {"frozen": [guide], "ends_on_average": True}
+        rest: Any = {"frozen": [guide], "ends_on_average": True, "time_share": 0.9}
         first = [
             Phase("guesses", ScoreFunction(beam=True), both, epochs, ["reconstruction"], **rest)
         ]
@@ -122,6 +130,17 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
 def predict(system: System, batch: Pairs) -> tuple[Tensor, Tensor]:
     programs, log_probs = system.guide.posterior(batch).beam_search(system.config.beam_size)
     return programs[0], log_probs[0]
+
+
+def sample(system: System, count: int, label: Any) -> list[dict[str, Any]]:
+    """The prior knows no grammar. A draw that makes no tree is shown as its actions."""
+    return [
+        {
+            "program": system.task.written(steps) or " ".join(map(str.strip, steps)),
+            "text": " ".join(words),
+        }
+        for steps, words in draw(system, count, label, "program", "utterance")
+    ]
 
 
 ENTRY = Entry(
@@ -135,4 +154,5 @@ ENTRY = Entry(
     schedule=schedule,
     predict=predict,
     uses_unlabeled=lambda config: not config.ignore_unlabeled,
+    sample=sample,
 )

@@ -1,0 +1,23 @@
+"""Training a model of the catalogue and scoring it on test data."""
+
+import time
+from typing import Any
+
+import pyro_nlp
+
+Systems = dict[str, list[dict[str, Any]]]
+SEEDS = range(3)
+
+
+def trained(model: str, corpus: str, also_on: str | None = None, **options: Any) -> dict[str, Any]:
+    start = time.monotonic()
+    run = pyro_nlp.train(model, corpus, quiet=True, **options)
+    figures = {"options": options, "seconds": time.monotonic() - start, **run.evaluate(corpus)}
+    figures["epochs"] = run.history.epoch.iloc[-1]
+    if also_on:
+        figures[also_on] = run.evaluate(also_on)
+    return figures
+
+
+def seeds(model: str, corpus: str, **options: Any) -> list[dict[str, Any]]:
+    return [trained(model, corpus, seed=seed, **options) for seed in SEEDS]
