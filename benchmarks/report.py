@@ -52,6 +52,18 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Ratio": lift,
         "Seconds": mean("seconds"),
     },
+    "compressions": {
+        "ROUGE-1": percent("rouge_1"),
+        "ROUGE-2": mean("rouge_2", 100, 1),
+        "ROUGE-L": mean("rouge_l", 100, 1),
+        "Words kept": mean("kept", 100, 1),
+        "Seconds a run": mean("seconds"),
+    },
+    "programs": {
+        "Exact match": percent("exact_match"),
+        "Forms in the grammar": mean("in_grammar", 100, 1),
+        "Seconds a run": mean("seconds"),
+    },
 }
 
 

@@ -43,5 +43,5 @@ PLANTED = {
 }
 VARIANTS = [
     ("compression", {"labels": 120, "hidden_size": 32}),
-    ("structvae", {"labels": 150, "hidden_size": 32}),
+    ("structvae", {"labels": 150, "hidden_size": 32, "samples": 2}),
 ]
