@@ -38,7 +38,8 @@ class Lexicalizer:
     def lacking(self, entity: Entity | None, state: Mapping[str, str]) -> list[str]:
         """The placeholders that ``fill`` has no value for."""
         facts = _facts(entity, state)
-        return [placeholder for placeholder, field in self.fields.items() if field not in facts]
+        absent = (placeholder for placeholder, field in self.fields.items() if field not in facts)
+        return [*absent, value_of(DONTCARE)]
 
     def fill(
         self,

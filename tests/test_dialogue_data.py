@@ -53,8 +53,8 @@ def test_templates_are_filled_from_the_entity_or_the_users_own_words():
     assert filler.fill(tokens.split(), OWL, [OWL, FERN], {}) == text
     state = {"terrain": "desert", "season": "dontcare"}
     assert filler.fill(["no", "[value_terrain]"], None, [], state) == "No desert"
-    assert filler.lacking(None, state) == [NAME, "[value_season]", WARDEN, CODE]
-    assert filler.lacking(FERN, {}) == [CODE]
+    assert filler.lacking(None, state) == [NAME, "[value_season]", WARDEN, CODE, "[value_dontcare]"]
+    assert filler.lacking(FERN, {}) == [CODE, "[value_dontcare]"]
 
 
 def test_the_query_ignores_what_the_user_does_not_care_about():

@@ -84,6 +84,21 @@ def test_the_entity_is_the_one_named_and_no_reply_needs_a_fact_it_lacks(run):
     assert not any("[value_gate_code]" in each.template for each in reply.likeliest)
 
 
+def test_a_new_name_under_the_same_constraints_teaches_moving_to_the_next_match(run):
+    wish = {"terrain": "forest", "season": "summer"}
+    turns = [
+        {"user": "A forest pitch in summer", "system": "Try Owl Hollow.", "inform": wish},
+        {"user": "In summer", "system": "Try Fern Gap."},
+        {"user": "In winter", "system": "Try Pine Rest.", "inform": {"season": "winter"}},
+    ]
+    batch = run.batch(pd.DataFrame({"turns": [turns]}))
+    assert batch.flags[:, -1].tolist() == [0, 1, 0]
+    for bias, second in (-100, "Owl Hollow"), (100, "Fern Gap"):
+        run.model.tracking.trackers.flags.bias.data[-1] = bias
+        chosen = [outlook.entity["site"] for outlook in run.model.tracking.outlooks(batch)]
+        assert chosen == ["Owl Hollow", second, "Pine Rest"]
+
+
 def test_the_commands(folder, tmp_path, monkeypatch, capsys):
     typed = "A lakeside pitch in summer\n\n/reset\nA desert pitch please\n/quit\nhello\n"
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
@@ -188,14 +203,15 @@ def test_each_phase_trains_its_own_parts_and_resumes_to_the_same_end(
             "change": model.policy.change,
             "speaker": model.speaker,
             "guide": guide.logits,
+            "baseline": self.objectives,
         }
         before = {name: flat(part) for name, part in parts.items()}
         original(self, phase, batches)
         moved = {name for name, part in parts.items() if not torch.equal(flat(part), before[name])}
         seen.setdefault(phase.name, set()).update(moved)
-        for name in parts.keys() - seen[phase.name] if phase.name == "tuning" else ():
-            assert name == "change" or not parts[name].training
-            assert name == "change" or all(p.grad is None for p in parts[name].parameters())
+        for name in parts.keys() - {"change", "baseline"} if phase.name == "tuning" else ():
+            assert not parts[name].training
+            assert all(weight.grad is None for weight in parts[name].parameters())
 
     monkeypatch.setattr(trainer.Trainer, "_update", update)
     options = {**SMALL, "dev": campsites(3, 1), "batch_size": 8, "intentions": 3}
@@ -204,7 +220,7 @@ def test_each_phase_trains_its_own_parts_and_resumes_to_the_same_end(
     assert seen == {
         "trackers": {"trackers"},
         "clusters": networks,
-        "intentions": networks,
+        "intentions": networks | {"baseline"},
         "tuning": {"change"},
     }
     assert all(weight.requires_grad for weight in unbroken.model.parameters())

@@ -69,13 +69,9 @@ class Tracking(nn.Module):
     ) -> Entity | None:
         """The match that the user names; else the current one, or the next; else the fullest."""
         named = [entity for entity in matches if entity[self.domain.key] in turn.user.names]
-        if current in matches and another and current in (named or matches):
-            return matches[(matches.index(current) + 1) % len(matches)]
-        return (
-            current
-            if current in (named or matches)
-            else max(named or matches, key=len, default=None)
-        )
+        if current is None or current not in (named or matches):
+            return max(named or matches, key=len, default=None)
+        return matches[(matches.index(current) + 1) % len(matches)] if another else current
 
 
 def tracked(task: Dialogues, tracking: Tracking, dialogues: Sequence[Dialogue]) -> list[list[Turn]]:

@@ -58,6 +58,7 @@ class Config(DialogueOptions, TrainingOptions):
     beam_size: Count = 5  # hypotheses kept when writing a reply
     length_bonus: Weight = 0.1  # nats that each word earns in the beam
     request_bonus: Weight = 4.0  # nats that a detail earns there if the trackers hear it asked for
+    batch_size: Count = 32  # the mean number of turns of each kind, labelled or not, in an update
     learning_rate: Positive = 0.004  # of Adam
     average: Rate = 0.98  # each phase ends on a running average that decays at this rate
 
@@ -109,7 +110,9 @@ def build(config: Any, task: Dialogues) -> tuple[nn.Module, nn.Module]:
     size, dropout, attends = config.hidden_size, config.dropout, config.attention != "none"
 
     def encoder() -> Encoder:
-        return LSTMEncoder(WordEmbedding(task.words, size, dropout, rarity=0.5), -(-size // 2))
+        return LSTMEncoder(
+            WordEmbedding(task.words, size, dropout, rarity=0.5), math.ceil(size / 2)
+        )
 
     tracking, user = Tracking(task, size, dropout), encoder()
     state_size = user.size + tracking.size
