@@ -23,6 +23,7 @@ from ..data.grammar import Grammar, induce
 from ..data.tokenizer import normalize
 from ..data.transitions import CLOSE, Transitions, actions, form_of, symbol
 from .base import Example, Row
+from .metrics import accuracy
 from .pairs import Pair, PairOptions, PairTask
 
 _MOST_WORDS = 3000  # of utterances, that the reconstruction can generate
@@ -98,7 +99,11 @@ class SemanticParsing(PairTask):
     def written(self, symbols: Sequence[str]) -> str | None:
         """The form that some actions build, if any, as the training data would write it."""
         form = form_of(self.grammar, symbols)
-        return None if form is None else write_form(form, self.notation, self.schema["spaced"])
+        return None if form is None else self._text(form)
+
+    def _text(self, form: Form) -> str:
+        """Equal trees have equal texts."""
+        return write_form(form, self.notation, self.schema["spaced"])
 
     def _written(self, symbols: list[str], example: Pair) -> str:
         found = self.written(symbols)
@@ -106,11 +111,9 @@ class SemanticParsing(PairTask):
         return found
 
     def measure(self, examples: Sequence[Any], rows: Sequence[Row]) -> dict[str, float]:
-        pairs = zip(examples, (row["prediction"] for row in rows), strict=True)
+        gold = [self._text(_form(example, self.notation)) for example in examples]
         return {
-            "exact_match": fmean(
-                _form(e, self.notation) == read_form(found, self.notation) for e, found in pairs
-            ),
+            "exact_match": accuracy(gold, [row["prediction"] for row in rows]),
             "in_grammar": fmean(not isinstance(e.target, InputError) for e in examples),
         }
 
