@@ -27,7 +27,7 @@ from ..tasks.conversation import Conversation
 from . import folder
 from .sources import Source, files_of, open_table
 
-_PER_CALL = ("beam_size", "decoding", "request_bonus", "untuned")  # and the columns' names
+_PER_CALL = ("beam_size", "decoding", "word_bonus", "request_bonus", "untuned")
 
 
 class Run:

@@ -23,7 +23,7 @@ from .sources import Source, corpus_split, is_corpus, open_table
 _log = logging.getLogger(__name__)
 _MOST_SPLIT_OFF = 2000
 _MAY_CHANGE_ON_RESUME = ("epochs", "max_minutes", "patience", "device", "learning_rate")
-_MAY_MOVE = ("ontology", "database", "paraphrases")  # files, whose content is in the digest
+_MAY_MOVE = ("ontology", "database", "paraphrases", "grammar")  # The digest has their content.
 
 
 def train(

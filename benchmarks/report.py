@@ -59,6 +59,15 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Words kept": mean("kept", 100, 1),
         "Seconds a run": mean("seconds"),
     },
+    "dialogues": {
+        "Success": percent("success"),
+        "BLEU": percent("bleu"),
+        "BLEU with ends": mean("bleu_with_ends", 100, 1),
+        "Detail precision": mean("detail_precision", 100, 1),
+        "Tracked states": mean("state_accuracy", 100, 1),
+        "Main updates": lambda runs: f"{fmean(run['updates']['intentions'] for run in runs):.0f}",
+        "Seconds a run": mean("seconds"),
+    },
     "programs": {
         "Exact match": percent("exact_match"),
         "Forms in the grammar": mean("in_grammar", 100, 1),

@@ -124,6 +124,7 @@ def evaluate(
     target_column: str | None = None,
     beam_size: int | None = None,
     decoding: str | None = None,
+    word_bonus: float | None = None,
     untuned: bool = False,
     accept_terms: bool = False,
     device: str = "cpu",
@@ -142,6 +143,7 @@ def evaluate(
         target_column: likewise for its target
         beam_size: hypotheses kept by a model that writes sequences
         decoding: extractive or abstractive, for compression
+        word_bonus: nats for each word of a compression; below 0 it shortens
         untuned: use a dialogue model's policy as it was before tuning
         accept_terms: agree to the corpus's terms, should it need downloading
         device: a torch device
@@ -158,6 +160,7 @@ def evaluate(
         target_column=target_column,
         beam_size=beam_size,
         decoding=decoding,
+        word_bonus=word_bonus,
         untuned=untuned or None,
     )
     lines = [f"{name:20} {round(value, 4)}" for name, value in figures.items()]
@@ -173,6 +176,7 @@ def predict(
     source_column: str | None = None,
     beam_size: int | None = None,
     decoding: str | None = None,
+    word_bonus: float | None = None,
     untuned: bool = False,
     device: str = "cpu",
 ) -> None:
@@ -187,6 +191,7 @@ def predict(
         source_column: likewise for a pair's source
         beam_size: hypotheses kept by a model that writes sequences
         decoding: extractive or abstractive, for compression
+        word_bonus: nats for each word of a compression; below 0 it shortens
         untuned: use a dialogue model's policy as it was before tuning
         device: a torch device
     """
@@ -198,6 +203,7 @@ def predict(
         source_column=source_column,
         beam_size=beam_size,
         decoding=decoding,
+        word_bonus=word_bonus,
         untuned=untuned or None,
     )
     _log.info("Wrote %d predictions to %s", len(rows), output)

@@ -1,6 +1,7 @@
 """Frozen option dataclasses that check their own values."""
 
 import math
+import os
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from types import UnionType
@@ -49,6 +50,8 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
         if number and math.isfinite(value) and bounds.low <= value <= bounds.high:
             return kind(value)
         wanted = bounds.wording
+    elif hint is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
     elif isinstance(value, hint):
         return value
     else:

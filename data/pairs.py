@@ -47,6 +47,9 @@ def read_pairs(path: Path, source_column: str = "source") -> Table:
     cells = [header, *table.frame.to_numpy().tolist()]
     numbered = zip([first, *(table.lines or ())], cells, strict=True)
     found = _named({n: (*row, "")[:2] for n, row in numbered}, str(path))
+    for row, source in enumerate(found.frame.source):
+        if source.strip().lower() == source_column.lower():
+            raise InputError(f"{found.where(row)} looks like a header. Delete the lines above it.")
     return replace(found, delimiter=table.delimiter)
 
 

@@ -3,6 +3,7 @@
 from .exact import ExactGuide
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
+from .intention import IntentionGuide
 from .semi_supervised import ClassAndCodeGuide
 from .sequences import PointerGuide, SequenceGuide
 
@@ -15,6 +16,7 @@ __all__ = [
     "Gates",
     "GaussianHead",
     "IndependentGates",
+    "IntentionGuide",
     "PointerGuide",
     "SequenceGuide",
 ]

@@ -14,6 +14,7 @@ from .objectives import (
     StraightThrough,
 )
 from .registration import register
+from .rewards import ExpectedReward
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
 from .watch import NonFiniteLoss
 
@@ -22,6 +23,7 @@ __all__ = [
     "Baseline",
     "ConstantBaseline",
     "Enumerated",
+    "ExpectedReward",
     "FromPrior",
     "Group",
     "Gumbel",

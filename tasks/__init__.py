@@ -3,15 +3,21 @@
 from .base import Example, Task
 from .classification import Classification, DocumentOptions, Documents
 from .compression import Compression, CompressionOptions
+from .conversation import Conversation, Reply
+from .dialogue import DialogueOptions, Dialogues
 from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
 from .rationales import Explanation, RationaleOptions, Rationales
 from .tagging import Sentences, Tagging, TaggingOptions
+from .turns import Turns
 
 __all__ = [
     "Classification",
     "Compression",
     "CompressionOptions",
+    "Conversation",
+    "DialogueOptions",
+    "Dialogues",
     "DocumentOptions",
     "Documents",
     "Example",
@@ -21,9 +27,11 @@ __all__ = [
     "ParsingOptions",
     "RationaleOptions",
     "Rationales",
+    "Reply",
     "SemanticParsing",
     "Sentences",
     "Tagging",
     "TaggingOptions",
     "Task",
+    "Turns",
 ]

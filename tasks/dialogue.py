@@ -1,7 +1,6 @@
 """A reply for each turn of a dialogue about a database."""
 
 import json
-import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -38,9 +37,6 @@ class DialogueOptions(Options):
     clusters: Natural | None = None  # the most intentions that are labelled; all but one by default
 
     def __post_init__(self) -> None:
-        for name in "ontology", "database", "paraphrases":
-            if isinstance(path := getattr(self, name), os.PathLike):
-                object.__setattr__(self, name, os.fspath(path))
         super().__post_init__()
         if (self.clusters or 0) > self.intentions:
             raise InputError(

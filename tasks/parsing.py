@@ -33,11 +33,6 @@ _MOST_WORDS = 3000  # of utterances, that the reconstruction can generate
 class ParsingOptions(PairOptions):
     grammar: str | None = None  # a grammar's file; by default it is induced from the forms
 
-    def __post_init__(self) -> None:
-        if isinstance(self.grammar, Path):
-            object.__setattr__(self, "grammar", str(self.grammar))
-        super().__post_init__()
-
 
 class SemanticParsing(PairTask):
     """Targets are sequences of the actions that build a form's tree."""

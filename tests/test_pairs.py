@@ -51,6 +51,12 @@ def test_another_header_is_not_learned_as_a_pair(tmp_path):
     assert run.evaluate(tmp_path / "a.csv")["examples"] == 4
 
 
+def test_a_title_above_the_header_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("My pairs,\nsource,target\nb c,b\n")
+    with pytest.raises(InputError, match="a.csv, line 2 looks like a header"):
+        read_pairs(tmp_path / "a.csv")
+
+
 def test_aligned_files_keep_their_alignment(tmp_path):
     (tmp_path / "a").write_text("b c\n\nd e\nf g\n\n")
     (tmp_path / "b").write_text("b\n\n\nf")
@@ -62,27 +68,20 @@ def test_aligned_files_keep_their_alignment(tmp_path):
 
 
 def test_the_commands_take_two_aligned_files(tmp_path, capsys, monkeypatch):
+    def command(line):
+        main(line.split())
+        return capsys.readouterr().out
+
     monkeypatch.chdir(tmp_path)
     for name, column in padded_sentences(6).items():
         (tmp_path / name).write_text("\n".join(column))
-    main(
-        [
-            "train",
-            "compression",
-            "--train",
-            "source,target",
-            "--epochs",
-            "1",
-            "--hidden-size",
-            "8",
-            "--quiet",
-        ]
-    )
-    capsys.readouterr()
-    main(["evaluate", "runs/compression", "source,target", "--json", "--decoding", "abstractive"])
-    assert json.loads(capsys.readouterr().out)["examples"] == 6
-    main(["predict", "runs/compression", "source", "--output", "out.csv", "--beam-size", "2"])
-    assert list(pd.read_csv("out.csv").source) == list(padded_sentences(6).source)
+    command("train compression --train source,target --epochs 1 --hidden-size 8 --quiet")
+    figures = command("evaluate runs/compression source,target --json --decoding abstractive")
+    assert json.loads(figures)["examples"] == 6
+    command("predict runs/compression source --output out.csv --word-bonus -50")
+    written = pd.read_csv("out.csv")
+    assert list(written.source) == list(padded_sentences(6).source)
+    assert written.prediction.isna().all()
     run = pyro_nlp.load("runs/compression")
     with pytest.raises(InputError, match="is the input"):
         run.predict(("source", "target"), "target")
