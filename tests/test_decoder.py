@@ -68,6 +68,14 @@ def test_a_wide_beam_lists_every_sequence_in_order(kind):
     assert torch.allclose(distribution.log_prob(found)[listed], log_probs[listed], atol=1e-3)
 
 
+def test_rows_scored_in_groups_by_length_score_as_they_do_alone():
+    decoder = AttentionalDecoder(WORDS, 6, 40, condition_size=3)
+    conditions, lengths = torch.randn(12, 3), torch.tensor([2, 40, 0, 3, 1, 38] * 2)
+    values = torch.randint(2, 4, (12, 40)).masked_fill(torch.arange(40) >= lengths[:, None], END)
+    alone = [decoder(c).log_prob(value) for c, value in zip(conditions, values, strict=True)]
+    assert torch.allclose(decoder(conditions).log_prob(values), torch.stack(alone), atol=1e-4)
+
+
 def test_a_bonus_reranks_but_is_not_reported():
     distribution = build("any")
     values, log_probs = listing(distribution)
