@@ -164,6 +164,23 @@ def test_unlabelled_text_trains_guide_and_reconstruction_but_not_the_prior(name,
 
 
 @both
+def test_a_run_interrupted_in_the_joint_phase_resumes_exactly(name, tmp_path, monkeypatch):
+    frame, update = CORPORA[name](24), Trainer._update
+    options = {"labels": 12, "batch_size": 4, **TINY}
+    whole = pyro_nlp.train(name, frame, **options)
+
+    def interrupting(trainer, phase, batches):
+        update(trainer, phase, batches)
+        trainer.interrupted = phase.name == "joint" and trainer.progress.step == 2
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_update", interrupting)
+        assert pyro_nlp.train(name, frame, out=tmp_path / "run", **options).interrupted
+    resumed = pyro_nlp.train(name, frame, out=tmp_path / "run", resume=True, quiet=True)
+    assert all(map(torch.equal, resumed.guide.parameters(), whole.guide.parameters()))
+
+
+@both
 def test_the_model_generates_a_latent_and_its_text(name):
     run = pyro_nlp.train(name, CORPORA[name](12), **TINY)
     drawn = run.sample(20, seed=0)
