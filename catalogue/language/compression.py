@@ -53,6 +53,7 @@ class CompressionAutoencoder(nn.Module):
     well as in the mixture. The reconstruction can copy, so at the paper's KL weight of 0.1 the
     best compression is the whole sentence; the default is 0.9. It is first trained as a language
     model of all the sentences, and shares its word vectors, and nothing else, with the guide.
+    The unlabelled bound has the weight 0.3, where the paper sums the two losses.
     """
 
     def __init__(self, prior: LanguageModel, reconstruct: Reconstruction) -> None:
