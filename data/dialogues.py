@@ -1,6 +1,5 @@
 """Dialogue files: a row for each dialogue, in our own layout or in that of CamRest676."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -14,7 +13,7 @@ from .domain import Domain, word, words
 from .errors import InputError
 from .files import write_file
 from .records import read_records
-from .tables import Table, write_table
+from .tables import Table, json_rows, write_table
 
 _FIELDS = ("user", "system", "inform", "request")
 _FORM = 'Write a turn as {"user": ..., "system": ..., "inform": {...}, "request": [...]}.'
@@ -54,15 +53,8 @@ def write_dialogues(frame: pd.DataFrame, path: Path) -> None:
     if path.suffix.lower() != ".json":
         write_table(frame, path)
         return
-    rows = (
-        json.dumps(
-            {key: cell for key, cell in row.items() if cell is None or pd.isna(cell) is not True},
-            ensure_ascii=False,
-            default=lambda part: part.tolist() if hasattr(part, "tolist") else str(part),
-        )
-        for row in frame.to_dict("records")
-    )
-    write_file(path, ("[\n" + ",\n".join(rows) + "\n]\n").encode("utf-8", "backslashreplace"))
+    rows = ",\n".join(json_rows(frame))
+    write_file(path, f"[\n{rows}\n]\n".encode("utf-8", "backslashreplace"))
 
 
 def transcripts(table: Table, labels: bool) -> list[Transcript]:

@@ -37,6 +37,12 @@ def _lines(path: Path, legacy: bool = False) -> list[str]:
     return [line for line in split_lines(read_text(path, legacy)) if line]
 
 
+def _rows(table: Table, part: slice) -> dict[str, Any]:
+    """The fields of ``table`` that change when only ``part`` of its rows is kept."""
+    frame = table.frame[part].reset_index(drop=True)
+    return {"frame": frame, "lines": list(table.lines or ())[part]}
+
+
 def _fifth(rows: list[tuple[str, str]], split: str) -> list[tuple[str, str]]:
     """Every fifth row is test data. A repeated text stays with its first copy."""
     sides: dict[str, str] = {}
@@ -61,8 +67,7 @@ def google_compression(folder: Path, split: str) -> Table | None:
     """The first 1,000 pairs are the customary test set. The next 500 are for development."""
     table = read_aligned(folder / "sentence_en.txt", folder / "compression_en.txt")
     part = {"test": slice(1000), "dev": slice(1000, 1500), "train": slice(1500, None)}[split]
-    frame = table.frame[part].reset_index(drop=True)
-    return replace(table, frame=frame, lines=list(table.lines or ())[part])
+    return replace(table, **_rows(table, part))
 
 
 def camrest(folder: Path, split: str) -> Table | None:
@@ -70,12 +75,8 @@ def camrest(folder: Path, split: str) -> Table | None:
     table = read_dialogues(folder / "CamRest676.json")
     files = "CamRestOTGY.json", "CamRest.json", "CamRestHDCSemiDict.json"
     part = {"train": slice(405), "dev": slice(405, 540), "test": slice(540, None)}[split]
-    return replace(
-        table,
-        frame=table.frame[part].reset_index(drop=True),
-        lines=list(table.lines or ())[part],
-        domain=read_domain(*(folder / name for name in files)),
-    )
+    domain = read_domain(*(folder / name for name in files))
+    return replace(table, **_rows(table, part), domain=domain)
 
 
 def bbc_folder() -> Path:

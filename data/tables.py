@@ -142,18 +142,22 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
     """Write JSON Lines, TSV or CSV, by suffix. In the last two, lists become JSON."""
     suffix, out = path.suffix.lower(), io.StringIO()
-    rows = frame.itertuples(index=False, name=None)
     if suffix in JSON_SUFFIXES:
-        for row in rows:
-            cells = zip(frame.columns, row, strict=True)
-            out.write(_json({key: cell for key, cell in cells if not _absent(cell)}) + "\n")
+        out.writelines(f"{row}\n" for row in json_rows(frame))
     elif suffix in (".csv", ".tsv", ".txt"):
         writer = csv.writer(out, delimiter=delimiter if suffix == ".csv" else "\t")
         writer.writerow(frame.columns)
-        writer.writerows(map(_cell, row) for row in rows)
+        writer.writerows(map(_cell, row) for row in frame.itertuples(index=False, name=None))
     else:
         raise InputError(f"Cannot write a table to {path}. End its name in .csv, .tsv or .jsonl.")
     write_file(path, out.getvalue().encode("utf-8", "backslashreplace"))
+
+
+def json_rows(frame: pd.DataFrame) -> Iterator[str]:
+    """Each row as a JSON object, without its missing cells."""
+    for row in frame.itertuples(index=False, name=None):
+        cells = zip(frame.columns, row, strict=True)
+        yield _json({key: cell for key, cell in cells if not _absent(cell)})
 
 
 def _cell(cell: Any) -> Any:

@@ -56,8 +56,9 @@ class _Derivations(Decoding):
         if taken:
             advance = self.decoder.transitions.advance
             frontiers = [advance(*x, taken) for x in zip(frontiers, previous.tolist(), strict=True)]
-        *parts, allowed, state = self._run(rows, previous[:, None], state, [[f] for f in frontiers])
-        return self._next(rows, parts[0], parts[1], parts[2], allowed[:, 0]), state
+        paths = [[frontier] for frontier in frontiers]
+        features, pointer, copy, allowed, state = self._run(rows, previous[:, None], state, paths)
+        return self._next(rows, features, pointer, copy, allowed[:, 0]), state
 
     def _score(self, rows: Tensor, previous: Tensor, ids: Tensor, real: Tensor) -> Tensor:
         transitions = self.decoder.transitions
