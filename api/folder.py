@@ -13,9 +13,9 @@ from ..data import InputError
 from ..data.files import write_file
 
 FORMAT = 1
-MANIFEST, SCHEMA, HISTORY = "run.json", "schema.json", "history.json"
+MANIFEST, SCHEMA, HISTORY, SUMMARY = "run.json", "schema.json", "history.json", "summary.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
-_FILES = (MANIFEST, SCHEMA, HISTORY, WEIGHTS, CHECKPOINT)
+_FILES = (MANIFEST, SCHEMA, HISTORY, SUMMARY, WEIGHTS, CHECKPOINT)
 
 
 def to_json(value: Any, indent: int | None = 1) -> bytes:

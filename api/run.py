@@ -3,34 +3,27 @@
 import copy
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, replace
-from itertools import islice
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import safetensors.torch
-import torch
-from torch import nn
 
 from .. import __version__
-from ..catalogue import Entry, System, find_entry
-from ..data import InputError, Table
-from ..data.errors import suggestion
+from ..catalogue import Entry, find_entry
+from ..data import InputError
 from ..inference.checkpoint import Tensors, assign, to_bytes, weights_of
-from ..inference.schedule import batch_sizes
-from ..tasks import Example, Task
+from ..tasks import Task
 from ..tasks.conversation import Conversation
 from . import folder
-from .sources import Source, files_of, open_table
+from .built import usable_device
+from .latents import LatentMethods, fresh_seed
+from .sources import Source, files_of
 
-_PER_CALL = ("beam_size", "decoding", "word_bonus", "request_bonus", "untuned")
 
-
-class Run:
+class Run(LatentMethods):
     """What ``train`` and ``load`` return.
 
     Methods that take ``data`` take a DataFrame, a path, or a corpus name and its ``split``.
@@ -44,13 +37,8 @@ class Run:
     """
 
     def __init__(self, entry: Entry, config: Any, task: Task) -> None:
-        self.name, self.config, self.interrupted = entry.name, config, False
-        with seeded(config.seed):
-            self.model, self.guide = entry.build(config, task)
-        self._entry, self._task = entry, task
-        self._system = System(config, task, self.model, self.guide)
-        self._programs = nn.ModuleDict({"model": self.model, "guide": self.guide})
-        self._programs.to(usable_device(config.device)).eval()
+        super().__init__(entry, config, task)
+        self.interrupted = False
         self._history: list[dict[str, Any]] = []
 
     def __repr__(self) -> str:
@@ -105,19 +93,19 @@ class Run:
         accept_terms: bool = False,
         **options: Any,
     ) -> dict[str, float]:
-        """The task's figures on the labelled rows of ``data``. Shares run from 0 to 1."""
+        """The task's figures, on the labelled rows if it has labels. Shares run from 0 to 1."""
         run = self._using(options)
         table = run._table(data, split, accept_terms)
-        examples = [example for example in run._examples(table, True) if example.label is not None]
+        examples = self._task.scorable(run._examples(table, True))
         if not examples:
             raise InputError(f"{table.name} has no labelled row. Use predict for unlabelled text.")
         totals: dict[str, float] = defaultdict(float)
         if diagnose := self._entry.diagnose:
-            with self._evaluating(), seeded(self.config.seed):
+            with self._evaluating(self.config.seed):
                 for _, _, batch in self._batches(examples):
                     for name, values in diagnose(self._system, batch).items():
                         totals[name] += values.sum().item() / len(examples)
-        return {**run._measure(examples), **totals, "examples": len(examples)}
+        return {**run._measure(examples, True), **totals, "examples": len(examples)}
 
     def sample(self, n: int = 5, *, label: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Draw ``n`` texts from a generative model, of the class ``label`` if one is given."""
@@ -127,7 +115,7 @@ class Run:
             raise InputError(f"{self.name} does not generate text. Use predict.")
         if n < 1:
             raise InputError(f"n (-n) is {n}; ask for 1 or more texts.")
-        with self._evaluating(), seeded(int(torch.randint(2**62, ())) if seed is None else seed):
+        with self._evaluating(fresh_seed(seed)):
             return pd.DataFrame(self._entry.sample(self._system, n, label))
 
     def chat(self, **options: Any) -> Conversation:
@@ -143,9 +131,21 @@ class Run:
         return Conversation(respond)
 
     def top_words(self, n: int = 10) -> dict[Any, list[str]]:
-        """Each class's most telling words; empty if the model keeps none."""
+        """Each class's or topic's most telling words; empty if the model keeps none."""
         with self._evaluating():
             return self._entry.top_words(self._system, n) if self._entry.top_words else {}
+
+    def inspect(self) -> dict[str, Any]:
+        """What the run is and what training found, as JSON data.
+
+        A topic model's has "topics", each a list of words with the best first.
+        """
+        report = {"model": self.name, "config": asdict(self.config), "history": self._history}
+        report |= {key: value for key, value in self._summary.items() if key != "topics"}
+        if self._entry.topics is not None:
+            report["topics"] = list(self.top_words().values())
+            report["topic_details"] = self._summary.get("topics", [])
+        return copy.deepcopy(report)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that ``load`` opens. Only ``train(out=...)`` writes one that resumes."""
@@ -157,61 +157,10 @@ class Run:
         return {
             folder.WEIGHTS: to_bytes(weights),
             folder.HISTORY: folder.to_json(self._history),
+            folder.SUMMARY: folder.to_json(self._summary),
             folder.SCHEMA: folder.to_json(self._task.schema, indent=None),
             folder.MANIFEST: folder.to_json({**manifest, "config": asdict(self.config)}),
         }
-
-    def _table(self, data: Source, split: str, accept_terms: bool = False) -> Table:
-        table = open_table(self._entry.task, self.config, data, split, accept_terms)
-        if table.frame.empty:
-            raise InputError(f"{table.name} has no rows. Give at least one.")
-        return table
-
-    def _using(self, options: dict[str, Any]) -> "Run":
-        """The same weights under other options."""
-        given = {name: value for name, value in options.items() if value is not None}
-        known = [n for n in asdict(self.config) if n in _PER_CALL or n.endswith("_column")]
-        for name in given.keys() - known:
-            hint = suggestion(name, known) if known else "Leave it out."
-            raise InputError(f"A trained {self.name} takes no option {name!r}. {hint}")
-        other = copy.copy(self)
-        other.config = replace(self.config, **given)
-        other._system = self._system._replace(config=other.config)
-        return other
-
-    def _examples(self, table: Table, labels: bool) -> list[Example]:
-        return self._task.encode(self._task.parse(self.config, table, labels))
-
-    def _batches(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], Any, Any]]:
-        """Row numbers, examples and their batch, which never holds the labels."""
-        order = sorted(range(len(examples)), key=lambda i: len(examples[i]))
-        remaining = iter(order)
-        for size in batch_sizes([len(examples[i]) for i in order], self.config.batch_size):
-            numbers = list(islice(remaining, size))
-            part = [replace(examples[i], label=None) for i in numbers]
-            yield numbers, part, self._task.collate(part)
-
-    def _predictions(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
-        rows: dict[int, dict[str, Any]] = {}
-        with self._evaluating():
-            for numbers, part, batch in self._batches(examples):
-                decoded = self._task.decode(self._entry.predict(self._system, batch), part)
-                rows.update(zip(numbers, decoded, strict=True))
-        return [rows[i] for i in range(len(examples))]
-
-    def _measure(self, examples: Sequence[Example]) -> dict[str, float]:
-        return self._task.measure(examples, self._predictions(examples))
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self._programs.modules()]
-        self._programs.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for module, training in modes:
-                module.training = training
 
 
 def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
@@ -228,19 +177,7 @@ def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
         assign(weights_of(run._programs), safetensors.torch.load(content))
     with folder.reading(path / folder.HISTORY) as content:
         run._history = json.loads(content)
+    if (path / folder.SUMMARY).exists():
+        with folder.reading(path / folder.SUMMARY) as content:
+            run._summary = json.loads(content)
     return run
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch, and afterwards give the caller's CPU generator back as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        yield
-
-
-def usable_device(name: str) -> torch.device:
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"torch cannot use the device {name!r} here. Try --device cpu.") from None

@@ -11,7 +11,7 @@ from ..data.errors import suggestion
 from ..tasks import Task
 
 File = str | PathLike[str]
-Source = pd.DataFrame | File | tuple[File, File]
+Source = pd.DataFrame | File | tuple[File, File] | list[str]
 
 
 def is_corpus(source: Any) -> bool:
@@ -41,8 +41,8 @@ def _paths(source: Any) -> list[Path]:
 
 def corpus_split(task: type[Task], name: str, split: str, accept_terms: bool) -> Table | None:
     corpus = find_corpus(name)
-    if corpus.task != task.corpus_task:
-        fitting = [c.name for c in CORPORA.values() if c.task == task.corpus_task]
+    if corpus.task not in (kinds := (task.corpus_task, *task.other_corpus_tasks)):
+        fitting = [c.name for c in CORPORA.values() if c.task in kinds]
         raise InputError(f"{name} is a {corpus.task} corpus. For this model: {', '.join(fitting)}.")
     return corpus.load(split, accept_terms)
 
@@ -52,6 +52,8 @@ def open_table(
 ) -> Table:
     if isinstance(source, pd.DataFrame):
         return Table(source)
+    if isinstance(source, list) and not task.needs_labels:
+        return Table(pd.DataFrame({"text": source}, dtype=object), "the list", fixed_columns=True)
     if is_corpus(source):
         if (table := corpus_split(task, str(source), split, accept_terms)) is None:
             raise InputError(f"{source} has no {split} split. Use train or test.")

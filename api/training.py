@@ -17,13 +17,15 @@ from ..inference.checkpoint import Checkpoint, Tensors
 from ..inference.trainer import Trainer
 from ..tasks import Example, Task
 from . import folder
-from .run import Run, seeded, usable_device
+from .built import seeded, usable_device
+from .run import Run
 from .sources import Source, corpus_split, is_corpus, open_table
 
 _log = logging.getLogger(__name__)
 _MOST_SPLIT_OFF = 2000
 _MAY_CHANGE_ON_RESUME = ("epochs", "max_minutes", "patience", "device", "learning_rate")
-_MAY_MOVE = ("ontology", "database", "paraphrases", "grammar")  # The digest has their content.
+# Files, whose content is in the digest.
+_MAY_MOVE = ("ontology", "database", "paraphrases", "grammar", "stop_words")
 
 
 def train(
@@ -98,6 +100,7 @@ def train(
             save if path else None,
             started,
             quiet,
+            held_out,
         )
         if path is not None and resume:
             with folder.reading(path / folder.CHECKPOINT) as content:
@@ -105,6 +108,13 @@ def train(
         run._history = trainer.progress.history
         trainer.fit()
     run.interrupted = trainer.interrupted
+    if entry.summarize is not None and not run.interrupted:
+        with run._evaluating(config.seed):
+            run._summary = entry.summarize(run._system, labeled, held_out)
+        if path is not None:
+            folder.update(path, {folder.SUMMARY: folder.to_json(run._summary)})
+        for warning in run._summary["warnings"]:
+            _log.warning("Warning: %s", warning)
     return run
 
 
@@ -141,13 +151,17 @@ def _gather(
         _log.warning("%s: left out %d rows that have no text.", table.name, empty)
         given = [example for example in given if example.tokens]
     examples = task.hide_labels(config, given)
-    labeled = [example for example in examples if example.label is not None]
-    others = [example for example in examples if example.label is None]
+    labeled = task.scorable(examples)
+    others = [example for example in examples if example.label is None and task.needs_labels]
+    if not labeled and not task.needs_labels:
+        raise InputError(f"{table.name} has no row with text. Check --text-column.")
     if not labeled:
         raise InputError(f"{table.name} has no row with both text and a label. Label some rows.")
     if unlabeled is not None:
         extra = open_table(task, config, unlabeled, "train", accept_terms)
         others += [example for example in task.parse(config, extra, labels=False) if example.tokens]
+    if not task.needs_labels:
+        labeled, others = labeled + others, []
     if others and not entry.uses_unlabeled(config):
         _log.warning("%s leaves out the %d unlabelled texts.", entry.name, len(others))
         others = []
@@ -159,11 +173,15 @@ def _gather(
     if held is None:
         labeled, held_out = _split(task, config, labeled)
     else:
-        held_out = [e for e in task.parse(config, held, labels=True) if e.label is not None]
+        held_out = task.scorable(task.parse(config, held, labels=True))
         if not held_out:
-            raise InputError(f"{held.name} has no labelled row. Development data needs labels.")
+            wanted = "labelled row" if task.needs_labels else "row"
+            raise InputError(f"{held.name} has no {wanted}. Development data needs some.")
     counts = len(labeled), len(others), len(held_out)
-    _log.info("%d labelled, %d unlabelled and %d development examples", *counts)
+    if task.needs_labels:
+        _log.info("%d labelled, %d unlabelled and %d development examples", *counts)
+    else:
+        _log.info("%d training and %d development texts", *counts[::2])
     return labeled, others, held_out
 
 

@@ -1,5 +1,6 @@
 """Readers, writers, vocabularies and the corpus registry."""
 
+from .bags import Bags
 from .conll import ConllTable, read_sentences
 from .corpora import CORPORA, Corpus, find_corpus
 from .errors import InputError
@@ -9,6 +10,7 @@ from .vocabulary import Text, Vocabulary
 
 __all__ = [
     "CORPORA",
+    "Bags",
     "ConllTable",
     "Corpus",
     "InputError",

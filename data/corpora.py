@@ -95,7 +95,24 @@ def _treebank(
 
 
 _DUAL = _GITHUB + "rhythmcao/semantic-parsing-dual/bd419acf391a9f5fe9eeedbcf7799b350138a6da/data/"
+_XU = _GITHUB + "jiacheng-xu/vmf_vae_nlp/6459c62c3e6003187d88e5907a2b6e20cf915892/data/"
 _ALL = [
+    Corpus(
+        "20ng",
+        "classification",
+        layouts.newsgroups,
+        _XU,
+        "Newsgroup posts collected by Lang (1995), as the bags of words of Miao et al. (2016).",
+        _UNSTATED,
+    ),
+    Corpus(
+        "ptb-lm",
+        "text",
+        layouts.penn_sentences,
+        _XU,
+        "The Penn Treebank's text (Marcus et al., 1993), as prepared by Mikolov et al. (2010).",
+        "None stated. It derives from the Penn Treebank, which the LDC licenses.",
+    ),
     Corpus(
         "ag-news",
         "classification",

@@ -16,10 +16,10 @@ def read_text(path: Path, legacy: bool = False) -> str:
     try:
         text = raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        if legacy:
-            return raw.decode("latin-1")
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+        if not legacy:
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+        text = raw.decode("latin-1")
     if "\0" in text:
         raise InputError(f"{path} is binary or UTF-16. Save it as UTF-8 text.")
     return text

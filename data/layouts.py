@@ -6,6 +6,7 @@ A layout takes the folder and "train", "dev" or "test", and returns a table or N
 import csv
 import io
 import re
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,11 +27,13 @@ from .tables import Table, read_table
 _POLARITY = ("negative", "positive")
 
 
-def _table(folder: Path, split: str, rows: Sequence[tuple[Any, ...]]) -> Table | None:
+def _table(
+    folder: Path, split: str, rows: Sequence[tuple[Any, ...]], prepared: bool = False
+) -> Table | None:
     if not rows:
         return None
     frame = pd.DataFrame(rows, columns=["text", "label", "highlights"][: len(rows[0])])
-    return Table(frame, f"{folder.name} ({split})", fixed_columns=True)
+    return Table(frame, f"{folder.name} ({split})", fixed_columns=True, prepared=prepared)
 
 
 def _lines(path: Path, legacy: bool = False) -> list[str]:
@@ -125,6 +128,32 @@ def yelp_sentences(folder: Path, split: str) -> Table | None:
         new = [row for row in published("dev") if row[0] not in seen]
         rows = [row for i, row in enumerate(new) if (i % 10 == 0) == (split == "dev")]
     return _table(folder, split, rows)
+
+
+def _zipped(archive: Path, member: str) -> list[str]:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return [line for line in split_lines(opened.read(member).decode()) if line]
+    except (OSError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"{archive} is missing or damaged ({error}). Restore it.") from None
+
+
+def newsgroups(folder: Path, split: str) -> Table | None:
+    """Bags, written out as words. Every twentieth training document is for development."""
+    archive = folder / "20ng.zip"
+    words = [line.split()[0] + " " for line in _zipped(archive, "20ng/vocab.new")]
+    lines = _zipped(archive, "20ng/test.feat" if split == "test" else "20ng/train.feat")
+    rows = []
+    for i, (label, *cells) in enumerate(map(str.split, lines)):
+        if split == "test" or (i % 20 == 0) == (split == "dev"):
+            pairs = (cell.split(":") for cell in cells)
+            rows.append(("".join(words[int(w) - 1] * int(n) for w, n in pairs)[:-1], label))
+    return _table(folder, split, rows, prepared=True)
+
+
+def penn_sentences(folder: Path, split: str) -> Table | None:
+    lines = _zipped(folder / "ptb.zip", f"ptb/{'valid' if split == 'dev' else split}.txt")
+    return _table(folder, split, [(line.strip(),) for line in lines], prepared=True)
 
 
 def yelp_hat(folder: Path, split: str) -> Table | None:

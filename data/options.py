@@ -23,6 +23,7 @@ Number = Annotated[float, Range(-math.inf, math.inf, "a number")]
 Positive = Annotated[float, Range(math.ulp(0), math.inf, "a number above 0")]
 Weight = Annotated[float, Range(0, math.inf, "a number, 0 or more")]
 Rate = Annotated[float, Range(0, math.nextafter(1, 0), "a number from 0 up to, not including, 1")]
+Probability = Annotated[float, Range(0, 1, "a number from 0 to 1")]
 Share = Annotated[float, Range(math.ulp(0), 1, "a number above 0 and at most 1")]
 
 

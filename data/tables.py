@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from .errors import InputError
 from .files import read_text, split_lines, write_file
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TEXT_SUFFIXES = (".txt", ".text", ".md", "")
+_log = logging.getLogger(__name__)
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -28,6 +31,13 @@ class Table:
     lines: Sequence[int] | None = None  # each row's first line in the file
     delimiter: str = ","
     fixed_columns: bool = field(default=False, kw_only=True)  # named by us, not by the user
+    prepared: bool = field(default=False, kw_only=True)  # whose makers chose its tokens and words
+
+    @property
+    def names(self) -> pd.Index:
+        """What each row is called: its file, if it was read from a folder, or else its index."""
+        by_file = self.fixed_columns and "file" in self.frame
+        return pd.Index(self.frame["file"]) if by_file else self.frame.index
 
     def where(self, row: int) -> str:
         if self.lines is None:
@@ -59,6 +69,20 @@ class Table:
             )
         return cells
 
+    def scalars(self, column: str, usual: str) -> list[Any]:
+        """A required column whose cells are strings, numbers or empty."""
+        cells = self.require(column, usual)
+        for row, cell in enumerate(cells):
+            if cell is not None and not isinstance(cell, str | int | float):
+                raise InputError(
+                    f"{self.where(row)}: the {usual} is a {type(cell).__name__}. "
+                    "Give one string or number."
+                )
+        return cells
+
+    def texts(self, column: str) -> list[str]:
+        return ["" if cell is None else str(cell) for cell in self.scalars(column, "text")]
+
 
 def _absent(cell: Any) -> bool:
     """Whether this is pandas' mark for a missing cell. None is JSON's null, and is kept."""
@@ -88,6 +112,27 @@ def read_table(path: Path) -> Table:
         return Table(pd.DataFrame(records, dtype=object), str(path), list(lines))
     frame = pd.DataFrame({"text": list(lines.values())})
     return Table(frame, str(path), list(lines), fixed_columns=True)
+
+
+def read_folder(folder: Path) -> Table:
+    """A row for each text file in or below ``folder``: its ``file`` name and its ``text``."""
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    names = sorted(n for n in found if not any(part.startswith(".") for part in n.parts))
+    rows, legacy = [], []
+    for name in (name for name in names if name.suffix.lower() in _TEXT_SUFFIXES):
+        try:
+            text = read_text(folder / name)
+        except InputError:
+            text = read_text(folder / name, legacy=True)
+            legacy.append(name)
+        rows.append((name.as_posix(), text))
+    if not rows:
+        raise InputError(f"{folder} holds no .txt or .md file. Give a folder of those, or a table.")
+    if legacy:
+        _log.warning("%s: read %d files as Latin-1, such as %s.", folder, len(legacy), legacy[0])
+    if len(rows) < len(names):
+        _log.warning("%s: left out %d files that are not text.", folder, len(names) - len(rows))
+    return Table(pd.DataFrame(rows, columns=["file", "text"]), str(folder), fixed_columns=True)
 
 
 def _record(where: str, line: str) -> dict[str, Any]:

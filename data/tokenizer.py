@@ -34,9 +34,14 @@ def normalize(token: str) -> str:
     return unicodedata.normalize("NFKC", token).lower().replace("’", "'")
 
 
+def is_word(token: str) -> bool:
+    """Whether a token has a letter or emoji."""
+    return _ANY_LETTER.search(token) is not None
+
+
 def is_content(word: str) -> bool:
-    """Whether a normalised word has a letter or emoji and is not an English function word."""
-    return word not in _stop_words() and _ANY_LETTER.search(word) is not None
+    """Whether a normalised token is a word, and not an English function word."""
+    return word not in _stop_words() and is_word(word)
 
 
 @cache

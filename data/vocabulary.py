@@ -12,7 +12,7 @@ from torch import Tensor
 
 UNKNOWN = 0  # Also fills padding, which lengths mark.
 END = 1  # Opens and closes a generated text, and a word's spelling.
-_RESERVED = ("<unk>", "</s>")
+RESERVED = ("<unk>", "</s>")
 
 
 class Vocabulary:
@@ -20,8 +20,8 @@ class Vocabulary:
 
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts = counts
-        self.symbols = [*_RESERVED, *counts]
-        self._ids = {symbol: i for i, symbol in enumerate(counts, len(_RESERVED))}
+        self.symbols = [*RESERVED, *counts]
+        self._ids = {symbol: i for i, symbol in enumerate(counts, len(RESERVED))}
 
     @classmethod
     def fit(
@@ -37,7 +37,7 @@ class Vocabulary:
 
     def frequencies(self) -> Tensor:
         """``[V]`` counts, 0 for the reserved symbols."""
-        return torch.tensor([0.0] * len(_RESERVED) + list(self.counts.values()))
+        return torch.tensor([0.0] * len(RESERVED) + list(self.counts.values()))
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,13 @@ from .objectives import (
 from .registration import register
 from .rewards import ExpectedReward
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
+from .strategies import Aggressive, Alternating, Strategy
 from .watch import NonFiniteLoss
 
 __all__ = [
     "AffineBaseline",
+    "Aggressive",
+    "Alternating",
     "Baseline",
     "ConstantBaseline",
     "Enumerated",
@@ -39,6 +42,7 @@ __all__ = [
     "ScoreFunction",
     "SelfTraining",
     "StraightThrough",
+    "Strategy",
     "Stream",
     "TrainingOptions",
     "importance_bound",

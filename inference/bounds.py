@@ -42,6 +42,14 @@ def _log_weights(
 
 
 @torch.no_grad()
+def log_weights(
+    model: Program, guide: Program, batch: Any, samples: int, at_once: int, nesting: int = 1
+) -> Tensor:
+    """log p - log q for draws from the guide, ``[samples, B]``. Their mean estimates the ELBO."""
+    sizes = [min(at_once, samples - done) for done in range(0, samples, at_once)]
+    return torch.cat([_log_weights(model, guide, batch, size, nesting)[0] for size in sizes])
+
+
 def importance_bound(
     model: Program,
     guide: Program,
@@ -52,9 +60,8 @@ def importance_bound(
     max_plate_nesting: int = 1,
 ) -> Tensor:
     """``[B]`` estimates of log p(x). One sample gives the ELBO; more tighten it."""
-    sizes = [min(at_once, samples - done) for done in range(0, samples, at_once)]
-    weights = [_log_weights(model, guide, batch, size, max_plate_nesting)[0] for size in sizes]
-    return torch.cat(weights).logsumexp(0) - math.log(samples)
+    weights = log_weights(model, guide, batch, samples, at_once, max_plate_nesting)
+    return weights.logsumexp(0) - math.log(samples)
 
 
 class ImportanceWeighted(Objective):

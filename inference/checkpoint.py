@@ -40,6 +40,7 @@ def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
 class Progress:
     phase: int = 0
     step: int = 0  # within the phase
+    extra_updates: int = 0  # that the phase's strategy has made beside its steps
     seconds: float = 0.0
     losses: float = 0.0  # summed since the last row of `history`
     scored_step: int = 0  # the step of that row

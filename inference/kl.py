@@ -1,13 +1,15 @@
 """KL terms, handled from outside the model: annealing, free bits and closed forms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyro
 from pyro.distributions.util import scale_and_mask
 from pyro.ops.provenance import get_provenance
 from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import effectful
 from torch import Tensor
 from torch.distributions import Independent, kl_divergence
 
@@ -18,9 +20,9 @@ Program = Callable[..., Any]
 class KLControl:
     """How the KL terms of the latent ``sites`` count in the loss.
 
-    Their weight moves linearly from ``start`` to ``end`` over ``anneal_steps`` updates. With
-    ``free_bits``, each dimension of each example's KL costs at least that many nats, so nothing
-    presses it lower; this needs a closed-form KL.
+    Their weight moves from ``start`` to ``end`` over ``anneal_steps`` updates, along a line or a
+    sigmoid. With ``free_bits``, each dimension of each example's KL costs at least that many nats,
+    so nothing presses it lower; this needs a closed-form KL.
     """
 
     sites: tuple[str, ...]
@@ -28,11 +30,15 @@ class KLControl:
     start: float = 0.01
     free_bits: float = 0.0
     end: float = 1.0
+    shape: Literal["linear", "sigmoid"] = "linear"
 
     def weight(self, step: int) -> float:
         if step >= self.anneal_steps:
             return self.end
-        return self.start + (self.end - self.start) * step / self.anneal_steps
+        done = step / self.anneal_steps
+        if self.shape == "sigmoid":  # The logistic curve from -5 to 5, stretched to meet both ends.
+            done = (1 + math.tanh(5 * done - 2.5) / math.tanh(2.5)) / 2
+        return self.start + (self.end - self.start) * done
 
     def apply(self, model: Program, guide: Program, step: int) -> tuple[Program, Program]:
         posteriors: dict[str, Any] = {}
@@ -41,6 +47,16 @@ class KLControl:
             _Weigh(self, weight, posteriors, in_guide=False)(model),
             _Weigh(self, weight, posteriors, in_guide=True)(guide),
         )
+
+
+@effectful(type="kl_weight")
+def _kl_weight(site: str) -> float:
+    return 1.0
+
+
+def kl_weight(site: str) -> float:
+    """The weight that the objective now running gives the KL of ``site``; 1 outside any."""
+    return float(_kl_weight(site))  # type: ignore[arg-type]
 
 
 class _Weigh(Messenger):
@@ -56,6 +72,10 @@ class _Weigh(Messenger):
     def _pyro_sample(self, msg: Any) -> None:
         if self._governs(msg):
             msg["scale"] = msg["scale"] * self.weight  # Unlike poutine.scale, this admits 0.
+
+    def _pyro_kl_weight(self, msg: Any) -> None:
+        if msg["args"][0] in self.control.sites:
+            msg["value"] = self.weight
 
     def _pyro_post_sample(self, msg: Any) -> None:
         if not (self.control.free_bits and self._governs(msg)):

@@ -13,6 +13,7 @@ from ..data.options import Count, Natural, Options, Positive, Rate
 from ..tasks import Example
 from .kl import Program
 from .objectives import Objective
+from .strategies import Strategy
 
 _PADDED_TOKENS_PER_ROW = 512  # Batches of longer texts have fewer rows, which bounds memory.
 
@@ -72,12 +73,21 @@ def batch_sizes(lengths: Sequence[int], batch_size: int) -> list[int]:
     return sizes
 
 
+def in_batches(examples: Sequence[Example], batch_size: int) -> Iterator[list[int]]:
+    """The examples' numbers, in batches from the shortest examples to the longest."""
+    order = sorted(range(len(examples)), key=lambda i: len(examples[i]))
+    remaining = iter(order)
+    for size in batch_sizes([len(examples[i]) for i in order], batch_size):
+        yield list(islice(remaining, size))
+
+
 @dataclass(frozen=True)
 class Group:
     """Parameters that have one optimiser."""
 
     parameters: Sequence[nn.Parameter]
     learning_rate: float
+    momentum: float = 0.9  # the decay of Adam's first moment
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,10 @@ class Phase:
     # Maps each stream's examples as the phase starts or resumes, as to add a frozen part's output.
     prepare: Callable[[Sequence[Example]], Sequence[Example]] | None = None
     ends_on_average: bool = False  # The next phase starts from the averaged weights.
+    strategy: Strategy | None = None  # chooses the groups step by step
+    # The steps that its annealing takes. Patience counts from their end. Under --max-minutes, the
+    # objective is hurried through them if they would take over two fifths of the phase's time.
+    settling: int = 0
 
 
 @dataclass(frozen=True)

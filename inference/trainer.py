@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,12 +18,15 @@ from tqdm.auto import tqdm
 from ..tasks import Example
 from . import checkpoint as saved
 from .checkpoint import Checkpoint, Progress, Tensors
-from .schedule import Phase, Schedule, TrainingOptions, epoch_steps
+from .schedule import Group, Phase, Schedule, TrainingOptions, epoch_steps
+from .strategies import Step, Strategy
 from .watch import NonFiniteLoss, Watch
 
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
+_SETTLED_BY = 0.4  # the share of a phase's time by which its annealing ends
+Batches = list[Iterator[list[Example]]]  # for each stream
 
 
 class Trainer:
@@ -33,6 +36,7 @@ class Trainer:
     :param validate: scores the current weights: a number to maximise, and figures to record.
     :param save: takes each checkpoint, and the weights of the best model so far.
     :param started: the ``time.monotonic()`` from which ``max_minutes`` counts.
+    :param held_out: the development examples, for a strategy that wants them.
     """
 
     def __init__(
@@ -45,17 +49,17 @@ class Trainer:
         save: Callable[[Checkpoint, Tensors], None] | None = None,
         started: float | None = None,
         quiet: bool = False,
+        held_out: Sequence[Example] = (),
     ) -> None:
         self.programs, self.phases, self.options = programs, schedule.phases, options
         self.collate, self.validate, self.save, self.quiet = collate, validate, save, quiet
         self.started = time.monotonic() if started is None else started
         self.objectives = nn.ModuleList(p.objective for p in self.phases).to(options.device)
-        self.optimizers = {
-            name: _adam(group.parameters, group.learning_rate)
-            for name, group in schedule.groups.items()
-        }
+        self.strategies = [p.strategy or Strategy() for p in self.phases]
+        self.groups, self.held_out = schedule.groups, held_out
+        self.optimizers = {name: _adam(group) for name, group in self.groups.items()}
         if baselines := list(self.objectives.parameters()):
-            self.optimizers["objective"] = _adam(baselines, options.learning_rate)
+            self.optimizers["objective"] = _adam(Group(baselines, options.learning_rate))
         self.weights = saved.weights_of(programs)
         self.averaged = saved.copied(self.weights) if options.average else self.weights
         self.best: Tensors = {}
@@ -67,14 +71,14 @@ class Trainer:
         with self._deferred_interrupt(), pyro.validation_enabled(False):
             while True:
                 phase = self.phases[self.progress.phase]
-                with _without_gradients(phase.frozen):
+                with _without_gradients(nn.ModuleList(phase.frozen).parameters()):
                     self._run(phase)
                 if self.interrupted or self._in_last_phase:
                     break
                 if phase.ends_on_average:
                     saved.assign(self.weights, self.averaged)
                 self.progress.phase += 1
-                self.progress.step = self.progress.scored_step = 0
+                self.progress.step = self.progress.scored_step = self.progress.extra_updates = 0
             self._save()
             saved.assign(self.weights, self.best or self.averaged)
         self.programs.eval()
@@ -85,6 +89,7 @@ class Trainer:
         saved.assign(self.averaged, sections.get("averaged", sections["weights"]))
         saved.assign(self.weights, sections["weights"])
         saved.assign(saved.weights_of(self.objectives), sections.get("objectives", {}))
+        saved.assign(self._strategy_state, sections.get("strategies", {}))
         self.best = saved.copied(sections.get("best", {}))
         for name, optimizer in self.optimizers.items():
             saved.restore_optimizer(optimizer, sections.get(f"adam-{name}", {}))
@@ -94,23 +99,25 @@ class Trainer:
     def _in_last_phase(self) -> bool:
         return self.progress.phase == len(self.phases) - 1
 
+    @property
+    def _strategy_state(self) -> Tensors:
+        return saved.weights_of(nn.ModuleList(self.strategies))
+
     def _run(self, phase: Phase) -> None:
         progress, per_epoch = self.progress, epoch_steps(phase.streams)
         prepare = phase.prepare or (lambda examples: examples)
-        streams = [
-            replace(stream, examples=prepare(stream.examples)).batches(
-                (self.options.seed, progress.phase, number), progress.step
-            )
-            for number, stream in enumerate(phase.streams)
-        ]
+        streams = [replace(s, examples=prepare(s.examples)) for s in phase.streams]
+        seed = self.options.seed, progress.phase
+        own = [s.batches((*seed, n), progress.step) for n, s in enumerate(streams)]
+        extra = [s.batches((*seed, n), progress.extra_updates) for n, s in enumerate(streams, 100)]
         total = phase.epochs * per_epoch
         with tqdm(
             desc=phase.name, total=total, initial=progress.step, disable=self.quiet, mininterval=1
         ) as bar:
             while progress.step < total and not (self.interrupted or self._stale(per_epoch)):
-                if progress.step and self._out_of_time():
+                if progress.step and self._time_used() >= 1:
                     break
-                self._update(phase, [next(stream) for stream in streams])
+                self._step(phase, own, extra)
                 bar.update()
                 if ended := progress.step % per_epoch == 0:
                     bar.set_postfix(self._record(phase, per_epoch), refresh=False)
@@ -125,17 +132,45 @@ class Trainer:
         return time.monotonic() - max(self.saved_at, self.started) > _SAVE_SECONDS
 
     def _stale(self, per_epoch: int) -> bool:
-        waited = self.progress.scored_step - self.progress.best_step
+        since = max(self.progress.best_step, self.phases[self.progress.phase].settling)
+        waited = self.progress.scored_step - since
         return bool(self.best) and waited >= max(self.options.patience * per_epoch, _PATIENT_STEPS)
 
-    def _out_of_time(self) -> bool:
+    def _time_used(self) -> float:
+        """The share of the current phase's time that is spent; 0 if there is no limit."""
         if self.options.max_minutes is None:
-            return False
-        shares = [phase.time_share for phase in self.phases]
-        limit = 60 * self.options.max_minutes * sum(shares[: self.progress.phase + 1]) / sum(shares)
-        return time.monotonic() - self.started + self.scoring_seconds >= limit
+            return 0.0
+        shares, number = [phase.time_share for phase in self.phases], self.progress.phase
+        spent = time.monotonic() - self.started + self.scoring_seconds
+        spent *= sum(shares) / (60 * self.options.max_minutes)
+        return max(spent - sum(shares[:number]), 0.0) / shares[number]
 
-    def _update(self, phase: Phase, batches: list[list[Example]]) -> None:
+    def _step(self, phase: Phase, own: Batches, others: Batches) -> None:
+        progress = self.progress
+
+        def update(groups: Sequence[str] | None = None, extra: bool = False) -> float:
+            batches = [next(stream) for stream in (others if extra else own)]
+            resting = [g for name, g in self.groups.items() if groups and name not in groups]
+            with _without_gradients(p for group in resting for p in group.parameters):
+                loss = self._update(replace(phase, groups=groups) if groups else phase, batches)
+            if extra:
+                progress.extra_updates += 1
+            else:
+                progress.losses += loss
+            return loss * len(batches[0]) / max(sum(e.size for e in batches[0]), 1)
+
+        strategy = self.strategies[progress.phase]
+        strategy(Step(progress.step, update, self.held_out, self._time_used()))
+        if self.options.average:  # Early on, the average forgets faster.
+            rate = max(1 - self.options.average, 9 / (9 + progress.step))
+            for name, weight in self.weights.items():
+                if weight.is_floating_point():
+                    self.averaged[name].lerp_(weight, rate)
+                else:
+                    self.averaged[name].copy_(weight)
+        progress.step += 1
+
+    def _update(self, phase: Phase, batches: list[list[Example]]) -> float:
         self.programs.train().zero_grad()
         self.objectives.zero_grad()
         for part in phase.frozen:
@@ -145,6 +180,8 @@ class Trainer:
         wrap = phase.handler or (lambda program: program)
         model, guide = wrap(phase.model or self.programs["model"]), wrap(self.programs["guide"])
         step = self.progress.step
+        if step < phase.settling:
+            step = max(step, int(phase.settling * self._time_used() / _SETTLED_BY))
         try:
             with Watch() as watch, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
@@ -165,12 +202,7 @@ class Trainer:
             raise self._failure(self._cause(watch))
         for optimizer in optimizers:
             optimizer.step()
-        if self.options.average:  # Early on, the average forgets faster.
-            rate = max(1 - self.options.average, 9 / (9 + step))
-            for name, weight in self.weights.items():
-                self.averaged[name].lerp_(weight, rate)
-        self.progress.step += 1
-        self.progress.losses += loss.item()
+        return float(loss.item())
 
     def _cause(self, watch: Watch) -> str:
         if site := watch.culprit():
@@ -190,6 +222,7 @@ class Trainer:
         progress = self.progress
         figures = {"loss": progress.losses / (progress.step - progress.scored_step)}
         progress.losses, progress.scored_step = 0.0, progress.step
+        figures |= self.strategies[progress.phase].figures()
         if self.validate is not None and self._in_last_phase:
             began, current = time.monotonic(), saved.copied(self.weights)
             saved.assign(self.weights, self.averaged)
@@ -216,6 +249,7 @@ class Trainer:
             "averaged": self.averaged if self.options.average else {},
             "best": self.best,
             "objectives": saved.weights_of(self.objectives),
+            "strategies": self._strategy_state,
             "random": {"cpu": torch.get_rng_state()},
             **{f"adam-{name}": saved.optimizer_state(o) for name, o in self.optimizers.items()},
         }
@@ -241,8 +275,8 @@ class Trainer:
 
 
 @contextmanager
-def _without_gradients(parts: Sequence[nn.Module]) -> Iterator[None]:
-    parameters = [p for p in nn.ModuleList(parts).parameters() if p.requires_grad]
+def _without_gradients(frozen: Iterable[nn.Parameter]) -> Iterator[None]:
+    parameters = [p for p in frozen if p.requires_grad]
     for parameter in parameters:
         parameter.requires_grad_(False)
     try:
@@ -252,5 +286,6 @@ def _without_gradients(parts: Sequence[nn.Module]) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
-def _adam(parameters: Sequence[nn.Parameter], learning_rate: float) -> torch.optim.Optimizer:
-    return torch.optim.Adam(parameters, learning_rate, fused=True)
+def _adam(group: Group) -> torch.optim.Optimizer:
+    betas = group.momentum, 0.999
+    return torch.optim.Adam(group.parameters, group.learning_rate, betas, fused=True)

@@ -21,12 +21,16 @@ class Decoder(nn.Module):
         """From vectors ``[..., size]`` that broadcast, a distribution of batch shape ``[...]``."""
         raise NotImplementedError
 
-    def value(self, text: Text) -> Tensor:
+    def value(self, text: Any) -> Tensor:
         """``text`` as a value of that distribution."""
         raise NotImplementedError
 
     def ids(self, value: Tensor) -> list[int]:
         """One drawn value as word ids."""
+        raise NotImplementedError
+
+    def sizes(self, text: Any) -> Tensor:
+        """``[B]``: how many tokens of each text it predicts."""
         raise NotImplementedError
 
 
@@ -42,6 +46,16 @@ class _Bags(Tensor):
             if func in (torch.stack, Tensor.reshape, Tensor.expand):
                 args = tree_map_only(cls, Tensor.to_dense, args)
             return func(*args, **(kwargs or {}))
+
+
+def observable(counts: Tensor) -> Tensor:
+    """Sparse ``counts``, fit to be a site's observation."""
+    return Tensor._make_subclass(_Bags, counts)
+
+
+def shuffled_ids(counts: Tensor) -> list[int]:
+    ids = torch.repeat_interleave(counts.long())
+    return ids[torch.randperm(len(ids))].tolist()
 
 
 class BagDecoder(Decoder):
@@ -64,11 +78,10 @@ class BagDecoder(Decoder):
         return BagOfWords(F.linear(join(*conditions), weight.T, self.background), self.length)
 
     def value(self, text: Text) -> Tensor:
-        return Tensor._make_subclass(_Bags, text.counts.sign())
+        return observable(text.counts.sign())
 
     def ids(self, value: Tensor) -> list[int]:
-        ids = torch.repeat_interleave(value.long())
-        return ids[torch.randperm(len(ids))].tolist()
+        return shuffled_ids(value)
 
 
 class SequenceDecoder(Decoder):

@@ -1,6 +1,10 @@
 """Small layers that encoders and decoders share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -36,6 +40,27 @@ class BiLSTM(nn.Module):
         return torch.cat([right, left], -1), final
 
 
+class Standardize(nn.Module):
+    """Batch normalisation with a learned shift and no learned scale.
+
+    Outside training, and for a batch of one, it uses its running statistics.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shift: Tensor) -> None:
+        super().__init__()
+        self.shift = nn.Parameter(shift)
+        self.register_buffer("mean", torch.zeros_like(shift))
+        self.register_buffer("variance", torch.ones_like(shift))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.reshape(-1, inputs.size(-1))
+        fresh, scale = self.training and len(rows) > 1, torch.ones_like(self.shift)
+        return F.batch_norm(rows, self.mean, self.variance, scale, self.shift, fresh).view_as(inputs)
+
+
 class First(nn.Module):
     """Reads the first ``size`` features, as they are."""
 
@@ -51,3 +76,17 @@ def join(*vectors: Tensor) -> Tensor:
     """Concatenate on the last axis, and broadcast the others (samples, enumerated values)."""
     shape = torch.broadcast_shapes(*(vector.shape[:-1] for vector in vectors))
     return torch.cat([vector.expand(*shape, -1) for vector in vectors], -1)
+
+
+@contextmanager
+def evaluating(*parts: nn.Module) -> Iterator[None]:
+    """Turn dropout and gradients off for a while."""
+    modes = [(module, module.training) for part in parts for module in part.modules()]
+    for part in parts:
+        part.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training

@@ -9,6 +9,8 @@ from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
 from .rationales import Explanation, RationaleOptions, Rationales
 from .tagging import Sentences, Tagging, TaggingOptions
+from .texts import TextOptions, Texts
+from .topics import TopicModelling, TopicOptions
 from .turns import Turns
 
 __all__ = [
@@ -33,5 +35,9 @@ __all__ = [
     "Tagging",
     "TaggingOptions",
     "Task",
+    "TextOptions",
+    "Texts",
+    "TopicModelling",
+    "TopicOptions",
     "Turns",
 ]

@@ -26,6 +26,11 @@ class Example:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def size(self) -> int:
+        """How many tokens it stands for."""
+        return len(self.tokens)
+
 
 class Task:
     """Turns tables into batches, and a model's output into predictions and figures.
@@ -36,6 +41,8 @@ class Task:
     name: ClassVar[str]
     corpus_task: ClassVar[str]  # the registered corpora that it can read
     min_labels_for_dev: ClassVar[int]  # With fewer, a tenth would be too few to judge a model by.
+    other_corpus_tasks: ClassVar[tuple[str, ...]] = ()  # corpora whose text it can read too
+    needs_labels: ClassVar[bool] = True  # If not, every text is for training and for evaluation.
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         self.config, self.schema = config, schema
@@ -53,6 +60,11 @@ class Task:
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
         """An example for each row. If not ``labels``, the table needs none and none are read."""
         raise NotImplementedError
+
+    @classmethod
+    def scorable(cls, examples: Iterable[Example]) -> list[Example]:
+        """Those that a model can be trained on and judged by."""
+        return [e for e in examples if e.label is not None or not cls.needs_labels]
 
     @classmethod
     def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:

@@ -55,19 +55,9 @@ class Classification(Task):
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
-        texts = table.require(config.text_column, "text")
-        cells = table.require(config.label_column, "label") if labels else [None] * len(texts)
-        examples = []
-        for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
-            for column, value in ("text", text), ("label", cell):
-                if value is not None and not isinstance(value, str | int | float):
-                    raise InputError(
-                        f"{table.where(row)}: the {column} is a {type(value).__name__}. "
-                        "Give one string or number."
-                    )
-            text = "" if text is None else str(text)
-            examples.append(Example(tokenize(text), _label(cell), text))
-        return examples
+        texts = table.texts(config.text_column)
+        cells = table.scalars(config.label_column, "label") if labels else [None] * len(texts)
+        return [Example(tokenize(x), _label(cell), x) for x, cell in zip(texts, cells, strict=True)]
 
     @classmethod
     def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:

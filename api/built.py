@@ -1,0 +1,101 @@
+"""An entry built for one corpus, and the batching behind a run's methods."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from ..catalogue import Entry, System
+from ..data import InputError, Table
+from ..data.errors import suggestion
+from ..inference.schedule import in_batches
+from ..networks.layers import evaluating
+from ..tasks import Example, Task
+from .sources import Source, open_table
+
+_PER_CALL = (
+    "beam_size",
+    "decoding",
+    "word_bonus",
+    "request_bonus",
+    "untuned",
+    "importance_samples",
+)
+
+
+class Built:
+    def __init__(self, entry: Entry, config: Any, task: Task) -> None:
+        self.name, self.config = entry.name, config
+        with seeded(config.seed):
+            self.model, self.guide = entry.build(config, task)
+        self._entry, self._task = entry, task
+        self._system = System(config, task, self.model, self.guide)
+        self._programs = nn.ModuleDict({"model": self.model, "guide": self.guide})
+        self._programs.to(usable_device(config.device)).eval()
+        self._summary: dict[str, Any] = {}  # from the entry's `summarize`, once training has ended
+
+    def _table(self, data: Source, split: str, accept_terms: bool = False) -> Table:
+        table = open_table(self._entry.task, self.config, data, split, accept_terms)
+        if table.frame.empty:
+            raise InputError(f"{table.name} has no rows. Give at least one.")
+        return table
+
+    def _using(self, options: dict[str, Any]) -> Self:
+        """The same weights under other options."""
+        given = {name: value for name, value in options.items() if value is not None}
+        known = [n for n in asdict(self.config) if n in _PER_CALL or n.endswith("_column")]
+        for name in given.keys() - known:
+            hint = suggestion(name, known) if known else "Leave it out."
+            raise InputError(f"A trained {self.name} takes no option {name!r}. {hint}")
+        other = copy.copy(self)
+        other.config = replace(self.config, **given)
+        other._system = self._system._replace(config=other.config)
+        return other
+
+    def _examples(self, table: Table, labels: bool) -> list[Example]:
+        return self._task.encode(self._task.parse(self.config, table, labels))
+
+    def _batches(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], Any, Any]]:
+        """Row numbers, examples and their batch, which never holds the labels."""
+        for numbers in in_batches(examples, self.config.batch_size):
+            part = [replace(examples[i], label=None) for i in numbers]
+            yield numbers, part, self._task.collate(part)
+
+    def _predictions(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
+        rows: dict[int, dict[str, Any]] = {}
+        with self._evaluating():
+            for numbers, part, batch in self._batches(examples):
+                decoded = self._task.decode(self._entry.predict(self._system, batch), part)
+                rows.update(zip(numbers, decoded, strict=True))
+        return [rows[i] for i in range(len(examples))]
+
+    def _measure(self, examples: Sequence[Example], thorough: bool = False) -> dict[str, float]:
+        if self._entry.measure is None:
+            return self._task.measure(examples, self._predictions(examples))
+        with self._evaluating(self.config.seed):
+            return self._entry.measure(self._system, examples, thorough)
+
+    @contextmanager
+    def _evaluating(self, seed: int | None = None) -> Iterator[None]:
+        """Without dropout or gradients, and with random numbers of its own if given a seed."""
+        with evaluating(self._programs), nullcontext() if seed is None else seeded(seed):
+            yield
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch, and afterwards give the caller's CPU generator back as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def usable_device(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"torch cannot use the device {name!r} here. Try --device cpu.") from None

@@ -1,0 +1,119 @@
+"""A run's methods for topics and codes."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ..catalogue import entries
+from ..data import InputError
+from ..tasks import Example
+from .built import Built
+from .sources import Source
+
+
+class LatentMethods(Built):
+    def topics(
+        self,
+        data: Source | None = None,
+        *,
+        words: int = 10,
+        documents: int = 5,
+        split: str = "test",
+        **options: Any,
+    ) -> pd.DataFrame:
+        """A row for each topic: its top ``words``, mean share, coherence and top ``documents``.
+
+        Documents are named by file or by row index, with an excerpt of each. They are those of
+        ``data``, or else the training documents, of which a run keeps five for each topic.
+        """
+        find = self._able("topics", "has no topics")
+        _require_counts(words=words, documents=documents)
+        if data is not None:
+            run = self._using(options)
+            examples = run._examples(run._table(data, split), False)
+            with self._evaluating():
+                return pd.DataFrame(find(self._system, examples, words, documents)).rename_axis("topic")
+        with self._evaluating():
+            listed = self._able("top_words", "has no topics")(self._system, words)
+        rows = [{"words": topic} for topic in listed.values()]
+        for row, kept in zip(rows, self._summary.get("topics", ()), strict=False):
+            row |= {key: kept[key] for key in ("share", "coherence")}
+            row |= {key: kept[key][:documents] for key in ("documents", "excerpts")}
+        return pd.DataFrame(rows).rename_axis("topic")
+
+    def proportions(self, data: Source, *, split: str = "test", **options: Any) -> pd.DataFrame:
+        """Each document's topic proportions: a row for each row of ``data``, which sums to 1."""
+        self._able("topics", "has no topics")
+        return self._using(options)._vectors(self._entry.predict, "topic", data, split)
+
+    def encode(self, data: Source, *, split: str = "test", **options: Any) -> pd.DataFrame:
+        """Each text's code, the mode of its posterior: a row for each row of ``data``."""
+        encode = self._able("encode", "gives a text no code")
+        return self._using(options)._vectors(encode, "code", data, split)
+
+    def interpolate(self, first: str, last: str, steps: int = 7, **options: Any) -> pd.DataFrame:
+        """The likeliest ``text`` at each ``position`` on the way from one code to another."""
+        between = self._able("interpolate", "does not interpolate")
+        if steps < 2:
+            raise InputError(f"steps (--steps) is {steps}; give 2 or more, one for each end.")
+        with self._evaluating():
+            system = self._using(options)._system
+            return pd.DataFrame(between(system, self._typed(first, last), steps))
+
+    def impute(self, text: str, **options: Any) -> str:
+        """``text`` with a likely word in place of each ``_`` that stands alone."""
+        fill = self._able("impute", "does not fill in words")
+        with self._evaluating():
+            return str(fill(self._using(options)._system, *self._typed(text)))
+
+    def edit(
+        self,
+        prototype: str,
+        n: int = 5,
+        *,
+        like: tuple[str, str] | None = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """``n`` random edits of ``prototype``, each the likeliest text under a drawn edit vector.
+
+        :param like: a text before and after an edit. The result is then the ``n`` likeliest
+            outcomes of making that edit to the prototype, or as many as there are.
+        """
+        edit = self._able("edit", "does not edit")
+        _require_counts(n=n)
+        if like is not None and (isinstance(like, str) or len(like) != 2):
+            raise InputError("like (--like) takes two texts: one before an edit, and one after.")
+        with self._evaluating(fresh_seed(seed)):
+            system = self._using(options)._system
+            return pd.DataFrame(edit(system, self._typed(prototype, *like or ()), n))
+
+    def _able(self, member: str, lack: str) -> Any:
+        if (function := getattr(self._entry, member)) is None:
+            able = ", ".join(name for name, entry in entries().items() if getattr(entry, member))
+            raise InputError(f"{self.name} {lack}. Train one of: {able}.")
+        return function
+
+    def _typed(self, *texts: str) -> list[Example]:
+        return self._examples(self._table(list(texts), "test"), False)
+
+    def _vectors(self, function: Any, prefix: str, data: Source, split: str) -> pd.DataFrame:
+        table = self._table(data, split)
+        order, parts = [], []
+        with self._evaluating():
+            for numbers, _, batch in self._batches(self._examples(table, False)):
+                order += numbers
+                parts.append(function(self._system, batch).cpu())
+        vectors = torch.cat(parts)[torch.tensor(order).argsort()].double().numpy()
+        return pd.DataFrame(vectors, index=table.names).add_prefix(f"{prefix}_")
+
+
+def fresh_seed(seed: int | None) -> int:
+    return int(torch.randint(2**62, ())) if seed is None else seed
+
+
+def _require_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if count < 1:
+            raise InputError(f"{name} is {count}; ask for 1 or more.")

@@ -1,0 +1,134 @@
+"""What the models of bags share: their options, their topics, and their entry."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...data import InputError
+from ...data.options import Count, Natural, Positive, Rate
+from ...inference import Schedule, Stream
+from ...inference.schedule import epochs_for, in_batches
+from ...networks import CountEncoder
+from ...tasks import Example, Texts, TopicModelling, TopicOptions
+from ...tasks.coherence import coherence, copies, diversity
+from .. import _bounds, _writing
+from .._autoencoder import CodeOptions, elbo_schedule
+from ..entry import Entry, System
+
+_SCORED_WORDS = 10
+_EXCERPT = 200  # characters
+
+
+@dataclass(frozen=True, kw_only=True)
+class BagOptions(TopicOptions, CodeOptions):
+    num_topics: Count = 50  # how many topics
+    hidden_size: Count = 256  # width of the guide's perceptron
+    dropout: Rate = 0.2  # on the guide's last layer
+    raw_counts: bool = False  # the guide reads counts, and not log(1 + count)
+    kappa: Positive = 100.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
+    batch_size: Count = 200  # examples in a batch
+    average: Rate = 0.99  # the saved weights are a running average that decays at this rate
+    patience: Count = 20  # stop after this many epochs without a better development score
+    anneal_steps: Natural | None = 0  # updates over which the KL's weight rises to 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_topics < 2:
+            raise InputError("num_topics (--num-topics) is 1; give 2 or more.")
+
+
+def count_encoder(
+    config: Any, task: TopicModelling, layers: int, activation: Callable[[], nn.Module]
+) -> CountEncoder:
+    sizes = len(task.symbols), config.hidden_size, layers
+    return CountEncoder(*sizes, activation, config.dropout, damped=not config.raw_counts)
+
+
+def schedule(system: System, texts: Sequence[Example], _: Any = (), **rest: Any) -> Schedule:
+    """200 epochs, but at most 30,000 updates; a small corpus gets 1,000."""
+    stream = Stream(texts, system.config.batch_size, bucketed=False)
+    epochs = min(epochs_for([stream], 1000, 200), epochs_for([stream], 30_000))
+    return elbo_schedule(system, stream, epochs, penalty=system.model.decoder.penalty, **rest)
+
+
+def proportions(system: System, batch: Texts) -> Tensor:
+    """At the posterior's mode. A document with no known word gets those at the prior's mean."""
+    code = _writing.encode(system, batch) * (batch.text.lengths > 0)[:, None]
+    return system.model.decoder.proportions(system.model.prior.radius * code)
+
+
+def top_words(system: System, count: int) -> dict[Any, list[str]]:
+    """The words that add most to each topic's divergence from the corpus's word frequencies."""
+    logs = system.model.decoder.topic_words()
+    gains = logs.exp() * (logs - system.task.frequencies().to(logs).log())
+    best = gains.topk(min(count, gains.size(1))).indices.tolist()
+    return {number: [system.task.symbols[i] for i in row] for number, row in enumerate(best)}
+
+
+def topics(system: System, bags: Sequence[Any], words: int, documents: int) -> list[dict[str, Any]]:
+    """For each topic: its words, and among ``bags`` its coherence, share and top documents."""
+    order, parts = [], []
+    for numbers in in_batches(bags, system.config.batch_size):
+        order += numbers
+        parts.append(proportions(system, system.task.collate([bags[i] for i in numbers])))
+    shares, listed = torch.cat(parts), top_words(system, max(words, _SCORED_WORDS)).values()
+    scores = coherence([x[:_SCORED_WORDS] for x in listed], [bag.tokens for bag in bags])
+    rows = []
+    for topic, score, column in zip(listed, scores, shares.T, strict=True):
+        best = [bags[order[i]] for i in column.topk(min(documents, len(bags))).indices.tolist()]
+        rows.append(
+            {
+                "words": topic[:words],
+                "share": column.mean().item(),
+                "coherence": score,
+                "documents": [b.name if isinstance(b.name, int) else str(b.name) for b in best],
+                "excerpts": [" ".join(b.text[:_EXCERPT].split()) for b in best],
+            }
+        )
+    return rows
+
+
+def measure(system: System, bags: Sequence[Example], thorough: bool) -> dict[str, float]:
+    figures = _bounds.measure(system, bags, thorough)
+    listed = list(top_words(system, _SCORED_WORDS).values())
+    if thorough:
+        figures["coherence"] = fmean(coherence(listed, [bag.tokens for bag in bags]))
+    return figures | {"diversity": diversity(listed), "num_topics": len(listed)}
+
+
+def summarize(system: System, bags: Sequence[Example], dev: Sequence[Example]) -> dict[str, Any]:
+    figures, found = measure(system, dev or bags, False), topics(system, bags, 10, 5)
+    figures["coherence"] = fmean(topic["coherence"] for topic in found)
+    warnings = _bounds.posterior_collapse(
+        figures, "more --epochs, longer documents, --anneal-steps 1000, or --posterior vmf"
+    )
+    if 3 * (alike := copies([topic["words"] for topic in found])) >= len(found):
+        warnings.append(
+            f"The topics have collapsed: {alike} of the {len(found)} nearly repeat another's top "
+            "words. Remedies: a lower --num-topics, more --epochs or more text, --anneal-steps "
+            "1000, or the model prodlda, whose batch normalisation keeps topics apart."
+        )
+    return {"figures": figures, "topics": found, "warnings": warnings}
+
+
+def bag_entry(name: str, paper: str, config: type, build: Any, schedule: Any = schedule) -> Entry:
+    return Entry(
+        name=name,
+        paper=paper,
+        task=TopicModelling,
+        config=config,
+        estimators=("pathwise",),
+        build=build,
+        schedule=schedule,
+        predict=proportions,
+        measure=measure,
+        summarize=summarize,
+        sample=_writing.sample,
+        encode=_writing.encode,
+        top_words=top_words,
+        topics=topics,
+    )

@@ -1,0 +1,42 @@
+"""ProdLDA (Srivastava and Sutton, 2017): LDA with a product of experts in place of the mixture.
+
+    code  ~ Normal(the Laplace approximation to Dirichlet(alpha))    [..., B, K]
+    theta = softmax(code)
+    words ~ BagOfWords(softmax(sum_k theta_k beta_k))                [..., B, V]
+
+Batch normalisation of the guide's parameters and the word logits, dropout in the guide and on
+theta, and Adam with a momentum of 0.99 keep the topics apart.
+
+Departures: DEPARTURES
+"""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from ...networks import FreeTopics, Softmax, TopicDecoder
+from ...networks.layers import Standardize
+from ...tasks import TopicModelling
+from ._bags import bag_entry
+from ._dirichlet import PAPER, DirichletOptions, laplace, schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(DirichletOptions):
+    pass
+
+
+def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
+    decoder = TopicDecoder(
+        Softmax(config.num_topics),
+        FreeTopics(config.num_topics, len(task.symbols)),
+        config.num_topics,
+        task.mean_length(),
+        product=True,
+        normalize=Standardize(task.frequencies().log()),
+        dropout=config.topic_dropout,
+    )
+    return laplace(config, task, decoder)
+
+
+ENTRY = bag_entry("prodlda", PAPER, Config, build, schedule)

@@ -1,0 +1,72 @@
+"""The truncation-free recurrent stick-breaking topic model (Miao et al., 2017).
+
+    code  ~ Normal(0, I)
+    eta_k = sigmoid(h_k . code), where an LSTM unrolls the states h_k
+    theta_k = eta_k prod_{j<k} (1 - eta_j); the last active topic takes the remainder
+    beta_k = V t_k, where a second LSTM unrolls the topic vectors t_k
+    words ~ BagOfWords(sum_k theta_k softmax(beta_k)), or softmax(sum_k theta_k beta_k)
+
+A new topic adds no weights. Training activates one whenever the last raises a batch's ELBO by more
+than the share ``gamma``.
+
+Departures: DEPARTURES
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+
+from ...data.options import Count, Positive
+from ...inference import Pathwise, Schedule
+from ...inference.kl import Program
+from ...networks import RecurrentStickBreaking
+from ...tasks import Example, TopicModelling
+from .._bounds import words_log_prob
+from ..entry import System
+from . import _bags
+from ._factorised import PAPER, FactorisedOptions, factorised
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(FactorisedOptions):
+    num_topics: Count = 10  # topics at the start; training adds more
+    gamma: Positive = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
+
+
+def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
+    return factorised(config, task, RecurrentStickBreaking(None, config.latent_size), True)
+
+
+class Growing(Pathwise):
+    """The ELBO under the active topics. Having computed it, it may activate one more."""
+
+    def __init__(self, count: Tensor, gamma: float, **common: Any) -> None:
+        super().__init__(**common)
+        self.count, self.gamma = count, gamma
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        traced: Any = poutine.trace(model)
+        loss = super().loss(traced, guide, batch, step)
+        code, words = (traced.trace.nodes[name] for name in ("code", "words"))
+        with torch.no_grad():  # Under the same code, the two ELBOs differ only in the words' term.
+            self.count -= 1
+            try:
+                fewer = words_log_prob(poutine.condition(model, {"code": code["value"]}), batch)
+            finally:
+                self.count += 1
+            gain = (words["fn"].log_prob(words["value"]) - fewer).sum()
+            self.count += gain / loss.abs() > self.gamma
+        return loss
+
+
+def schedule(system: System, texts: Sequence[Example], _: Sequence[Example]) -> Schedule:
+    growing = partial(Growing, system.model.decoder.count, system.config.gamma)
+    return _bags.schedule(system, texts, objective=growing)
+
+
+ENTRY = _bags.bag_entry("rsb-tf", PAPER, Config, build, schedule)

@@ -1,0 +1,65 @@
+"""Batches of bags of words, which take room only for the words that occur."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Bags:
+    """B bags, end to end. Words are numbered from 0: a bag has no reserved symbols."""
+
+    words: Tensor  # [non-zero counts], ascending within each bag
+    repeats: Tensor  # [non-zero counts]
+    lengths: Tensor  # [B], each bag's distinct words
+    num_words: int
+
+    @classmethod
+    def of(
+        cls,
+        words: Sequence[Any],
+        repeats: Sequence[Any],
+        num_words: int,
+        device: torch.device | str = "cpu",
+    ) -> "Bags":
+        """From an array of ``words``, and one of ``repeats``, for each bag."""
+        return cls(
+            torch.from_numpy(np.concatenate(words)).to(device, torch.long),
+            torch.from_numpy(np.concatenate(repeats)).to(device, torch.get_default_dtype()),
+            torch.from_numpy(np.fromiter(map(len, words), np.int64)).to(device),
+            num_words,
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """``[B]``: where each bag begins."""
+        return self.lengths.cumsum(0) - self.lengths
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The bag that each count is in."""
+        return torch.repeat_interleave(self.lengths)
+
+    @cached_property
+    def totals(self) -> Tensor:
+        """``[B]`` numbers of tokens."""
+        return self.repeats.new_zeros(len(self)).index_add(0, self.rows, self.repeats)
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """A sparse ``[B, V]`` matrix."""
+        return torch.sparse_coo_tensor(
+            torch.stack([self.rows, self.words]),
+            self.repeats,
+            (len(self), self.num_words),
+            is_coalesced=True,
+            check_invariants=False,
+        )

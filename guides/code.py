@@ -1,0 +1,107 @@
+"""Guides over one continuous code for each text."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+from torch.distributions import kl_divergence
+
+from ..inference.kl import kl_weight
+from ..networks import Encoder
+from ..tasks import Texts
+from .families import Family
+
+
+class CodeGuide(nn.Module):
+    """q(code | text): a member of ``family``, chosen by the encoder's pooled vector."""
+
+    def __init__(self, encoder: Encoder, family: Family) -> None:
+        super().__init__()
+        self.encoder, self.family = encoder, family
+
+    def infer(self, batch: Texts) -> Tensor:
+        """The posteriors' parameters, ``[B, P]``."""
+        return self.family(self.encoder.pool(batch.text))
+
+    def posterior(self, batch: Texts) -> Any:
+        """Batch shape ``[B]``, event shape ``[K]``."""
+        return self.family.distribution(self.infer(batch))
+
+    def forward(self, batch: Texts, parameters: Tensor | None = None) -> Tensor:
+        """``parameters`` are those that ``infer`` gave, if it has already run."""
+        posterior = self.family.distribution(self.infer(batch) if parameters is None else parameters)
+        with pyro.plate("texts", len(batch), dim=-1):
+            return pyro.sample("code", posterior)
+
+
+class RefinedGuide(CodeGuide):
+    """Improves the encoder's answer by ``steps`` of gradient ascent on each text's own ELBO.
+
+    In training, gradients flow back through every step into encoder and ``model``. Each text's
+    gradient is clipped, in the steps and on the way back through them. Outside training, all
+    texts share one fixed noise, so that a text always gets the same posterior.
+    """
+
+    noise: Tensor
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        family: Family,
+        model: nn.Module,
+        steps: int,
+        rate: float,
+        momentum: float = 0.5,
+        clip_norm: float = 5.0,
+    ) -> None:
+        super().__init__(encoder, family)
+        self._model = (model,)  # In a tuple, its weights do not become the guide's.
+        self.rate, self.momentum, self.clip_norm = rate, momentum, clip_norm
+        self.register_buffer("noise", torch.randn(steps, family.size))
+
+    def infer(self, batch: Texts) -> Tensor:
+        parameters, weight = super().infer(batch), kl_weight("code")
+        through = torch.is_grad_enabled()
+        with _second_derivatives(through), torch.inference_mode(False), torch.enable_grad():
+            velocity: Any = 0.0
+            for noise in self.noise:
+                if not parameters.requires_grad:
+                    parameters = parameters.clone().requires_grad_()
+                elbo = self._elbo(batch, parameters, noise, weight)
+                (slope,) = torch.autograd.grad(elbo, parameters, create_graph=through)
+                velocity = self.momentum * velocity + self._clipped(slope)
+                if through:  # This hook sees only what comes back, and not the slope above.
+                    parameters.register_hook(self._clipped)
+                parameters = parameters + self.rate * velocity
+                parameters = parameters if through else parameters.detach()
+        return parameters
+
+    def _elbo(self, batch: Texts, parameters: Tensor, noise: Tensor, weight: float) -> Tensor:
+        posterior = self.family.distribution(parameters)
+        code = posterior.rsample() if self.training else self.family.nudged(parameters, noise)
+        with poutine.block():  # Handlers outside, and their plates, are not to see these runs.
+            story = poutine.condition(self._model[0], {"code": code})
+            sites: Any = poutine.trace(story).get_trace(batch).nodes
+        words = sites["words"]["fn"].log_prob(sites["words"]["value"])
+        return (words - weight * kl_divergence(posterior, sites["code"]["fn"])).sum()
+
+    def _clipped(self, gradient: Tensor) -> Tensor:
+        squares = gradient.square().sum(-1, keepdim=True) / self.clip_norm**2
+        return gradient * squares.clamp(min=1).rsqrt()
+
+
+@contextmanager
+def _second_derivatives(wanted: bool) -> Iterator[None]:
+    """Use torch's own LSTM where need be. cuDNN's has no second derivative, nor any outside
+    training, and oneDNN's second derivative is slower."""
+    backends: Any = torch.backends
+    before = backends.cudnn.enabled, backends.mkldnn.enabled
+    backends.cudnn.enabled, backends.mkldnn.enabled = False, before[1] and not wanted
+    try:
+        yield
+    finally:
+        backends.cudnn.enabled, backends.mkldnn.enabled = before

@@ -1,0 +1,67 @@
+"""Families of posteriors over a code. Each maps a vector of free parameters to a distribution."""
+
+import torch
+import torch.nn.functional as F
+from pyro.distributions import Normal, TorchDistribution
+from torch import Tensor, nn
+
+from ..distributions import VonMisesFisher
+from ..networks.layers import Standardize
+
+
+class Family(nn.Module):
+    """Called on features, it gives parameters ``[..., P]``, which ``distribution`` takes."""
+
+    size: int  # of the code
+
+    def distribution(self, parameters: Tensor) -> TorchDistribution:
+        raise NotImplementedError
+
+    def nudged(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        """A repeatable stand-in for a draw, given standard normal ``noise [K]``."""
+        raise NotImplementedError
+
+
+class GaussianFamily(Family):
+    """A diagonal Gaussian by its mean and log-variance, which starts near Normal(0, ``scale``).
+
+    :param standardize: batch-normalise both.
+    """
+
+    def __init__(
+        self, input_size: int, size: int, standardize: bool = False, scale: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.size, self.linear = size, nn.Linear(input_size, 2 * size, bias=not standardize)
+        start = F.pad(2 * torch.full((size,), scale).log(), (size, 0))
+        self.normalize = Standardize(start) if standardize else nn.Identity()
+        if not standardize:
+            self.linear.weight.data[size:], self.linear.bias.data = 0.0, start
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.normalize(self.linear(features))
+
+    def distribution(self, parameters: Tensor) -> TorchDistribution:
+        loc, log_variance = parameters.chunk(2, -1)
+        return Normal(loc, (log_variance.clamp(-30, 30) / 2).exp()).to_event(1)
+
+    def nudged(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        posterior = self.distribution(parameters)
+        return posterior.mean + posterior.stddev * noise
+
+
+class SphericalFamily(Family):
+    """A von Mises-Fisher distribution by its direction. The concentration ``kappa`` is fixed."""
+
+    def __init__(self, input_size: int, size: int, kappa: float) -> None:
+        super().__init__()
+        self.size, self.kappa, self.linear = size, kappa, nn.Linear(input_size, size)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(self.linear(features), dim=-1) * self.size**0.5
+
+    def distribution(self, parameters: Tensor) -> TorchDistribution:
+        return VonMisesFisher(parameters, self.kappa)
+
+    def nudged(self, parameters: Tensor, noise: Tensor) -> Tensor:
+        return F.normalize(F.normalize(parameters, dim=-1) + noise / self.kappa**0.5, dim=-1)

@@ -1,0 +1,103 @@
+"""Strategies: which groups of parameters each step of a phase updates."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ..tasks import Example
+
+_WINDOW, _MOST_INNER = 15, 99
+
+
+class Update(Protocol):
+    def __call__(self, groups: Sequence[str] | None = None, extra: bool = False) -> float:
+        """Update ``groups`` with the others frozen, or all. Returns the loss for each token.
+
+        A step makes one update on its own batch, and any number on ``extra`` random batches.
+        """
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the trainer lends a strategy."""
+
+    number: int
+    update: Update
+    held_out: Sequence[Example]  # the development examples, if any
+    time_used: float  # the share of the phase's time; 0 without a limit
+
+
+class Strategy(nn.Module):
+    """Joint updates. A subclass keeps its state in buffers, which checkpoints hold."""
+
+    def forward(self, step: Step) -> None:
+        step.update()
+
+    def figures(self) -> dict[str, float]:
+        """For the run's history."""
+        return {}
+
+
+class Alternating(Strategy):
+    """The ``groups`` take turns of ``interval`` steps."""
+
+    def __init__(self, groups: Sequence[str], interval: int) -> None:
+        super().__init__()
+        self.groups, self.interval = groups, interval
+
+    def forward(self, step: Step) -> None:
+        step.update([self.groups[step.number // self.interval % len(self.groups)]])
+
+
+class Aggressive(Strategy):
+    """Trains the group "guide" to convergence before each update of "model" (He et al., 2019).
+
+    The inner loop stops when the loss for each token over 15 updates is above that of the 15
+    before, and in any case before 100. Every ``interval`` steps, ``information`` measures the
+    mutual information of code and text on the development examples. The first time that falls,
+    or once half of a time limit is spent, updates become joint for good.
+    """
+
+    active: Tensor
+    peak: Tensor
+    outer: Tensor
+    inner: Tensor
+
+    def __init__(self, information: Callable[[Sequence[Example]], float], interval: int) -> None:
+        super().__init__()
+        self.information, self.interval = information, interval
+        self.register_buffer("active", torch.tensor(True))
+        self.register_buffer("peak", torch.tensor(-math.inf, dtype=torch.float64))
+        self.register_buffer("outer", torch.tensor(0))
+        self.register_buffer("inner", torch.tensor(0))
+
+    def forward(self, step: Step) -> None:
+        if not self.active:
+            step.update()
+            return
+        losses: list[float] = []
+        while len(losses) < _MOST_INNER and not _rose(losses):
+            losses.append(step.update(["guide"], extra=True))
+        step.update(["model"])
+        self.outer += 1
+        self.inner += len(losses)
+        if self.outer % self.interval == 0:
+            information = self.information(step.held_out)
+            self.active.fill_(information >= self.peak.item())
+            self.peak.clamp_(min=information)
+        if step.time_used >= 0.5:
+            self.active.fill_(False)
+
+    def figures(self) -> dict[str, float]:
+        return {"aggressive_steps": self.outer.item(), "guide_updates": self.inner.item()}
+
+
+def _rose(losses: Sequence[float]) -> bool:
+    if len(losses) % _WINDOW or len(losses) < 2 * _WINDOW:
+        return False
+    return fmean(losses[-_WINDOW:]) > fmean(losses[-2 * _WINDOW : -_WINDOW])

@@ -1,0 +1,42 @@
+"""What the tasks that model text without labels share."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..data import Table, read_table
+from ..data.options import Options
+from ..data.tables import read_folder
+from .base import Example, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(Options):
+    text_column: str = "text"  # the column that holds the text
+
+
+@dataclass(frozen=True)
+class Texts:
+    text: Any  # `Bags` for a topic model, `Text` for a sentence model
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+
+class TextModelling(Task):
+    """Its figures are the model's own bounds, which an entry's ``measure`` gives."""
+
+    corpus_task, other_corpus_tasks = "text", ("classification",)
+    min_labels_for_dev, needs_labels = 300, False
+
+    @classmethod
+    def read(cls, config: Any, path: Path) -> Table:
+        return read_folder(path) if path.is_dir() else read_table(path)
+
+    @classmethod
+    def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
+        return ()
+
+    def score(self, figures: dict[str, float]) -> float:
+        return figures["elbo"]

@@ -1,0 +1,145 @@
+"""Documents as bags of words, and their topics."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from ..data import Bags, InputError, Table, tokenize
+from ..data.files import read_text
+from ..data.options import Count, Share
+from ..data.tokenizer import is_content, is_word, normalize
+from ..data.vocabulary import RESERVED
+from .base import Example, Row
+from .texts import TextModelling, TextOptions, Texts
+
+_NEGATIONS = {"no", "nor", "not", "never", "cannot"}  # They tell classes apart, but not topics.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicOptions(TextOptions):
+    # "english", "none", or a file of words to leave out. By default English, unless the corpus
+    # comes with its own vocabulary.
+    stop_words: str | None = None
+    # Leave out words in fewer documents than this: by default 5, or fewer under 800 documents.
+    min_documents: Count | None = None
+    max_share: Share = 0.7  # leave out words in more than this share of 20 or more documents
+    vocabulary_size: Count = 5000  # keep this many of the words that are in most documents
+
+
+@dataclass(frozen=True, slots=True)
+class Bag(Example):
+    """Its ``tokens`` are distinct and normalised. Once it is encoded, ``repeats`` follow ``ids``."""
+
+    repeats: Any = field(default_factory=lambda: np.zeros(0, np.int32))
+    name: Any = None  # its file, or its row's index
+    prepared: bool = False
+
+    @classmethod
+    def of(cls, tokens: Iterable[str], **rest: Any) -> Self:
+        counts = Counter(map(normalize, tokens))
+        repeats = np.fromiter(counts.values(), np.int32)
+        return cls(tuple(map(sys.intern, counts)), repeats=repeats, **rest)
+
+    @property
+    def size(self) -> int:
+        return int(self.repeats.sum())
+
+
+class TopicModelling(TextModelling):
+    """An entry's ``predict`` gives each document's proportions ``[B, K]``."""
+
+    name = "topics"
+
+    def __init__(self, config: TopicOptions, schema: dict[str, Any]) -> None:
+        super().__init__(config, schema)
+        self.symbols = list(self.words.counts)  # as a bag numbers them
+
+    @classmethod
+    def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
+        split = str.split if table.prepared else tokenize
+        names = table.names.tolist()
+        return [
+            Bag.of(split(text), text=text, name=name, prepared=table.prepared)
+            for text, name in zip(table.texts(config.text_column), names, strict=True)
+        ]
+
+    @classmethod
+    def fit(cls, config: Any, examples: Sequence[Any]) -> Self:
+        spread = Counter(word for bag in examples for word in bag.tokens)
+        prepared, documents = all(bag.prepared for bag in examples), len(examples)
+        least = config.min_documents or (1 if prepared else min(1 + documents // 200, 5))
+        most = config.max_share * documents if documents >= 20 else documents
+        usable = _usable(config.stop_words or ("none" if prepared else "english"), spread)
+        kept = [word for word, n in spread.most_common() if least <= n <= most and word in usable]
+        kept = kept[: config.vocabulary_size]
+        if len(kept) < 2:
+            raise InputError(
+                f"{len(kept)} words are left of the texts' {len(spread)}. Check --text-column, or "
+                "keep more with --min-documents 1, --max-share 1 or --stop-words none."
+            )
+        counts = dict.fromkeys(kept, 0)
+        for bag in examples:
+            for word, repeats in zip(bag.tokens, bag.repeats.tolist(), strict=True):
+                if word in counts:
+                    counts[word] += repeats
+        schema = {"documents": documents, "documents_with_word": [spread[word] for word in kept]}
+        return cls(config, {"words": counts, **schema})
+
+    def other_inputs(self) -> str:
+        return json.dumps(self.words.counts)
+
+    def encode(self, examples: Iterable[Any]) -> list[Example]:
+        encoded: list[Example] = []
+        for bag in examples:
+            ids = np.array(self.words.encode(bag.tokens), np.int32) - len(RESERVED)
+            order = np.argsort(ids)[np.count_nonzero(ids < 0) :]
+            encoded.append(replace(bag, ids=ids[order], repeats=bag.repeats[order]))
+        return encoded
+
+    def collate(self, examples: Sequence[Any]) -> Texts:
+        words, repeats = [bag.ids for bag in examples], [bag.repeats for bag in examples]
+        return Texts(Bags.of(words, repeats, len(self.symbols), self.config.device))
+
+    def blank(self, count: int) -> Texts:
+        return self.collate(self.encode([Bag(())]) * count)
+
+    def frequencies(self) -> Tensor:
+        """``[V]`` shares of the training tokens."""
+        counts = self.words.frequencies()[len(RESERVED) :]
+        return counts / counts.sum()
+
+    def mean_length(self) -> int:
+        return max(round(sum(self.words.counts.values()) / self.schema["documents"]), 1)
+
+    def decode(self, output: Any, examples: Sequence[Example]) -> list[Row]:
+        columns = [f"topic_{number}" for number in range(output.size(1))]
+        shares = output.double().round(decimals=6).tolist()
+        return [
+            {"prediction": best, "confidence": row[best], **dict(zip(columns, row, strict=True))}
+            for best, row in zip(output.argmax(-1).tolist(), shares, strict=True)
+        ]
+
+    def score(self, figures: dict[str, float]) -> float:
+        return -figures.get("perplexity_per_document", -figures["elbo"])
+
+
+def _usable(stop_words: str, words: Iterable[str]) -> set[str]:
+    """The ``words`` that are not stop words, numbers or punctuation."""
+    if stop_words == "english":
+        content = (w for w in words if is_content(w) and not (len(w) == 1 and w.isascii()))
+        return {w for w in content if w not in _NEGATIONS and not w.endswith("n't")}
+    listed: set[str] = set()
+    if stop_words != "none":
+        if not Path(stop_words).is_file():
+            raise InputError(
+                f"stop_words (--stop-words) is {stop_words!r}; give english, none or a file."
+            )
+        listed = set(map(normalize, tokenize(read_text(Path(stop_words)))))
+    return set(filter(is_word, words)) - listed
