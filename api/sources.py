@@ -11,7 +11,7 @@ from ..data.errors import suggestion
 from ..tasks import Task
 
 File = str | PathLike[str]
-Source = pd.DataFrame | File | tuple[File, File] | list[str]
+Source = pd.DataFrame | Table | File | tuple[File, File] | list[str]
 
 
 def is_corpus(source: Any) -> bool:
@@ -50,8 +50,8 @@ def corpus_split(task: type[Task], name: str, split: str, accept_terms: bool) ->
 def open_table(
     task: type[Task], config: Any, source: Source, split: str, accept_terms: bool = False
 ) -> Table:
-    if isinstance(source, pd.DataFrame):
-        return Table(source)
+    if isinstance(source, pd.DataFrame | Table):
+        return source if isinstance(source, Table) else Table(source)
     if isinstance(source, list) and not task.needs_labels:
         return Table(pd.DataFrame({"text": source}, dtype=object), "the list", fixed_columns=True)
     if is_corpus(source):

@@ -7,6 +7,7 @@ from typing import Any
 import dialogue_jobs
 import pair_jobs
 import peers
+import sentence_jobs
 from runs import SEEDS, Systems, seeds, trained
 
 
@@ -76,4 +77,5 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
     **dialogue_jobs.JOBS,
     **pair_jobs.JOBS,
+    **sentence_jobs.JOBS,
 }

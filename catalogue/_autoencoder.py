@@ -76,7 +76,9 @@ class Prior(nn.Module):
 
     def forward(self) -> TorchDistribution:
         if self.spherical:
-            return HypersphericalUniform(self.size, dtype=self.scale.dtype, device=self.scale.device)
+            return HypersphericalUniform(
+                self.size, dtype=self.scale.dtype, device=self.scale.device
+            )
         return Normal(torch.zeros_like(self.scale), self.scale).to_event(1)
 
 
@@ -143,7 +145,9 @@ def elbo_schedule(
     epoch, steps = epoch_steps([stream]), config.anneal_steps
     if steps is None:
         steps = min(max(2 * epoch, 400), 5000)
-    kl = KLControl(("code",), steps, config.anneal_start, config.free_bits, shape=config.anneal_shape)
+    kl = KLControl(
+        ("code",), steps, config.anneal_start, config.free_bits, shape=config.anneal_shape
+    )
     phase = Phase(
         "elbo",
         objective(kl=[kl] if steps or config.free_bits else []),

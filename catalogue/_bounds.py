@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -50,6 +51,13 @@ def words_log_prob(model: Any, batch: Any) -> Tensor:
     return site["fn"].log_prob(site["value"])
 
 
+def shared(family: Any, parameters: Tensor, thorough: bool) -> float:
+    """The mutual information of code and text, within random groups of the texts."""
+    size = min(_COMPARED if thorough else _COMPARED // 2, len(parameters))
+    groups = parameters[torch.randperm(len(parameters))].split(size)[: 4 if thorough else 1]
+    return fmean(mutual_information(family, group) for group in groups if len(group) == size)
+
+
 def measure(system: System, examples: Sequence[Example], thorough: bool) -> dict[str, float]:
     """Means in nats a text, with no annealing or dropout. Only ``thorough`` ones have the NLL."""
     config, task, model, guide = system
@@ -65,17 +73,13 @@ def measure(system: System, examples: Sequence[Example], thorough: bool) -> dict
         blind = words_log_prob(model, batch)
         parts.append((*bounds, kl, blind, model.decoder.sizes(batch.text), parameters))
     elbo, evidence, kl, blind, sizes, parameters = map(torch.cat, zip(*parts, strict=True))
-    shuffled = parameters[torch.randperm(len(parameters))]
-    size = min(_COMPARED if thorough else _COMPARED // 2, len(shuffled))
-    groups = [g for g in shuffled.split(size)[: 4 if thorough else 1] if len(g) == size]
-    shared = sum(mutual_information(guide.family.distribution, g) for g in groups) / len(groups)
     means = guide.family.distribution(parameters).mean * model.prior.radius
     figures = {
         "elbo": elbo.mean().item(),
         "kl": kl.mean().item(),
         "reconstruction": -(elbo + kl).mean().item(),
         "prior_reconstruction": -blind.mean().item(),
-        "mutual_information": shared,
+        "mutual_information": shared(guide.family.distribution, parameters, thorough),
         "active_units": active_units(means),
         **perplexities(elbo, sizes),
     }

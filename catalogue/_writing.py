@@ -20,8 +20,12 @@ def spell(system: System, values: Tensor) -> list[str]:
     return [" ".join(symbols[i] for i in decoder.ids(value)) for value in values]
 
 
-def sample(system: System, count: int, label: Any) -> list[dict[str, Any]]:
+def refuse_label(label: Any) -> None:
     if label is not None:
         raise InputError("This model has no classes. Leave --label out.")
+
+
+def sample(system: System, count: int, label: Any) -> list[dict[str, Any]]:
+    refuse_label(label)
     words = poutine.uncondition(system.model)(system.task.blank(count))
     return [{"text": text} for text in spell(system, words)]

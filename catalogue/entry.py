@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from ..inference import Schedule
 from ..tasks import Example, Task
 
-
 Examples = Sequence[Example]
 Rows = list[dict[str, Any]]
 

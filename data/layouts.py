@@ -127,7 +127,7 @@ def yelp_sentences(folder: Path, split: str) -> Table | None:
         seen = {text for text, _ in rows}
         new = [row for row in published("dev") if row[0] not in seen]
         rows = [row for i, row in enumerate(new) if (i % 10 == 0) == (split == "dev")]
-    return _table(folder, split, rows)
+    return _table(folder, split, rows, prepared=True)
 
 
 def _zipped(archive: Path, member: str) -> list[str]:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass, fields
+import sys
+from dataclasses import dataclass, fields, make_dataclass
 from numbers import Integral, Real
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -34,6 +35,15 @@ class Options:
         for field in fields(self):
             value = _checked(field.name, getattr(self, field.name), hints[field.name])
             object.__setattr__(self, field.name, value)
+
+
+def with_defaults(options: type, **defaults: Any) -> Any:
+    """A subclass of ``options`` that differs only in these defaults."""
+    hints = get_type_hints(options, include_extras=True)
+    changed = [(name, hints[name], value) for name, value in defaults.items()]
+    config = make_dataclass("Config", changed, bases=(options,), frozen=True, kw_only=True)
+    config.__module__ = sys._getframe(1).f_globals["__name__"]
+    return config
 
 
 def _checked(name: str, value: Any, hint: Any) -> Any:

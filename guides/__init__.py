@@ -1,7 +1,8 @@
 """Variational families: modules that map an input to a distribution over a latent."""
 
 from .code import CodeGuide, RefinedGuide
-from .exact import ExactGuide
+from .edits import EditGuide
+from .exact import ExactGuide, NoGuide
 from .families import Family, GaussianFamily, SphericalFamily
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
@@ -10,16 +11,22 @@ from .semi_supervised import ClassAndCodeGuide
 from .sequences import PointerGuide, SequenceGuide
 
 __all__ = [
-"CodeGuide","RefinedGuide","Family","GaussianFamily","SphericalFamily",
     "CategoricalHead",
     "ChainGates",
     "ClassAndCodeGuide",
+    "CodeGuide",
     "DependentGates",
+    "EditGuide",
     "ExactGuide",
+    "Family",
     "Gates",
+    "GaussianFamily",
     "GaussianHead",
     "IndependentGates",
     "IntentionGuide",
+    "NoGuide",
     "PointerGuide",
+    "RefinedGuide",
     "SequenceGuide",
+    "SphericalFamily",
 ]

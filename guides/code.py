@@ -33,7 +33,9 @@ class CodeGuide(nn.Module):
 
     def forward(self, batch: Texts, parameters: Tensor | None = None) -> Tensor:
         """``parameters`` are those that ``infer`` gave, if it has already run."""
-        posterior = self.family.distribution(self.infer(batch) if parameters is None else parameters)
+        posterior = self.family.distribution(
+            self.infer(batch) if parameters is None else parameters
+        )
         with pyro.plate("texts", len(batch), dim=-1):
             return pyro.sample("code", posterior)
 

@@ -17,3 +17,10 @@ class ExactGuide(nn.Module):
         if getattr(batch, self.site) is None:
             with pyro.plate(self.plate, len(batch), dim=-1):
                 pyro.sample(self.site, self.posterior(batch))
+
+
+class NoGuide(nn.Module):
+    """For a model with no latent."""
+
+    def forward(self, batch: Any) -> None:
+        pass

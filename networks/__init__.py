@@ -2,30 +2,52 @@
 
 from .attentional import AttentionalDecoder, Memory
 from .bag_decoders import BernoulliDecoder, CountDecoder, LinearDecoder
-from .proportions import RecurrentStickBreaking, Softmax, StickBreaking
-from .topics import FactorisedTopics, FreeTopics, TopicDecoder
-from .decoders import BagDecoder, Decoder, DilatedDecoder, LSTMDecoder
-from .encoders import BagEncoder, ConvEncoder, CountEncoder, Encoded, Encoder, LSTMEncoder, WordEmbedding
+from .decoders import BagDecoder, Decoder
+from .encoders import (
+    BagEncoder,
+    ConvEncoder,
+    CountEncoder,
+    Encoded,
+    Encoder,
+    LastStateEncoder,
+    LSTMEncoder,
+    WordEmbedding,
+)
 from .generators import LanguageModel, Reconstruction
 from .parser import TreeDecoder
+from .proportions import RecurrentStickBreaking, Softmax, StickBreaking
+from .prototypes import Prototypes
+from .sequence_decoders import DilatedDecoder, LSTMDecoder
 from .sequences import Sequences
+from .topics import FactorisedTopics, FreeTopics, TopicDecoder
 
 __all__ = [
-"BernoulliDecoder","CountDecoder","LinearDecoder","RecurrentStickBreaking","Softmax","StickBreaking","FactorisedTopics","FreeTopics","TopicDecoder","CountEncoder",
     "AttentionalDecoder",
     "BagDecoder",
     "BagEncoder",
+    "BernoulliDecoder",
     "ConvEncoder",
+    "CountDecoder",
+    "CountEncoder",
     "Decoder",
     "DilatedDecoder",
     "Encoded",
     "Encoder",
+    "FactorisedTopics",
+    "FreeTopics",
     "LSTMDecoder",
     "LSTMEncoder",
     "LanguageModel",
+    "LastStateEncoder",
+    "LinearDecoder",
     "Memory",
+    "Prototypes",
     "Reconstruction",
+    "RecurrentStickBreaking",
     "Sequences",
+    "Softmax",
+    "StickBreaking",
+    "TopicDecoder",
     "TreeDecoder",
     "WordEmbedding",
 ]

@@ -13,6 +13,7 @@ from pyro.ops.provenance import extract_provenance
 from torch import Size, Tensor, nn
 
 from ..data.vocabulary import END, UNKNOWN, Vocabulary
+from .outputs import FullSoftmax
 from .sequences import Sequences, State
 
 Copying = Literal["none", "any", "ordered"]
@@ -58,9 +59,7 @@ class AttentionalDecoder(nn.Module):
         self.embed = nn.Embedding(len(words), size)
         nn.init.normal_(self.embed.weight, std=0.1)
         self.lstm = nn.LSTM(size, size, batch_first=True)
-        self.output = nn.Linear(size, len(words))
-        self.output.bias.data = words.frequencies().log1p()
-        self.output.bias.data[: END + 1] = self.output.bias.data.max()
+        self.output = FullSoftmax(size, words)
         if condition_size:
             self.condition = nn.Linear(condition_size, 2 * size)  # the first state, and each input
         if memory_size:

@@ -101,6 +101,24 @@ class LSTMEncoder(Encoder):
         return Encoded(words.unflatten(0, rows), pooled.unflatten(0, rows))
 
 
+class LastStateEncoder(Encoder):
+    """A left-to-right LSTM, pooled by its last state. Like a language model, it first reads the
+    end symbol, so it can start from one's weights."""
+
+    def __init__(self, words: Vocabulary, embedding_size: int, size: int) -> None:
+        super().__init__()
+        self.embed, self.size = nn.Embedding(len(words), embedding_size), size
+        self.lstm = nn.LSTM(embedding_size, size, batch_first=True)
+        self.lstm.all_weights[0][2].data[size : 2 * size] += 2  # The forget gates start open.
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        if keep is not None:
+            raise NotImplementedError("This encoder hides no words; use LSTMEncoder.")
+        states = self.lstm(self.embed(F.pad(text.ids, (1, 0), value=END)))[0]
+        rows = torch.arange(len(text), device=states.device)
+        return Encoded(states[:, 1:], states[rows, text.lengths])
+
+
 class ConvEncoder(Encoder):
     """Word vectors plus a three-word convolution, pooled by their sum over root length."""
 

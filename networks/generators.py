@@ -30,7 +30,7 @@ class _Frozen(Decoding):
 
 
 class Reconstruction(nn.Module):
-    """Reads a sequence with a BiLSTM of its own, and writes another from that alone."""
+    """Reads a sequence with a BiLSTM of its own, and writes another from that and a condition."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Reconstruction(nn.Module):
         dropout: float,
         copying: Copying,
         rare_words: int = 1,
+        condition_size: int = 0,
     ) -> None:
         super().__init__()
         half = max(size // 2, 1)
@@ -49,12 +50,13 @@ class Reconstruction(nn.Module):
             size,
             length,
             dropout,
+            condition_size=condition_size,
             memory_size=2 * half,
             copying=copying,
             rare_words=rare_words,
         )
 
-    def forward(self, sequence: Tensor) -> Decoding:
+    def forward(self, sequence: Tensor, condition: Tensor | None = None) -> Decoding:
         """From ids ``[..., length]``, a distribution of batch shape ``[...]``."""
         found: Any = extract_provenance(sequence)
         ids, origin = found
@@ -65,4 +67,4 @@ class Reconstruction(nn.Module):
         states = track_provenance(self.encoder(vectors, lengths)[0], origin)
         real = torch.arange(ids.size(1), device=ids.device) < lengths[:, None]
         memory = Memory(*(part.view(shape + part.shape[1:]) for part in (states, real, ids)))
-        return self.decoder(memory=memory)
+        return self.decoder(condition, memory)

@@ -41,6 +41,8 @@ class Softmax(nn.Module):
     def __init__(self, num_topics: int, size: int | None = None) -> None:
         super().__init__()
         self.linear = nn.Identity() if size is None else nn.Linear(size, num_topics)
+        if size is not None:
+            self.linear.weight.data = GAIN[3] * torch.eye(num_topics, size)
 
     def forward(self, code: Tensor, count: int) -> Tensor:
         return self.linear(code).log_softmax(-1)
@@ -52,6 +54,7 @@ class StickBreaking(nn.Module):
     def __init__(self, num_topics: int, size: int) -> None:
         super().__init__()
         self.linear = nn.Linear(size, num_topics - 1)
+        self.linear.weight.data = GAIN[3] * torch.eye(num_topics - 1, size)
         self.linear.bias.data = _even_breaks(num_topics, self.linear.bias)
 
     def forward(self, code: Tensor, count: int) -> Tensor:
@@ -72,4 +75,6 @@ class RecurrentStickBreaking(nn.Module):
     def forward(self, code: Tensor, count: int) -> Tensor:
         offsets = _even_breaks(self.num_topics, code) if self.num_topics else -GAIN[2]
         return break_stick(code @ self.states(count)[:-1].T + offsets)
-GAIN=[6.0,6.0,3.0]
+
+
+GAIN = [6.0, 6.0, 3.0, 1.0, 1.0]

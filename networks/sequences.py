@@ -82,11 +82,14 @@ class Sequences(TorchDistribution):
         return track_provenance(ids.view(shape + self.event_shape), self._origin)
 
     @torch.no_grad()
-    def beam_search(self, size: int, bonus: float = 0.0) -> tuple[Tensor, Tensor]:
+    def beam_search(
+        self, size: int, bonus: float = 0.0, allowed: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The ``size`` best sequences that a beam finds, and their log-probabilities.
 
         Both have a leading axis ``size``, best first, with ``-inf`` past the last sequence. In the
-        ranking, each symbol before the end earns ``bonus`` nats.
+        ranking, each symbol before the end earns ``bonus`` nats. ``allowed [length, ids]`` limits
+        the symbols at each position.
         """
         count, (length,), device = self._rows.numel(), self.event_shape, self._rows.device
         # Hypothesis k of row r lies at r * size + k. Only the live ones are extended.
@@ -98,6 +101,8 @@ class Sequences(TorchDistribution):
             log_probs, state = self._step(live // size, previous, state)
             if not log_probs.max(-1).values.isfinite().all():
                 raise RuntimeError("The probabilities of the next symbol are not finite.")
+            if allowed is not None:
+                log_probs = log_probs.where(allowed[t], -torch.inf)
             log_probs = log_probs + bonus
             log_probs[:, END] -= bonus
             best, symbols = log_probs.topk(min(size, log_probs.size(1)))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from .bag_decoders import CountDecoder
 from .layers import Dropout, Standardize
-from .proportions import Unrolled, GAIN
+from .proportions import GAIN, Unrolled
 
 _TINY = 1e-12  # Added to a mixture, it keeps the logarithm finite where every topic underflows.
 
@@ -48,7 +48,7 @@ class FactorisedTopics(Topics):
         self.words = nn.Linear(size, len(frequencies))
         self.words.bias.data = frequencies.log()
         self.unrolled = None if num_topics else Unrolled(size, GAIN[1])
-        self.table = nn.Parameter(0.3 * torch.randn(num_topics, size)) if num_topics else None
+        self.table = nn.Parameter(GAIN[4] * torch.randn(num_topics, size)) if num_topics else None
 
     def vectors(self, count: int) -> Tensor:
         return self.unrolled(count) if self.unrolled else self.table  # type: ignore[return-value]

@@ -5,6 +5,8 @@ from .classification import Classification, DocumentOptions, Documents
 from .compression import Compression, CompressionOptions
 from .conversation import Conversation, Reply
 from .dialogue import DialogueOptions, Dialogues
+from .edits import EditOptions, Edits, SentenceEditing
+from .language import LanguageModelling, SentenceOptions
 from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
 from .rationales import Explanation, RationaleOptions, Rationales
@@ -22,8 +24,11 @@ __all__ = [
     "Dialogues",
     "DocumentOptions",
     "Documents",
+    "EditOptions",
+    "Edits",
     "Example",
     "Explanation",
+    "LanguageModelling",
     "PairOptions",
     "Pairs",
     "ParsingOptions",
@@ -31,6 +36,8 @@ __all__ = [
     "Rationales",
     "Reply",
     "SemanticParsing",
+    "SentenceEditing",
+    "SentenceOptions",
     "Sentences",
     "Tagging",
     "TaggingOptions",

@@ -38,12 +38,10 @@ from ...networks import (
     WordEmbedding,
 )
 from ...networks.layers import First
+from ...networks.sequence_decoders import DILATIONS
 from ...tasks import Classification, DocumentOptions, Documents, Example
 from .._baselines import BaselineName, score_function
 from ..entry import Entry, System
-
-_MEDIUM = [1, 2, 4, 8, 16]
-_DILATIONS = {3: [1], 7: [1, 2], 15: [1, 2, 4], 63: _MEDIUM, 125: 2 * _MEDIUM, 187: 3 * _MEDIUM}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +125,7 @@ def build(config: Any, task: Classification) -> tuple[nn.Module, nn.Module]:
     else:
         shape = task.words, sum(sizes), hidden, config.max_words, config.dropout
         if config.decoder == "cnn":
-            decoder = DilatedDecoder(*shape, _DILATIONS[config.field])
+            decoder = DilatedDecoder(*shape, DILATIONS[config.field])
         else:
             decoder = LSTMDecoder(*shape)
         encoder = LSTMEncoder(WordEmbedding(task.words, hidden, config.dropout), hidden)

@@ -27,6 +27,7 @@ _EXCERPT = 200  # characters
 class BagOptions(TopicOptions, CodeOptions):
     num_topics: Count = 50  # how many topics
     hidden_size: Count = 256  # width of the guide's perceptron
+    layers: Count = 1  # of that perceptron
     dropout: Rate = 0.2  # on the guide's last layer
     raw_counts: bool = False  # the guide reads counts, and not log(1 + count)
     kappa: Positive = 100.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
@@ -42,9 +43,9 @@ class BagOptions(TopicOptions, CodeOptions):
 
 
 def count_encoder(
-    config: Any, task: TopicModelling, layers: int, activation: Callable[[], nn.Module]
+    config: Any, task: TopicModelling, activation: Callable[[], nn.Module]
 ) -> CountEncoder:
-    sizes = len(task.symbols), config.hidden_size, layers
+    sizes = len(task.symbols), config.hidden_size, config.layers
     return CountEncoder(*sizes, activation, config.dropout, damped=not config.raw_counts)
 
 

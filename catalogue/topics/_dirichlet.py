@@ -20,14 +20,17 @@ PAPER = "Srivastava and Sutton (2017), Autoencoding Variational Inference for To
 @dataclass(frozen=True, kw_only=True)
 class DirichletOptions(_bags.BagOptions):
     alpha: Positive = 1.0  # the Dirichlet's concentration; a lower one gives sparser proportions
-    hidden_size: Count = 100  # width of the guide's two layers
+    hidden_size: Count = 100  # width of the guide's perceptron
+    layers: Count = 2  # of that perceptron
     topic_dropout: Rate = 0.2  # on the proportions
 
 
-def laplace(config: Any, task: TopicModelling, decoder: TopicDecoder) -> tuple[nn.Module, nn.Module]:
+def laplace(
+    config: Any, task: TopicModelling, decoder: TopicDecoder
+) -> tuple[nn.Module, nn.Module]:
     """``decoder`` under the Gaussian that stands in for Dirichlet(alpha)."""
     prior = LogisticNormalDirichlet(torch.full((config.num_topics,), config.alpha))
-    encoder = _bags.count_encoder(config, task, 2, nn.Softplus)
+    encoder = _bags.count_encoder(config, task, nn.Softplus)
     scale = prior.scale[0].item()  # Under one alpha for all topics, the mean is 0.
     return assemble(config, encoder, decoder, config.num_topics, scale=scale, standardize=True)
 

@@ -36,4 +36,4 @@ def factorised(
         product=config.decoder == "document",
         diversity=config.diversity,
     )
-    return assemble(config, count_encoder(config, task, 1, nn.ReLU), decoder, config.latent_size)
+    return assemble(config, count_encoder(config, task, nn.ReLU), decoder, config.latent_size)

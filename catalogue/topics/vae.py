@@ -37,8 +37,12 @@ class _BinaryEncoder(CountEncoder):
 def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
     shares = torch.tensor(task.schema["documents_with_word"]) / task.schema["documents"]
     decoder = BernoulliDecoder(shares, config.num_topics, config.hidden_size)
-    encoder = _BinaryEncoder(len(shares), config.hidden_size, 1, nn.Tanh, config.dropout)
+    encoder = _BinaryEncoder(
+        len(shares), config.hidden_size, config.layers, nn.Tanh, config.dropout
+    )
     return assemble(config, encoder, decoder, config.num_topics)
 
 
-ENTRY = bag_entry("vae", "Kingma and Welling (2014), Auto-Encoding Variational Bayes", Config, build)
+ENTRY = bag_entry(
+    "vae", "Kingma and Welling (2014), Auto-Encoding Variational Bayes", Config, build
+)

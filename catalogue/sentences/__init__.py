@@ -1,0 +1,1 @@
+"""Models of sentences as sequences of words."""

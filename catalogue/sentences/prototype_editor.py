@@ -1,0 +1,185 @@
+"""The prototype-then-edit model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.distributions import Bernoulli, Categorical, Uniform
+from torch import Tensor, nn
+
+from ...data import InputError
+from ...data.options import Count, Positive, Rate
+from ...distributions import HypersphericalUniform
+from ...guides import EditGuide
+from ...inference import Group, Pathwise, Phase, Schedule
+from ...networks import Prototypes, Reconstruction
+from ...networks.sequences import padded
+from ...tasks import Example
+from ...tasks.edits import UNEDITED, EditOptions, Edits, SentenceEditing, edit_of
+from .. import _writing
+from ..entry import Entry, Rows, System
+from ._decoding import DecoderOptions, passes, sequence_decoder
+from ._edit_bounds import measure, summarize
+from ._unconditioned import Unconditioned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(EditOptions, DecoderOptions):
+    latent_size: Count = 32  # dimensions of the edit vector; an even number
+    kappa: Positive = 25.0  # the guide's fixed concentration; a larger one gives a larger KL
+    max_length: Positive = 10.0  # of an edit vector
+    length_noise: Positive = 2.0  # the width of the guide's window on that length
+    editor_share: Rate = 0.1  # the share of sentences that are edits, and not written from scratch
+    copying: Literal["none", "any"] = "any"  # whether the editor can point at the prototype's words
+    beam_size: Count = 5  # hypotheses kept in the search for an edit's likeliest text
+    # Draws for each prototype, for the NLL in evaluation. None is 50, or as few as 2 for many texts.
+    importance_samples: Count | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.latent_size % 2:
+            raise InputError(f"--latent-size is {self.latent_size}; give an even number.")
+        if self.length_noise > self.max_length or not self.editor_share:
+            raise InputError(
+                "Give --length-noise at most --max-length, and --editor-share above 0."
+            )
+
+
+class PrototypeEditor(nn.Module):
+    """Generating sentences by editing prototypes (Guu et al., 2018).
+
+    edited    ~ Bernoulli(share); if not, words ~ language model
+    prototype ~ Uniform(the training sentences)           [..., B]
+    length    ~ Uniform(0, M)                             [..., B]
+    direction ~ Uniform(the unit sphere)                  [..., B, K]
+    words     ~ editor(prototype, length * direction)     [..., B, N]
+
+    A batch observes the first two. Training sums the ELBO over neighbouring pairs; evaluation sums
+    the probabilities of the language model and of a sentence's neighbours.
+
+    Departures: the editor can copy. A sentence is trained with a few of its neighbours, not all.
+    The edit vector is shorter and noisier, so that its constant KL is 8 nats and not over 30. The
+    guide's word vectors are its own, and not pre-trained. The networks are smaller.
+    """
+
+    def __init__(self, config: Config, task: SentenceEditing) -> None:
+        super().__init__()
+        self.config, self.prototypes = config, Prototypes(task.prototypes)
+        self.from_scratch = Unconditioned(sequence_decoder(config, task, 0))
+        self.decoder = self.from_scratch.decoder
+        sizes = config.hidden_size, config.max_words + 1, config.dropout
+        self.editor = Reconstruction(task.words, *sizes, config.copying, 1, config.latent_size)
+
+    def forward(self, batch: Edits) -> Tensor:
+        words, zero = self.decoder.value(batch.text), self.decoder.embed.weight.new_zeros(())
+        edited = zero.expand(len(batch)) + (batch.prototypes is not None)
+        with pyro.plate("texts", len(batch), dim=-1):
+            pyro.sample("edited", Bernoulli(zero + self.config.editor_share), obs=edited)
+            if batch.prototypes is None:
+                return pyro.sample("words", self.from_scratch.words(len(batch)), obs=words)
+            choice = Categorical(logits=zero.expand(len(self.prototypes)), validate_args=False)
+            prototype = pyro.sample("prototype", choice, obs=batch.prototypes)
+            edit = self.edit_vector()
+            return pyro.sample("words", self.editor(self.prototypes(prototype), edit), obs=words)
+
+    def edit_vector(self) -> Tensor:
+        zero = self.decoder.embed.weight.new_zeros(())
+        sphere = HypersphericalUniform(
+            self.config.latent_size, dtype=zero.dtype, device=zero.device
+        )
+        # The guide's window may end at M, and rounding may then carry it just past.
+        length = pyro.sample("length", Uniform(zero, self.config.max_length * (1 + 1e-6)))
+        return length[..., None] * pyro.sample("direction", sphere)
+
+
+def build(config: Config, task: SentenceEditing) -> tuple[nn.Module, nn.Module]:
+    model = PrototypeEditor(config, task)
+    noise = config.kappa, config.length_noise, config.max_length
+    return model, EditGuide(model.prototypes, len(task.words), config.latent_size, *noise)
+
+
+def schedule(system: System, texts: Sequence[Example], _: Sequence[Example]) -> Schedule:
+    config, task, model, guide = system
+    sentences, first = passes(config, [edit_of(UNEDITED, text) for text in texts])
+    pairs, second = passes(config, task.pairs(texts))
+    editing = [*model.editor.parameters(), *guide.parameters()]
+    return Schedule(
+        {
+            "language model": Group(list(model.decoder.parameters()), config.learning_rate),
+            "editor": Group(editing, config.learning_rate),
+        },
+        [
+            Phase(
+                "language model",
+                Pathwise(),
+                [sentences],
+                first if config.epochs else math.ceil(first / 3),  # Nothing stops it early.
+                groups=["language model"],
+                time_share=0.6,
+                ends_on_average=True,
+            ),
+            Phase("editor", Pathwise(), [pairs], second, groups=["editor"]),
+        ],
+    )
+
+
+def encode(system: System, batch: Edits) -> Tensor:
+    """The edit vector that leads from the nearest prototype to each text."""
+    return system.guide.center(system.guide.infer(batch))
+
+
+def predict(system: System, batch: Edits) -> Rows:
+    prototypes = system.model.prototypes(batch.prototypes)
+    edits = system.model.editor(prototypes, encode(system, batch))
+    values, log_probs = edits.beam_search(system.config.beam_size)
+    texts, sources = (_writing.spell(system, ids) for ids in (values[0], prototypes))
+    return [
+        {"prediction": text, "confidence": round(chance, 6), "prototype": source}
+        for text, chance, source in zip(texts, log_probs[0].exp().tolist(), sources, strict=True)
+    ]
+
+
+def sample(system: System, count: int, label: Any) -> Rows:
+    """Edits alone, each beside its prototype."""
+    _writing.refuse_label(label)
+    story = poutine.trace(poutine.uncondition(system.model))
+    sites: Any = story.get_trace(system.task.collate([edit_of(0, Example(()))] * count)).nodes
+    sources = _writing.spell(system, system.model.prototypes(sites["prototype"]["value"]))
+    texts = _writing.spell(system, sites["words"]["value"])
+    return [{"prototype": x, "text": text} for x, text in zip(sources, texts, strict=True)]
+
+
+def edit(system: System, texts: Sequence[Example], count: int) -> Rows:
+    config, task, model, guide = system
+    text = task.text(texts)
+    prototype, *analogy = padded(text.ids, text.real, text.ids.size(1) + 1)
+    if analogy:
+        edits = model.editor(prototype, guide.center(guide.difference(*analogy)))
+        values, log_probs = (x[:count] for x in edits.beam_search(max(count, config.beam_size)))
+    else:
+        with pyro.plate("edits", count):
+            edits = model.editor(prototype, model.edit_vector())
+        values, log_probs = (x[0] for x in edits.beam_search(config.beam_size))
+    pairs = zip(_writing.spell(system, values), log_probs.tolist(), strict=True)
+    return [{"text": x, "confidence": round(math.exp(p), 6)} for x, p in pairs if p > -math.inf]
+
+
+ENTRY = Entry(
+    name="prototype-editor",
+    paper="Guu et al. (2018), Generating Sentences by Editing Prototypes",
+    task=SentenceEditing,
+    config=Config,
+    estimators=("pathwise",),
+    build=build,
+    schedule=schedule,
+    predict=predict,
+    measure=measure,
+    summarize=summarize,
+    sample=sample,
+    encode=encode,
+    edit=edit,
+)

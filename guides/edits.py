@@ -1,0 +1,69 @@
+"""The guide of a neural editor."""
+
+import pyro
+import torch
+from pyro.distributions import Uniform
+from torch import Tensor, nn
+
+from ..data.vocabulary import END
+from ..distributions import VonMisesFisher
+from ..networks import Prototypes
+from ..tasks import Edits
+
+
+class EditGuide(nn.Module):
+    """q(edit | prototype, text), from the words that the edit inserts and those that it deletes.
+
+    f joins the two sums of word vectors. The direction is von Mises-Fisher around f, and the length
+    is uniform over the ``window`` above |f|, held under ``max_length``.
+    """
+
+    def __init__(
+        self,
+        prototypes: Prototypes,
+        num_words: int,
+        size: int,
+        kappa: float,
+        window: float,
+        max_length: float,
+    ) -> None:
+        super().__init__()
+        self.prototypes, self.kappa = prototypes, kappa
+        self.window, self.max_length = window, max_length
+        self.embed = nn.Embedding(num_words, size)
+        self.project = nn.Linear(size, size // 2, bias=False)
+        self.unchanged = nn.Parameter(0.1 * torch.randn(size))  # It gives no edit a direction too.
+
+    def difference(self, before: Tensor, after: Tensor) -> Tensor:
+        """f, ``[B, K]``, from ids ``[B, N]`` that are filled with the end symbol."""
+        sums = [
+            (self.embed(ids) * _only_in(ids, other)[..., None]).sum(-2)
+            for ids, other in ((after, before), (before, after))
+        ]
+        return torch.cat([self.project(x) for x in sums], -1) + self.unchanged
+
+    def posterior(self, difference: Tensor) -> tuple[Uniform, VonMisesFisher]:
+        low = difference.norm(dim=-1).clamp(max=self.max_length - self.window)
+        return Uniform(low, low + self.window), VonMisesFisher(difference, self.kappa)
+
+    def center(self, difference: Tensor) -> Tensor:
+        """The edit vector without its noise."""
+        length, direction = self.posterior(difference)
+        return length.mean[..., None] * direction.mode
+
+    def infer(self, batch: Edits) -> Tensor:
+        after = batch.text.ids.where(batch.text.real, END)
+        return self.difference(self.prototypes(batch.prototypes), after)
+
+    def forward(self, batch: Edits) -> None:
+        if batch.prototypes is not None:
+            length, direction = self.posterior(self.infer(batch))
+            with pyro.plate("texts", len(batch), dim=-1):
+                pyro.sample("length", length)
+                pyro.sample("direction", direction)
+
+
+def _only_in(ids: Tensor, other: Tensor) -> Tensor:
+    """Marks the first occurrence of each word that ``other`` lacks."""
+    repeated = (ids[..., None] == ids[..., None, :]).tril(-1).any(-1)
+    return (ids != END) & ~repeated & (ids[..., None] != other[..., None, :]).all(-1)

@@ -1,0 +1,50 @@
+"""Output layers: from states ``[T, H]`` to the probabilities of words."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..data.vocabulary import END, Vocabulary
+
+_CUTOFFS = 300, 2000
+
+
+def _log_counts(words: Vocabulary) -> Tensor:
+    logs = words.frequencies().log1p()
+    logs[: END + 1] = logs.max()
+    return logs
+
+
+class FullSoftmax(nn.Linear):
+    """Called, it gives logits. They start near the words' frequencies."""
+
+    def __init__(self, size: int, words: Vocabulary) -> None:
+        super().__init__(size, len(words))
+        self.bias.data = _log_counts(words)
+
+    def log_prob(self, states: Tensor) -> Tensor:
+        """``[T, V]``."""
+        return self(states).log_softmax(-1)
+
+    def score(self, states: Tensor, ids: Tensor) -> Tensor:
+        """``[T]``: the log-probabilities of ``ids`` alone."""
+        return -F.cross_entropy(self(states), ids, reduction="none")
+
+
+class ClusteredSoftmax(nn.AdaptiveLogSoftmaxWithLoss):
+    """The adaptive softmax (Grave et al., 2017). A rare word is a cluster and then a word in it,
+    so most tokens need only the common words' logits. The probabilities are exact."""
+
+    def __init__(self, size: int, words: Vocabulary) -> None:
+        cutoffs = [cutoff for cutoff in _CUTOFFS if 2 * cutoff < len(words)]
+        super().__init__(size, len(words), cutoffs, 2.0 if size >= 16 else 1.0, head_bias=True)
+        common, *clusters = _log_counts(words).tensor_split(cutoffs)
+        self.head.bias.data = F.pad(common, (0, len(clusters)))
+        for number, cluster in enumerate(clusters, len(common)):
+            self.head.bias.data[number] = cluster.logsumexp(0)
+
+    @staticmethod
+    def suits(words: Vocabulary) -> bool:
+        return len(words) > 2 * _CUTOFFS[0]
+
+    def score(self, states: Tensor, ids: Tensor) -> Tensor:
+        return self(states, ids).output
