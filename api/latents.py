@@ -1,15 +1,16 @@
 """A run's methods for topics and codes."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
 from ..catalogue import entries
-from ..data import InputError
+from ..data import InputError, Table, write_table
 from ..tasks import Example
 from .built import Built
-from .sources import Source
+from .sources import File, Source, spare_input
 
 
 class LatentMethods(Built):
@@ -47,12 +48,23 @@ class LatentMethods(Built):
     def proportions(self, data: Source, *, split: str = "test", **options: Any) -> pd.DataFrame:
         """Each document's topic proportions: a row for each row of ``data``, which sums to 1."""
         self._able("topics", "has no topics")
-        return self._using(options)._vectors(self._entry.predict, "topic", data, split)
+        run = self._using(options)
+        return run._vectors(self._entry.predict, "topic", run._table(data, split))
 
-    def encode(self, data: Source, *, split: str = "test", **options: Any) -> pd.DataFrame:
-        """Each text's code, the mode of its posterior: a row for each row of ``data``."""
-        encode = self._able("encode", "gives a text no code")
-        return self._using(options)._vectors(encode, "code", data, split)
+    def encode(
+        self, data: Source, output: File | None = None, *, split: str = "test", **options: Any
+    ) -> pd.DataFrame:
+        """Each text's code, the mode of its posterior: a row for each row of ``data``.
+
+        :param output: a file to write too, with the codes after the columns of ``data``.
+        """
+        encode, run = self._able("encode", "gives a text no code"), self._using(options)
+        spare_input(data, output)
+        table = run._table(data, split)
+        codes = run._vectors(encode, "code", table)
+        if output is not None:
+            write_table(table.beside(codes.round(6)), Path(output), table.delimiter)
+        return codes
 
     def interpolate(self, first: str, last: str, steps: int = 7, **options: Any) -> pd.DataFrame:
         """The likeliest ``text`` at each ``position`` on the way from one code to another."""
@@ -100,8 +112,7 @@ class LatentMethods(Built):
     def _typed(self, *texts: str) -> list[Example]:
         return self._examples(self._table(list(texts), "test"), False)
 
-    def _vectors(self, function: Any, prefix: str, data: Source, split: str) -> pd.DataFrame:
-        table = self._table(data, split)
+    def _vectors(self, function: Any, prefix: str, table: Table) -> pd.DataFrame:
         order, parts = [], []
         with self._evaluating():
             for numbers, _, batch in self._batches(self._examples(table, False)):

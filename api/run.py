@@ -20,7 +20,7 @@ from ..tasks.conversation import Conversation
 from . import folder
 from .built import usable_device
 from .latents import LatentMethods, fresh_seed
-from .sources import Source, files_of
+from .sources import Source, spare_input
 
 
 class Run(LatentMethods):
@@ -72,15 +72,12 @@ class Run(LatentMethods):
         """
         run = self._using(options)
         table = run._table(data, split)
-        if output is not None and Path(output).resolve() in files_of(data):
-            raise InputError(f"{output} is the input. Give --output another name.")
+        spare_input(data, output)
         rows = run._predictions(run._examples(table, False))
         answers = pd.DataFrame(rows, index=table.frame.index)
         if table.find("tokens") is not None:
             answers = answers.drop(columns="tokens", errors="ignore")
-        if taken := [column for column in answers if column in table.frame]:
-            raise InputError(f"{table.name} already has the columns {taken}. Rename or drop them.")
-        predicted = pd.concat([table.frame, answers], axis=1)
+        predicted = table.beside(answers)
         if output is not None:
             self._task.write(table, predicted, Path(output), confidence)
         return predicted

@@ -19,9 +19,9 @@ def is_corpus(source: Any) -> bool:
     return isinstance(source, str) and source in CORPORA
 
 
-def files_of(source: Any) -> list[Path]:
-    """The files that a source names, resolved."""
-    return [path.resolve() for path in _paths(source)]
+def spare_input(source: Any, output: File | None) -> None:
+    if output is not None and Path(output).resolve() in [p.resolve() for p in _paths(source)]:
+        raise InputError(f"{output} is the input. Give --output another name.")
 
 
 def _paths(source: Any) -> list[Path]:

@@ -12,12 +12,17 @@ _USAGE = """usage: pyro-nlp COMMAND ...
 Latent-variable and structured NLP models in Pyro.
 
 commands:
-  list       show the models, or the corpora
-  train      train a model:       train MODEL (--data NAME | --train FILE) [--out DIR]
-  evaluate   score a run:         evaluate DIR (FILE | --data NAME)
-  predict    label a file:        predict DIR FILE --output FILE
-  sample     generate text:       sample DIR [-n N]
-  chat       talk to a run:       chat DIR [--intentions N]
+  list         show the models, or the corpora
+  train        train a model:       train MODEL (--data NAME | --train FILE) [--out DIR]
+  evaluate     score a run:         evaluate DIR (FILE | --data NAME)
+  predict      label a file:        predict DIR FILE --output FILE
+  inspect      show a run's topics: inspect DIR [--json]
+  sample       generate text:       sample DIR [-n N]
+  encode       texts to vectors:    encode DIR FILE --output FILE
+  interpolate  blend sentences:     interpolate DIR TEXT TEXT [--steps N]
+  impute       fill in words:       impute DIR "the _ was good"
+  edit         vary a sentence:     edit DIR TEXT [-n N] [--like BEFORE AFTER]
+  chat         talk to a run:       chat DIR [--intentions N]
 
 `pyro-nlp COMMAND --help` lists a command's options, `pyro-nlp train MODEL --help` a model's."""
 

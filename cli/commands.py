@@ -3,7 +3,7 @@
 import json as json_module
 import logging
 import sys
-from dataclasses import asdict, dataclass, make_dataclass
+from dataclasses import asdict, dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,26 +15,20 @@ from ..catalogue import entries, find_entry
 from ..data import CORPORA, InputError, find_corpus
 from ..data.errors import suggestion
 from ..inference import NonFiniteLoss
+from . import latents
 from .chat import chat
 
 _log = logging.getLogger(__name__)
 
 
 def dispatch(command: str, arguments: list[str]) -> None:
-    plain: dict[str, Any] = {
-        "list": list_,
-        "evaluate": evaluate,
-        "predict": predict,
-        "sample": sample,
-        "chat": chat,
-    }
     try:
         if command == "train":
             train(arguments)
-        elif command in plain:
-            _parse(plain[command], command, arguments)
+        elif command in COMMANDS:
+            _parse(COMMANDS[command], command, arguments)
         else:
-            hint = suggestion(command, [*plain, "train"])
+            hint = suggestion(command, [*COMMANDS, "train"])
             raise InputError(f"There is no command {command!r}. {hint}")
     except (InputError, NonFiniteLoss) as error:
         print(f"pyro-nlp: {error}", file=sys.stderr)
@@ -73,7 +67,7 @@ def list_(json: bool = False, corpora: bool = False) -> None:
 @dataclass(frozen=True, kw_only=True)
 class _Inputs:
     data: str | None = None  # a corpus; `pyro-nlp list --corpora` names them
-    train: Path | None = None  # a file to train on instead
+    train: Path | None = None  # a file to train on instead; for unlabelled text, or a folder
     dev: Path | None = None  # a file for early stopping
     unlabeled: Path | None = None  # a file of more text
     out: Path | None = None  # the run's folder; runs/MODEL by default
@@ -91,7 +85,10 @@ def train(arguments: list[str]) -> None:
         print(usage)
         return
     entry = find_entry(arguments[0])
-    both = make_dataclass("Train", [("run", _Inputs), ("model", entry.config)])
+    model: Any = "model", entry.config
+    if base := vars(entry.config).get("described_by"):  # The help is in that class's comments.
+        model = "model", base, field(default=base(**asdict(entry.config())))
+    both = make_dataclass("Train", [("run", _Inputs), model])
     parsed = _parse(both, f"train {entry.name}", arguments[1:], description=entry.paper)
     # A resumed run keeps its saved options, so only those that were typed are passed on.
     typed = {a[2:].split("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
@@ -126,14 +123,15 @@ def evaluate(
     decoding: str | None = None,
     word_bonus: float | None = None,
     untuned: bool = False,
+    importance_samples: int | None = None,
     accept_terms: bool = False,
     device: str = "cpu",
 ) -> None:
-    """Score a run on labelled data.
+    """Score a run.
 
     Args:
         run: the run's folder
-        file: a labelled file
+        file: a file, with labels if the model was trained on them
         data: a corpus instead
         split: that corpus's split
         json: print JSON
@@ -145,6 +143,7 @@ def evaluate(
         decoding: extractive or abstractive, for compression
         word_bonus: nats for each word of a compression; below 0 it shortens
         untuned: use a dialogue model's policy as it was before tuning
+        importance_samples: draws for an autoencoder's NLL
         accept_terms: agree to the corpus's terms, should it need downloading
         device: a torch device
     """
@@ -162,8 +161,11 @@ def evaluate(
         decoding=decoding,
         word_bonus=word_bonus,
         untuned=untuned or None,
+        importance_samples=importance_samples,
     )
-    lines = [f"{name:20} {round(value, 4)}" for name, value in figures.items()]
+    lines = [
+        f"{name:{max(map(len, figures))}}  {round(value, 4)}" for name, value in figures.items()
+    ]
     print(json_module.dumps(figures) if json else "\n".join(lines))
 
 
@@ -216,7 +218,7 @@ def sample(
     seed: int | None = None,
     device: str = "cpu",
 ) -> None:
-    """Draw texts from a generative model: a line each, with its latent and a tab in front.
+    """Draw texts from a generative model: a line each, after any latent and a tab.
 
     Args:
         run: the run's folder
@@ -227,3 +229,17 @@ def sample(
     """
     for row in api.load(run, device=device).sample(number, label=label, seed=seed).values:
         print(*row, sep="\t")
+
+
+COMMANDS: dict[str, Any] = {  # beside train, whose options depend on its model
+    "list": list_,
+    "evaluate": evaluate,
+    "predict": predict,
+    "inspect": latents.inspect,
+    "sample": sample,
+    "encode": latents.encode,
+    "interpolate": latents.interpolate,
+    "impute": latents.impute,
+    "edit": latents.edit,
+    "chat": chat,
+}

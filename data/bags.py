@@ -1,7 +1,7 @@
 """Batches of bags of words, which take room only for the words that occur."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +37,10 @@ class Bags:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def thinned(self, shares: Tensor) -> "Bags":
+        """Each token is kept with its bag's chance in ``shares [B]``. Some counts may become 0."""
+        return replace(self, repeats=torch.binomial(self.repeats, shares[self.rows]))
 
     @cached_property
     def starts(self) -> Tensor:

@@ -41,7 +41,8 @@ def with_defaults(options: type, **defaults: Any) -> Any:
     """A subclass of ``options`` that differs only in these defaults."""
     hints = get_type_hints(options, include_extras=True)
     changed = [(name, hints[name], value) for name, value in defaults.items()]
-    config = make_dataclass("Config", changed, bases=(options,), frozen=True, kw_only=True)
+    config: Any = make_dataclass("Config", changed, bases=(options,), frozen=True, kw_only=True)
+    config.described_by = options
     config.__module__ = sys._getframe(1).f_globals["__name__"]
     return config
 

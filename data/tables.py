@@ -80,6 +80,12 @@ class Table:
                 )
         return cells
 
+    def beside(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """The rows with more columns, which must be new."""
+        if taken := [column for column in answers if column in self.frame]:
+            raise InputError(f"{self.name} already has the columns {taken}. Rename or drop them.")
+        return pd.concat([self.frame, answers.set_axis(self.frame.index)], axis=1)
+
     def texts(self, column: str) -> list[str]:
         return ["" if cell is None else str(cell) for cell in self.scalars(column, "text")]
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 from pyro import poutine
@@ -105,6 +106,7 @@ class Phase:
     # Maps each stream's examples as the phase starts or resumes, as to add a frozen part's output.
     prepare: Callable[[Sequence[Example]], Sequence[Example]] | None = None
     ends_on_average: bool = False  # The next phase starts from the averaged weights.
+    augment: Callable[[Any], Any] | None = None  # maps each batch, for model and guide alike
     strategy: Strategy | None = None  # chooses the groups step by step
     # The steps that its annealing takes. Patience counts from their end. Under --max-minutes, the
     # objective is hurried through them if they would take over two fifths of the phase's time.

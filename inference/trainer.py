@@ -179,14 +179,15 @@ class Trainer:
         optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
         wrap = phase.handler or (lambda program: program)
         model, guide = wrap(phase.model or self.programs["model"]), wrap(self.programs["guide"])
-        step = self.progress.step
+        augment, step = phase.augment or (lambda batch: batch), self.progress.step
         if step < phase.settling:
             step = max(step, int(phase.settling * self._time_used() / _SETTLED_BY))
         try:
             with Watch() as watch, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
                 loss: Any = sum(
-                    phase.objective(model, guide, self.collate(rows), step) * s.weight / len(rows)
+                    phase.objective(model, guide, augment(self.collate(rows)), step)
+                    * (s.weight / len(rows))
                     for s, rows in zip(phase.streams, batches, strict=True)
                 )
         except (RuntimeError, ValueError):  # Sampling from NaN fails before there is a loss.

@@ -5,6 +5,7 @@ import random
 import pandas as pd
 import planted_dialogues
 import planted_pairs
+import planted_texts
 
 FILLER = [f"filler{letter}" for letter in "abcdefghijkl"]
 TOPICS = {
@@ -51,13 +52,17 @@ def entities(rows, seed=0):
     return pd.DataFrame(records, columns=["tokens", "tags"])
 
 
-# For each task: its corpus, and the figures that must come near 1.
+# For each task: its corpus, and the figures that must come near 1, or a function that gives them.
 PLANTED = {
     "classification": (topics, ["accuracy"]),
     "dialogue": (planted_dialogues.campsites, ["success", "state_accuracy", "detail_precision"]),
     "rationales": (cued, ["accuracy", "highlight_precision"]),
     "tagging": (entities, ["f1"]),
     **planted_pairs.PLANTED,
+    **planted_texts.PLANTED,
 }
 # What a model needs beside its corpus, and sizes at which it learns that quickly.
-OPTIONS = {"lidm": {**planted_dialogues.OPTIONS, "epochs": 7, "batch_size": 24}}
+OPTIONS = {
+    "lidm": {**planted_dialogues.OPTIONS, "epochs": 7, "batch_size": 24},
+    **planted_texts.OPTIONS,
+}

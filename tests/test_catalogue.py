@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import planted_pairs
+import planted_texts
 import pyro
 import pytest
 import torch
@@ -28,6 +29,7 @@ VARIANTS = [
     ("rationale", {"gate": "dependent"}),
     ("rationale", {"warm_up_steps": 0}),
     *planted_pairs.VARIANTS,
+    *planted_texts.VARIANTS,
 ]
 PER_WORD = {"gates"}  # latents with a value for each token
 CASES = [(name, {}) for name in entries()] + VARIANTS
@@ -58,26 +60,30 @@ def assert_same(a, b):
         assert a == (pytest.approx(b, abs=1e-4) if isinstance(a, float) else b)
 
 
+def recovered(run, unseen):
+    wanted = PLANTED[entries()[run.name].task.name][1]
+    if callable(wanted):
+        return wanted(run, unseen)
+    figures = run.evaluate(unseen)
+    return {name: figures[name] for name in wanted}
+
+
 @every_case
 def test_learns_planted_structure(case):
-    run, unseen = trained(case)
-    figures = run.evaluate(unseen)
-    for name in PLANTED[entries()[run.name].task.name][1]:
-        assert figures[name] > 0.9
+    figures = recovered(*trained(case))
+    assert min(figures.values()) > 0.9, figures
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @every_case
 def test_trains_on_a_gpu_and_loads_on_either_device(case, tmp_path):
     (name, options), unseen = CASES[case], corpus(CASES[case][0], 60, seed=1)
-    options = {"epochs": 12, "batch_size": 16, "quiet": True, "device": "cuda", **options}
-    options |= OPTIONS.get(name, {})
-    run = pyro_nlp.train(name, corpus(name, 180), out=tmp_path / "run", **options)
+    options = {"epochs": 12, "batch_size": 16, **OPTIONS.get(name, {}), **options, "device": "cuda"}
+    run = pyro_nlp.train(name, corpus(name, 180), out=tmp_path / "run", quiet=True, **options)
     for each in run, *(pyro_nlp.load(tmp_path / "run", device=d) for d in ("cpu", "cuda")):
-        figures = each.evaluate(unseen)
-        assert all(figures[key] > 0.9 for key in PLANTED[entries()[name].task.name][1])
+        assert min(recovered(each, unseen).values()) > 0.9
         assert len(each.predict(unseen)) == len(unseen)
-    assert name != "ssvae" or len(run.sample(2)) == 2
+    assert entries()[name].sample is None or len(run.sample(2)) == 2
 
 
 @every_case
@@ -158,7 +164,8 @@ def test_trains_beside_a_second_instance(name):
 
 
 def weights(*modules):
-    return torch.cat([p.detach().flatten() for module in modules for p in module.parameters()])
+    flat = [p.detach().flatten() for module in modules for p in module.parameters()]
+    return torch.cat([torch.zeros(0), *flat])
 
 
 @pytest.mark.parametrize("name", entries())
@@ -169,5 +176,5 @@ def test_its_script_trains_with_stock_svi(name):
         before = weights(model), weights(guide)
         losses = script["train"](model, guide, batches)
         assert not torch.equal(weights(model), before[0])
-        assert not torch.equal(weights(guide), before[1])
+        assert name == "language-model" or not torch.equal(weights(guide), before[1])
         assert sum(losses[-10:]) < 0.9 * sum(losses[:10])

@@ -126,8 +126,8 @@ def test_documented_flags_exist():
 
     known = {field.name for entry in entries().values() for field in fields(entry.config)}
     known |= {field.name for field in fields(commands._Inputs)} | {"help", "again"}
-    for command in "list_", "evaluate", "predict", "sample", "chat":
-        known |= getattr(commands, command).__annotations__.keys()
+    for command in commands.COMMANDS.values():
+        known |= command.__annotations__.keys()
     for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
         flags = re.findall(r"(?<![\w-])--([a-z][a-z-]+)", page.read_text())
         assert {flag.replace("-", "_") for flag in flags} <= known, page

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
+from pyro import poutine
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Count, Natural, Positive, Rate
+from ...data.options import Count, Natural, Positive, Probability, Rate
 from ...inference import Schedule, Stream
+from ...inference.kl import Program
 from ...inference.schedule import epochs_for, in_batches
 from ...networks import CountEncoder
 from ...tasks import Example, Texts, TopicModelling, TopicOptions
@@ -20,6 +23,7 @@ from .._autoencoder import CodeOptions, elbo_schedule
 from ..entry import Entry, System
 
 _SCORED_WORDS = 10
+_SHORTEST = 10  # tokens; shorter documents get no more weight than this one
 _EXCERPT = 200  # characters
 
 
@@ -30,6 +34,12 @@ class BagOptions(TopicOptions, CodeOptions):
     layers: Count = 1  # of that perceptron
     dropout: Rate = 0.2  # on the guide's last layer
     raw_counts: bool = False  # the guide reads counts, and not log(1 + count)
+    # In training, a document's ELBO is divided by its length to this power. At 0 every token counts
+    # the same; at 1 every document does.
+    balance: Probability = 0.0
+    # Each update leaves out a random share of each document's tokens, up to this. The guide then
+    # cannot learn the documents by heart.
+    thinning: Rate = 0.0
     kappa: Positive = 100.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
     batch_size: Count = 200  # examples in a batch
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate
@@ -53,7 +63,23 @@ def schedule(system: System, texts: Sequence[Example], _: Any = (), **rest: Any)
     """200 epochs, but at most 30,000 updates; a small corpus gets 1,000."""
     stream = Stream(texts, system.config.batch_size, bucketed=False)
     epochs = min(epochs_for([stream], 1000, 200), epochs_for([stream], 30_000))
+    if system.config.thinning:
+        rest["augment"] = partial(_thinned, system.config.thinning)
+    if system.config.balance:
+        rest["handler"] = partial(_balanced, system)
     return elbo_schedule(system, stream, epochs, penalty=system.model.decoder.penalty, **rest)
+
+
+def _thinned(most: float, batch: Texts) -> Texts:
+    return Texts(batch.text.thinned(1 - most * torch.rand_like(batch.text.totals)))
+
+
+def _balanced(system: System, program: Program) -> Program:
+    def weighted(batch: Texts) -> Any:
+        weights = batch.text.totals.clamp(min=_SHORTEST) ** -system.config.balance
+        return poutine.scale(program, weights / weights.mean())(batch)
+
+    return weighted
 
 
 def proportions(system: System, batch: Texts) -> Tensor:

@@ -1,0 +1,111 @@
+"""The commands that look into a run's topics and codes."""
+
+import json as json_module
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+from tyro.conf import Positional
+
+from .. import api
+
+_log = logging.getLogger(__name__)
+
+
+def inspect(run: Positional[Path], json: bool = False) -> None:
+    """Show what training found: figures, warnings, and topics with their top documents.
+
+    Args:
+        run: the run's folder
+        json: print JSON, with the options and history too
+    """
+    report = api.load(run).inspect()
+    if json:
+        print(json_module.dumps(report, indent=1))
+        return
+    print(f"{'model':24} {report['model']}")
+    last = report["history"][-1] if report["history"] else {}
+    for name, value in report.get("figures", last).items():
+        print(f"{name:24} {round(value, 4) if isinstance(value, float) else value}")
+    for number, words in enumerate(report.get("topics", ())):
+        print(f"\n{number}: {' '.join(words)}")
+        for topic in report["topic_details"][number : number + 1]:
+            print(f"   share {topic['share']:.3f}, coherence {topic['coherence']:.3f}")
+            for name, excerpt in zip(topic["documents"][:3], topic["excerpts"], strict=False):
+                print(f"   {name}: {excerpt[:80]}")
+    for warning in report.get("warnings", ()):
+        print(f"\nWarning: {warning}")
+
+
+def encode(
+    run: Positional[Path],
+    file: Positional[Path],
+    output: Path,
+    text_column: str | None = None,
+    device: str = "cpu",
+) -> None:
+    """Write a copy of a file with each text's code, in the columns code_0, code_1 and so on.
+
+    Args:
+        run: the run's folder
+        file: the texts
+        output: the file to write
+        text_column: where the text is, if not where it was in training
+        device: a torch device
+    """
+    rows = api.load(run, device=device).encode(file, output, text_column=text_column)
+    _log.info("Wrote %d codes to %s", len(rows), output)
+
+
+def interpolate(
+    run: Positional[Path],
+    first: Positional[str],
+    last: Positional[str],
+    steps: int = 7,
+    device: str = "cpu",
+) -> None:
+    """Print the likeliest sentences on the way from one sentence's code to another's.
+
+    Args:
+        run: the run's folder
+        first: a sentence
+        last: another
+        steps: how many to print, both ends included
+        device: a torch device
+    """
+    print(*api.load(run, device=device).interpolate(first, last, steps).text, sep="\n")
+
+
+def impute(run: Positional[Path], text: Positional[str], device: str = "cpu") -> None:
+    """Fill in a sentence's missing words.
+
+    Args:
+        run: the run's folder
+        text: a sentence with _ for each missing word
+        device: a torch device
+    """
+    print(api.load(run, device=device).impute(text))
+
+
+def edit(
+    run: Positional[Path],
+    prototype: Positional[str],
+    number: Annotated[int, tyro.conf.arg(aliases=["-n"])] = 5,
+    like: tuple[str, str] | None = None,
+    seed: int | None = None,
+    device: str = "cpu",
+) -> None:
+    """Print edits of a sentence, from a prototype editor.
+
+    Args:
+        run: the run's folder
+        prototype: the sentence to edit
+        number: how many
+        like: a sentence before and after an edit, to be made in place of random ones
+        seed: makes the draw repeatable
+        device: a torch device
+    """
+    print(
+        *api.load(run, device=device).edit(prototype, number, like=like, seed=seed).text, sep="\n"
+    )
