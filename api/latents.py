@@ -34,9 +34,8 @@ class LatentMethods(Built):
             run = self._using(options)
             examples = run._examples(run._table(data, split), False)
             with self._evaluating():
-                return pd.DataFrame(find(self._system, examples, words, documents)).rename_axis(
-                    "topic"
-                )
+                found = find(self._system, examples, words, documents)
+            return pd.DataFrame(found).rename_axis("topic")
         with self._evaluating():
             listed = self._able("top_words", "has no topics")(self._system, words)
         rows = [{"words": topic} for topic in listed.values()]

@@ -41,7 +41,7 @@ class CodeOptions(TrainingOptions):
     # A Gaussian guide and prior, or a von Mises-Fisher guide under a uniform prior on the sphere.
     posterior: Literal["gaussian", "vmf"] = "gaussian"
     kappa: Positive = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
-    # Updates over which the KL's weight rises to 1. None is two epochs, but from 400 to 5,000.
+    # Updates over which the KL's weight rises to 1. None is half of the planned updates.
     anneal_steps: Natural | None = 0
     anneal_start: Probability = 0.1  # the KL's first weight
     anneal_shape: Literal["linear", "sigmoid"] = "linear"  # how it rises
@@ -142,9 +142,8 @@ def elbo_schedule(
 ) -> Schedule:
     """After the phases ``before``, one that climbs the ELBO as ``CodeOptions`` say."""
     config, _, model, guide = system
-    epoch, steps = epoch_steps([stream]), config.anneal_steps
-    if steps is None:
-        steps = min(max(2 * epoch, 400), 5000)
+    epoch, epochs = epoch_steps([stream]), config.epochs or epochs
+    steps = epoch * epochs // 2 if config.anneal_steps is None else config.anneal_steps
     kl = KLControl(
         ("code",), steps, config.anneal_start, config.free_bits, shape=config.anneal_shape
     )
@@ -152,7 +151,7 @@ def elbo_schedule(
         "elbo",
         objective(kl=[kl] if steps or config.free_bits else []),
         [stream],
-        config.epochs or epochs,
+        epochs,
         strategy=_strategy(system, stream.examples, epoch),
         settling=steps,
         **rest,

@@ -106,6 +106,5 @@ def edit(
         seed: makes the draw repeatable
         device: a torch device
     """
-    print(
-        *api.load(run, device=device).edit(prototype, number, like=like, seed=seed).text, sep="\n"
-    )
+    edits = api.load(run, device=device).edit(prototype, number, like=like, seed=seed)
+    print(*edits.text, sep="\n")

@@ -109,7 +109,7 @@ class Phase:
     augment: Callable[[Any], Any] | None = None  # maps each batch, for model and guide alike
     strategy: Strategy | None = None  # chooses the groups step by step
     # The steps that its annealing takes. Patience counts from their end. Under --max-minutes, the
-    # objective is hurried through them if they would take over two fifths of the phase's time.
+    # objective is hurried through them if they would take over three quarters of the phase's time.
     settling: int = 0
 
 

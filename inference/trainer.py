@@ -25,7 +25,7 @@ from .watch import NonFiniteLoss, Watch
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
-_SETTLED_BY = 0.4  # the share of a phase's time by which its annealing ends
+_SETTLED_BY = 0.75  # the share of a phase's time by which its annealing ends
 Batches = list[Iterator[list[Example]]]  # for each stream
 
 

@@ -58,9 +58,8 @@ class Standardize(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.reshape(-1, inputs.size(-1))
         fresh, scale = self.training and len(rows) > 1, torch.ones_like(self.shift)
-        return F.batch_norm(rows, self.mean, self.variance, scale, self.shift, fresh).view_as(
-            inputs
-        )
+        rows = F.batch_norm(rows, self.mean, self.variance, scale, self.shift, fresh)
+        return rows.view_as(inputs)
 
 
 class First(nn.Module):

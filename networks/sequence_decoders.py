@@ -154,10 +154,8 @@ class _Conditioned(Sequences):
         found: Any = extract_provenance(condition)
         condition, origin = found
         shape = condition.shape[:-1]
-        self.decoder, self.conditions = (
-            decoder,
-            condition.reshape(shape.numel(), condition.size(-1)),
-        )
+        self.decoder = decoder
+        self.conditions = condition.reshape(shape.numel(), condition.size(-1))
         super().__init__(shape, decoder.length, condition.device, origin)
 
     def _start(self, rows: Tensor) -> State:

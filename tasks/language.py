@@ -53,7 +53,7 @@ class LanguageModelling(TextModelling):
         if long := [row for row, e in enumerate(examples) if len(e) > config.max_words]:
             _log.warning(
                 "%s: this and %d other texts are longer than --max-words. The decoder models only "
-                "the first %d words of each. Split them into sentences, or train with a higher limit.",
+                "the first %d words of each. Split them into sentences, or raise the limit.",
                 *(table.where(long[0]), len(long) - 1, config.max_words),
             )
         return examples

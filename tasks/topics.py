@@ -35,7 +35,7 @@ class TopicOptions(TextOptions):
 
 @dataclass(frozen=True, slots=True)
 class Bag(Example):
-    """Its ``tokens`` are distinct and normalised. Once it is encoded, ``repeats`` follow ``ids``."""
+    """Its ``tokens`` are distinct and normalised. Once encoded, ``repeats`` follow ``ids``."""
 
     repeats: Any = field(default_factory=lambda: np.zeros(0, np.int32))
     name: Any = None  # its file, or its row's index

@@ -1,7 +1,6 @@
 """The command line and the Python API, as a user meets them."""
 
 import json
-import shlex
 
 import pandas as pd
 import planted
@@ -9,19 +8,6 @@ import pytest
 
 import pyro_nlp
 from pyro_nlp.api import folder
-from pyro_nlp.cli import main
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    planted.topics(60).to_csv("news.csv", index=False)
-
-    def run(line):
-        main(shlex.split(line))
-        return capsys.readouterr().out
-
-    return run
 
 
 def test_list(command):

@@ -206,12 +206,13 @@ def test_each_phase_trains_its_own_parts_and_resumes_to_the_same_end(
             "baseline": self.objectives,
         }
         before = {name: flat(part) for name, part in parts.items()}
-        original(self, phase, batches)
+        loss = original(self, phase, batches)
         moved = {name for name, part in parts.items() if not torch.equal(flat(part), before[name])}
         seen.setdefault(phase.name, set()).update(moved)
         for name in parts.keys() - {"change", "baseline"} if phase.name == "tuning" else ():
             assert not parts[name].training
             assert all(weight.grad is None for weight in parts[name].parameters())
+        return loss
 
     monkeypatch.setattr(trainer.Trainer, "_update", update)
     options = {**SMALL, "dev": campsites(3, 1), "batch_size": 8, "intentions": 3}

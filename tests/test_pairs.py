@@ -147,7 +147,7 @@ def test_unlabelled_text_trains_guide_and_reconstruction_but_not_the_prior(name,
     seen, update = {}, Trainer._update
 
     def watched(trainer, phase, batches):
-        update(trainer, phase, batches)
+        loss = update(trainer, phase, batches)
         if phase.name == "joint":
             trainer.programs.zero_grad()
             model, guide = trainer.programs["model"], trainer.programs["guide"]
@@ -155,6 +155,7 @@ def test_unlabelled_text_trains_guide_and_reconstruction_but_not_the_prior(name,
             parts = {"prior": model.prior, "reconstruct": model.reconstruct, "guide": guide.decoder}
             for key, part in parts.items():
                 seen[key] = any(p.grad is not None and p.grad.any() for p in part.parameters())
+        return loss
 
     monkeypatch.setattr(Trainer, "_update", watched)
     run = pyro_nlp.train(name, CORPORA[name](24), labels=12, **TINY)
@@ -170,8 +171,9 @@ def test_a_run_interrupted_in_the_joint_phase_resumes_exactly(name, tmp_path, mo
     whole = pyro_nlp.train(name, frame, **options)
 
     def interrupting(trainer, phase, batches):
-        update(trainer, phase, batches)
+        loss = update(trainer, phase, batches)
         trainer.interrupted = phase.name == "joint" and trainer.progress.step == 2
+        return loss
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "_update", interrupting)

@@ -24,7 +24,7 @@ from ._unconditioned import Unconditioned
 _REMEDIES = (
     "anneal the KL (--anneal-steps 5000), weaken the decoder (--word-dropout 0.4, or --decoder cnn "
     "--field 3), fix the KL (--posterior vmf), give it a floor (--free-bits 0.2), or help the "
-    "guide keep up (--updates aggressive, or --refine-steps 5); after a very short run, train longer"
+    "guide keep up (--updates aggressive, or --refine-steps 5); after a short run, train longer"
 )
 _ROUNDS = 3  # of imputation
 
@@ -53,9 +53,7 @@ def schedule(system: System, texts: Sequence[Example], _: Sequence[Example]) -> 
         assert isinstance(reader, LSTMDecoder)
         reader.embed, reader.lstm = guide.encoder.embed, guide.encoder.lstm
         objective = FromPrior()
-        objective.output = (
-            reader.output
-        )  # It is trained and checkpointed, but is in no saved model.
+        objective.output = reader.output  # trained and checkpointed, but in no saved model
         length = min(epochs_for([stream], 200), epochs)
         settings: Any = {"groups": ["guide"], "time_share": 0.1, "model": Unconditioned(reader)}
         before.append(Phase("language model", objective, [stream], length, **settings))
@@ -97,10 +95,8 @@ def impute(system: System, example: Example) -> str:
     ids = [UNKNOWN if gap else i for i, gap in zip(example.ids, gaps, strict=True)]
     for _ in range(_ROUNDS):
         code = _writing.encode(system, task.collate([replace(example, ids=ids)]))[0]
-        best = model.words(code).beam_search(config.beam_size, allowed=allowed.to(code.device))[0][
-            0
-        ]
-        ids = best[: len(gaps)].tolist()
+        best, _ = model.words(code).beam_search(config.beam_size, allowed=allowed.to(code.device))
+        ids = best[0, : len(gaps)].tolist()
     words = zip(example.tokens, ids, gaps, strict=True)
     return " ".join(task.words.symbols[i] if gap else token for token, i, gap in words)
 

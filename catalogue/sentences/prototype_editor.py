@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyro
-import torch
 from pyro import poutine
 from pyro.distributions import Bernoulli, Categorical, Uniform
 from torch import Tensor, nn
@@ -36,7 +35,7 @@ class Config(EditOptions, DecoderOptions):
     editor_share: Rate = 0.1  # the share of sentences that are edits, and not written from scratch
     copying: Literal["none", "any"] = "any"  # whether the editor can point at the prototype's words
     beam_size: Count = 5  # hypotheses kept in the search for an edit's likeliest text
-    # Draws for each prototype, for the NLL in evaluation. None is 50, or as few as 2 for many texts.
+    # Draws for each prototype, for the NLL in evaluation. None is 50, or down to 2 for many texts.
     importance_samples: Count | None = None
 
     def __post_init__(self) -> None:
@@ -62,7 +61,7 @@ class PrototypeEditor(nn.Module):
     the probabilities of the language model and of a sentence's neighbours.
 
     Departures: the editor can copy. A sentence is trained with a few of its neighbours, not all.
-    The edit vector is shorter and noisier, so that its constant KL is 8 nats and not over 30. The
+    The edit vector is shorter and noisier, so that its constant KL is 7 nats and not over 30. The
     guide's word vectors are its own, and not pre-trained. The networks are smaller.
     """
 

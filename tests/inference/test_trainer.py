@@ -29,7 +29,7 @@ def at_update(monkeypatch):
         def update(self, *arguments):
             if next(calls) == number:
                 action(self)
-            original(self, *arguments)
+            return original(self, *arguments)
 
         monkeypatch.setattr(trainer.Trainer, "_update", update)
 
@@ -124,7 +124,7 @@ def test_max_minutes_is_divided_among_the_phases(monkeypatch):
 
     def update(self, *arguments):
         clock[0] += 1
-        original(self, *arguments)
+        return original(self, *arguments)
 
     monkeypatch.setattr(trainer.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(trainer.Trainer, "_update", update)

@@ -1,4 +1,4 @@
-"""Train a VAE aggressively with stock Pyro SVI: several updates of the guide to one of the model."""
+"""Train a VAE aggressively with stock Pyro SVI: three guide updates to one of the model."""
 
 import pyro
 from pyro import poutine

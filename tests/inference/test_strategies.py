@@ -1,0 +1,94 @@
+"""Which parameters each step updates, and when aggressive training stops."""
+
+from itertools import count
+
+import planted_texts
+import pytest
+import torch
+from torch.nn.utils import parameters_to_vector
+
+import pyro_nlp
+from pyro_nlp.inference import Aggressive, KLControl
+from pyro_nlp.inference.strategies import Step
+from pyro_nlp.inference.trainer import Trainer
+
+
+def step(strategy, losses, time_used=0.0):
+    """The updates of one step, as (groups, extra), if they have these losses."""
+    calls, losses = [], iter(losses)
+
+    def update(groups=None, extra=False):
+        calls.append((groups, extra))
+        return next(losses)
+
+    strategy(Step(0, update, (), time_used))
+    return calls
+
+
+@pytest.mark.parametrize(
+    "losses, inner",
+    [(count(), 30), (count(0, -1), 99), ([3] * 15 + [2] * 15 + [1] * 29 + [1.1] * 9, 60)],
+)
+def test_the_inner_loop_ends_when_the_loss_rises_or_before_100(losses, inner):
+    calls = step(Aggressive(lambda _: 0.0, 5), losses)
+    assert calls == [(["guide"], True)] * inner + [(["model"], False)]
+
+
+def test_updates_turn_joint_for_good_when_the_information_first_falls():
+    measured = iter([1.0, 2.0, 1.9, 5.0])
+    strategy = Aggressive(lambda _: next(measured), interval=2)
+    joint = [step(strategy, count()) == [(None, False)] for _ in range(10)]
+    assert joint == [False] * 6 + [True] * 4 and next(measured) == 5.0
+
+
+def test_updates_turn_joint_at_half_time():
+    strategy = Aggressive(lambda _: 0.0, 100)
+    assert [len(step(strategy, count(), used)) for used in (0.4, 0.5, 0.6)] == [31, 31, 1]
+
+
+def train(name, **options):
+    options = {**planted_texts.OPTIONS[name], "batch_size": 6, "epochs": 2, **options}
+    return pyro_nlp.train(name, planted_texts.documents(12), quiet=True, **options)
+
+
+@pytest.mark.parametrize("updates", ["alternating", "aggressive"])
+def test_a_resting_network_does_not_move(monkeypatch, updates):
+    original, moves = Trainer._update, []
+
+    def update(self, phase, batches):
+        before = {k: parameters_to_vector(v.parameters()) for k, v in self.programs.items()}
+        loss = original(self, phase, batches)
+        after = {k: parameters_to_vector(v.parameters()) for k, v in self.programs.items()}
+        moves.append("+".join(k for k in before if not torch.equal(before[k], after[k])))
+        return loss
+
+    monkeypatch.setattr(Trainer, "_update", update)
+    train("nvdm", updates=updates, interval=1, epochs=1 if updates == "aggressive" else 2)
+    assert set(moves) == {"guide", "model"} and moves.count("model") == 2
+    assert moves == ["guide", "model"] * 2 if updates == "alternating" else len(moves) >= 62
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [("prodlda", {"updates": "aggressive", "interval": 1}), ("rsb-tf", {"gamma": 1e-9})],
+)
+def test_a_run_resumes_to_the_same_end(tmp_path, monkeypatch, name, options):
+    whole, original = train(name, **options), Trainer._step
+
+    def interrupting(self, *arguments):
+        original(self, *arguments)
+        self.interrupted = self.progress.step == 3
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_step", interrupting)
+        assert train(name, out=tmp_path, **options).interrupted
+    resumed = train(name, out=tmp_path, resume=True, **options)
+    for part in "model", "guide":
+        saved = [getattr(run, part).state_dict().values() for run in (whole, resumed)]
+        assert all(map(torch.equal, *saved))
+
+
+def test_sigmoid_annealing_is_slow_at_both_ends():
+    weight = KLControl(("code",), 100, start=0.0, shape="sigmoid").weight
+    assert [weight(n) for n in (0, 50, 100, 500)] == pytest.approx([0, 0.5, 1, 1])
+    assert 0 < weight(10) < 0.02 and weight(90) == pytest.approx(1 - weight(10))
