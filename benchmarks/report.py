@@ -15,17 +15,20 @@ RESULTS, PAGE = HERE / "results", HERE.parent / "docs" / "results.md"
 Runs = list[dict[str, Any]]
 
 
-def percent(key: str) -> Callable[[Runs], str]:
+def each(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
     def cell(runs: Runs) -> str:
-        values = [100 * run[key] for run in runs]
-        each = f" ({', '.join(f'{value:.1f}' for value in values)})" if len(values) > 1 else ""
-        return f"{fmean(values):.1f}{each}"
+        listed = ", ".join(f"{scale * run[key]:.{digits}f}" for run in runs)
+        return mean(key, scale, digits)(runs) + (f" ({listed})" if len(runs) > 1 else "")
 
     return cell
 
 
+def percent(key: str) -> Callable[[Runs], str]:
+    return each(key, 100, 1)
+
+
 def mean(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
-    return lambda runs: f"{scale * fmean(run[key] for run in runs):.{digits}f}"
+    return lambda runs: f"{scale * fmean(run[key] for run in runs):z.{digits}f}"
 
 
 def lift(runs: Runs) -> str:
@@ -72,6 +75,33 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Exact match": percent("exact_match"),
         "Forms in the grammar": mean("in_grammar", 100, 1),
         "Seconds a run": mean("seconds"),
+    },
+    "topics": {
+        "Perplexity per document": mean("perplexity_per_document"),
+        "Per corpus": mean("perplexity_per_corpus"),
+        "Per document, sampled": mean("sampled_perplexity_per_document"),
+        "KL": mean("kl", digits=1),
+        "Topics": mean("num_topics"),
+        "Coherence": each("coherence", digits=3),
+        "Diversity": each("diversity", digits=2),
+        "Seconds a run": mean("seconds"),
+    },
+    "binary": {
+        "NLL bound": mean("elbo", -1, 1),
+        "NLL": mean("nll", digits=1),
+        "KL": mean("kl", digits=1),
+        "Seconds": mean("seconds"),
+    },
+    "sentences": {
+        "NLL": mean("nll", digits=2),
+        "NLL bound": mean("elbo", -1, 2),
+        "Perplexity": mean("sampled_perplexity_per_corpus", digits=1),
+        "KL": mean("kl", digits=2),
+        "MI": mean("mutual_information", digits=2),
+        "Active units": mean("active_units"),
+        "Own code": mean("reconstruction", digits=1),
+        "Prior's code": mean("prior_reconstruction", digits=1),
+        "Updates": lambda runs: f"{fmean(run['last_epoch']['step'] for run in runs):,.0f}",
     },
 }
 

@@ -9,6 +9,12 @@ Systems = dict[str, list[dict[str, Any]]]
 SEEDS = range(3)
 
 
+def named(model: str, options: dict[str, Any]) -> str:
+    """A table's name for a system: its model and flags."""
+    flags = [f"--{name.replace('_', '-')} {value}" for name, value in options.items()]
+    return f"`{' '.join([model, *flags])}`"
+
+
 def trained(model: str, corpus: str, also_on: str | None = None, **options: Any) -> dict[str, Any]:
     start = time.monotonic()
     run = pyro_nlp.train(model, corpus, quiet=True, **options)

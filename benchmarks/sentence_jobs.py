@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from runs import Systems
+from runs import Systems, named
 
 import pyro_nlp
 from pyro_nlp.data import find_corpus
@@ -18,7 +18,6 @@ SETTINGS = {YELP: (15, 25, 100), PTB: (3, 1, 10)}
 
 def sentences(corpus: str, model: str, label: str | None = None, **options: Any) -> Systems:
     minutes, every, draws = SETTINGS[corpus]
-    flags = [f"--{name.replace('_', '-')} {value}" for name, value in options.items()]
     start = time.monotonic()
     run = pyro_nlp.train(model, corpus, quiet=True, max_minutes=minutes, **options)
     last = run.history.iloc[-1].drop(["phase", "loss"]).astype(float)
@@ -28,7 +27,7 @@ def sentences(corpus: str, model: str, label: str | None = None, **options: Any)
     test = find_corpus(corpus).load("test")
     test = replace(test, frame=test.frame[::every])
     figures = run.evaluate(test, importance_samples=draws)
-    return {label or f"`{' '.join([model, *flags])}`": [{"options": options, **cost, **figures}]}
+    return {label or named(model, options): [{"options": options, **cost, **figures}]}
 
 
 _yelp, _ptb = partial(sentences, YELP), partial(sentences, PTB)
@@ -36,6 +35,14 @@ _PLAIN = {"label": "Plain VAE", "anneal_steps": 0, "word_dropout": 0}
 JOBS: dict[str, Callable[[], Systems]] = {
     "yelp-language-model": partial(_yelp, "language-model"),
     "yelp-plain-vae": partial(_yelp, "sentence-vae", **_PLAIN),
+    "yelp-annealing": partial(
+        _yelp,
+        "sentence-vae",
+        "Annealing alone",
+        word_dropout=0,
+        anneal_shape="linear",
+        anneal_start=0.1,
+    ),
     "yelp-sentence-vae": partial(_yelp, "sentence-vae"),
     "yelp-dilated-vae": partial(_yelp, "dilated-vae"),
     "yelp-vmf-vae": partial(_yelp, "vmf-vae"),

@@ -11,6 +11,11 @@ from .decoders import Decoder, observable, shuffled_ids
 from .layers import join
 
 
+def above_other_topics(logits: Tensor, frequencies: Tensor, power: float) -> Tensor:
+    """Centred over the topics. Rare words have noisy logits, so they are discounted."""
+    return (logits - logits.mean(0)) * frequencies**power
+
+
 class CountDecoder(Decoder):
     """Words are drawn independently from softmax(``logits(code)``); a sample has ``length``.
 
@@ -43,6 +48,10 @@ class CountDecoder(Decoder):
         """``[K, V]``: log p(word) in a document that is about one topic."""
         codes = 2 * torch.eye(self.size).to(next(self.parameters()))
         return self(codes).mean.log().log_softmax(-1)
+
+    def salience(self, frequencies: Tensor) -> Tensor:
+        """``[K, V]``: how well each word describes each topic."""
+        return above_other_topics(self.topic_words(), frequencies, 0.25)
 
     def penalty(self) -> Tensor:
         """On the weights, for each document."""

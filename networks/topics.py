@@ -1,12 +1,14 @@
 """Topics as distributions over words, and the two ways to combine them."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .bag_decoders import CountDecoder
+from .bag_decoders import CountDecoder, above_other_topics
 from .layers import Dropout, Standardize
-from .proportions import GAIN, Unrolled
+from .proportions import Unrolled
 
 _TINY = 1e-12  # Added to a mixture, it keeps the logarithm finite where every topic underflows.
 
@@ -41,17 +43,23 @@ class FactorisedTopics(Topics):
     """Topic k's logits are V t_k + b, from word vectors V and a topic vector t_k.
 
     Without ``num_topics``, an LSTM unrolls the topic vectors, so a new topic adds no weights.
+
+    :param scale: multiplies the topic vectors, whose elements start with a spread of 1.
     """
 
-    def __init__(self, num_topics: int | None, frequencies: Tensor, size: int) -> None:
+    def __init__(
+        self, num_topics: int | None, frequencies: Tensor, size: int, scale: float = 1.0
+    ) -> None:
         super().__init__()
+        self.scale = scale if num_topics else scale * size**0.5
         self.words = nn.Linear(size, len(frequencies))
         self.words.bias.data = frequencies.log()
-        self.unrolled = None if num_topics else Unrolled(size, GAIN[1])
-        self.table = nn.Parameter(GAIN[4] * torch.randn(num_topics, size)) if num_topics else None
+        self.unrolled = None if num_topics else Unrolled(size)
+        self.table = nn.Parameter(torch.randn(num_topics, size)) if num_topics else None
 
     def vectors(self, count: int) -> Tensor:
-        return self.unrolled(count) if self.unrolled else self.table  # type: ignore[return-value]
+        vectors: Any = self.unrolled(count) if self.unrolled else self.table
+        return self.scale * vectors
 
     def forward(self, count: int) -> Tensor:
         return self.words(self.vectors(count))
@@ -111,6 +119,14 @@ class TopicDecoder(CountDecoder):
     def topic_words(self) -> Tensor:
         alone = torch.eye(int(self.count)).to(next(self.parameters()))
         return self._combine(alone).log_softmax(-1)
+
+    def salience(self, frequencies: Tensor) -> Tensor:
+        if not self.product:  # Each word's term in the topic's divergence from the frequencies.
+            logs = self.topic_words()
+            return logs.exp() * (logs - frequencies.log())
+        if isinstance(self.normalize, Standardize):  # It would erase each word's scale.
+            return above_other_topics(self.topics(int(self.count)), frequencies, 0.1)
+        return super().salience(frequencies)
 
     def penalty(self) -> Tensor:
         if not self.diversity:

@@ -11,7 +11,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Count, Natural, Positive, Probability, Rate
+from ...data.options import Count, Positive, Probability, Rate
 from ...inference import Schedule, Stream
 from ...inference.kl import Program
 from ...inference.schedule import epochs_for, in_batches
@@ -44,7 +44,6 @@ class BagOptions(TopicOptions, CodeOptions):
     batch_size: Count = 200  # examples in a batch
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate
     patience: Count = 20  # stop after this many epochs without a better development score
-    anneal_steps: Natural | None = 0  # updates over which the KL's weight rises to 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,10 +88,9 @@ def proportions(system: System, batch: Texts) -> Tensor:
 
 
 def top_words(system: System, count: int) -> dict[Any, list[str]]:
-    """The words that add most to each topic's divergence from the corpus's word frequencies."""
-    logs = system.model.decoder.topic_words()
-    gains = logs.exp() * (logs - system.task.frequencies().to(logs).log())
-    best = gains.topk(min(count, gains.size(1))).indices.tolist()
+    decoder = system.model.decoder
+    scores = decoder.salience(system.task.frequencies().to(next(decoder.parameters())))
+    best = scores.topk(min(count, scores.size(1))).indices.tolist()
     return {number: [system.task.symbols[i] for i in row] for number, row in enumerate(best)}
 
 

@@ -1,9 +1,10 @@
 """What the topic models of Miao et al. (2017) share: all but the map from code to proportions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 from ...data.options import Count, Weight
 from ...networks import FactorisedTopics, TopicDecoder
@@ -23,17 +24,41 @@ class FactorisedOptions(BagOptions):
     diversity: Weight = 0.1  # the reward for wide and even angles between topic vectors
 
 
+# Without these, the guide overfits and the code loses most of its dimensions early.
+DEFAULTS = {
+    "learning_rate": 0.005,
+    "anneal_steps": None,
+    "anneal_start": 0.3,
+    "average": 0.999,
+    "raw_counts": True,
+    "dropout": 0.1,
+    "thinning": 0.9,
+    "balance": 0.7,
+}
+
+
+class _LogReLU(nn.Module):
+    """log(1 + relu(x)). Evidence adds up over a document's words, and logits grow as its log."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.relu().log1p()
+
+
 def factorised(
-    config: Any, task: TopicModelling, mixer: nn.Module, unbounded: bool = False
+    config: Any, task: TopicModelling, mixer: Callable[..., nn.Module], unbounded: bool = False
 ) -> tuple[nn.Module, nn.Module]:
     """The model whose ``mixer`` maps the code to log-proportions, and its guide."""
-    count = config.num_topics
+    count, product = config.num_topics, config.decoder == "document"
+    fixed = None if unbounded else count
+    # A mixture learns best from uneven proportions of mild topics. A product averages its topics'
+    # logits, so it wants even proportions of strong ones.
+    gain, scale = (0.5, 2.0) if product else (2.0, 0.5)
     decoder = TopicDecoder(
-        mixer,
-        FactorisedTopics(None if unbounded else count, task.frequencies(), config.embedding_size),
+        mixer(fixed, config.latent_size, gain),
+        FactorisedTopics(fixed, task.frequencies(), config.embedding_size, scale),
         count,
         task.mean_length(),
-        product=config.decoder == "document",
+        product=product,
         diversity=config.diversity,
     )
-    return assemble(config, count_encoder(config, task, nn.ReLU), decoder, config.latent_size)
+    return assemble(config, count_encoder(config, task, _LogReLU), decoder, config.latent_size)

@@ -1,30 +1,29 @@
 """The Gaussian stick-breaking topic model (Miao et al., 2017).
 
     code  ~ Normal(0, I)
-    eta   = sigmoid(W code), K - 1 breaksn    theta_k = eta_k prod_{j<k} (1 - eta_j); the last topic takes the remainder
+    eta   = sigmoid(W code), K - 1 breaks
+    theta_k = eta_k prod_{j<k} (1 - eta_j); the last topic takes the remainder
     beta_k = V t_k, from word vectors V and a topic vector t_k
     words ~ BagOfWords(sum_k theta_k softmax(beta_k)), or softmax(sum_k theta_k beta_k)
 
-Departures: DEPARTURES
+Departures: guide and model are updated together, topics share a bias for each word, the guide's
+activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
+weight. The breaks have a bias, which starts out giving equal shares.
 """
-
-from dataclasses import dataclass
 
 from torch import nn
 
+from ...data.options import with_defaults
 from ...networks import StickBreaking
 from ...tasks import TopicModelling
 from ._bags import bag_entry
-from ._factorised import PAPER, FactorisedOptions, factorised
+from ._factorised import DEFAULTS, PAPER, FactorisedOptions, factorised
+
+Config = with_defaults(FactorisedOptions, **DEFAULTS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(FactorisedOptions):
-    pass
-
-
-def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
-    return factorised(config, task, StickBreaking(config.num_topics, config.latent_size))
+def build(config: FactorisedOptions, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
+    return factorised(config, task, StickBreaking)
 
 
 ENTRY = bag_entry("gsb", PAPER, Config, build)

@@ -5,26 +5,24 @@
     beta_k = V t_k, from word vectors V and a topic vector t_k
     words ~ BagOfWords(sum_k theta_k softmax(beta_k)), or softmax(sum_k theta_k beta_k)
 
-Departures: DEPARTURES
+Departures: guide and model are updated together, topics share a bias for each word, the guide's
+activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
+weight.
 """
-
-from dataclasses import dataclass
 
 from torch import nn
 
+from ...data.options import with_defaults
 from ...networks import Softmax
 from ...tasks import TopicModelling
 from ._bags import bag_entry
-from ._factorised import PAPER, FactorisedOptions, factorised
+from ._factorised import DEFAULTS, PAPER, FactorisedOptions, factorised
+
+Config = with_defaults(FactorisedOptions, **DEFAULTS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(FactorisedOptions):
-    pass
-
-
-def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
-    return factorised(config, task, Softmax(config.num_topics, config.latent_size))
+def build(config: FactorisedOptions, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
+    return factorised(config, task, Softmax)
 
 
 ENTRY = bag_entry("gsm", PAPER, Config, build)

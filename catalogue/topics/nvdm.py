@@ -6,14 +6,15 @@
 The guide is a diagonal Gaussian from a perceptron over the counts. The columns of R are read as
 topics, though the code is no simplex and words have no topic.
 
-Departures: DEPARTURES
+Departures: guide and model are updated together, unless ``updates`` is "alternating". The guide is
+narrower, has dropout and reads log(1 + count). The bias b starts at the words' frequencies.
 """
 
 from dataclasses import dataclass
 
 from torch import nn
 
-from ...data.options import Count
+from ...data.options import Count, Positive
 from ...networks import LinearDecoder
 from ...tasks import TopicModelling
 from .._autoencoder import assemble
@@ -23,6 +24,7 @@ from ._bags import BagOptions, bag_entry, count_encoder
 @dataclass(frozen=True, kw_only=True)
 class Config(BagOptions):
     num_topics: Count = 50  # dimensions of the code, each of which is read as a topic
+    learning_rate: Positive = 0.003  # of Adam
 
 
 def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:

@@ -7,7 +7,9 @@
 Batch normalisation of the guide's parameters and of beta, dropout in the guide and on theta, and
 Adam with a momentum of 0.99 keep the topics apart.
 
-Departures: DEPARTURES
+Departures: alpha is 1, as in the authors' code, not the paper's 0.02. Dropout is lighter, the guide
+reads log(1 + count), and the shift of beta starts at the words' frequencies. Top words are ranked
+against those frequencies, not by probability.
 """
 
 from dataclasses import dataclass

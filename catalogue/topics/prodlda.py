@@ -7,10 +7,10 @@
 Batch normalisation of the guide's parameters and the word logits, dropout in the guide and on
 theta, and Adam with a momentum of 0.99 keep the topics apart.
 
-Departures: DEPARTURES
+Departures: alpha is 1, as in the authors' code, not the paper's 0.02. Dropout is lighter, the guide
+reads log(1 + count), and the logits' shift starts at the words' frequencies. Top words are ranked
+by beta less its mean over topics, with rare words discounted.
 """
-
-from dataclasses import dataclass
 
 from torch import nn
 
@@ -20,10 +20,7 @@ from ...tasks import TopicModelling
 from ._bags import bag_entry
 from ._dirichlet import PAPER, DirichletOptions, laplace, schedule
 
-
-@dataclass(frozen=True, kw_only=True)
-class Config(DirichletOptions):
-    pass
+Config = DirichletOptions
 
 
 def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:

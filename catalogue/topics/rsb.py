@@ -1,30 +1,30 @@
 """The recurrent stick-breaking topic model (Miao et al., 2017).
 
     code  ~ Normal(0, I)
-    eta_k = sigmoid(h_k . code), where an LSTM unrolls the states h_kn    theta_k = eta_k prod_{j<k} (1 - eta_j); the last topic takes the remainder
+    eta_k = sigmoid(h_k . code), where an LSTM unrolls the states h_k
+    theta_k = eta_k prod_{j<k} (1 - eta_j); the last topic takes the remainder
     beta_k = V t_k, from word vectors V and a topic vector t_k
     words ~ BagOfWords(sum_k theta_k softmax(beta_k)), or softmax(sum_k theta_k beta_k)
 
-Departures: DEPARTURES
+Departures: guide and model are updated together, topics share a bias for each word, the guide's
+activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
+weight. The LSTM reads fixed cosine waves, without which its states settle, and fixed offsets give
+equal shares at the code 0.
 """
-
-from dataclasses import dataclass
 
 from torch import nn
 
+from ...data.options import with_defaults
 from ...networks import RecurrentStickBreaking
 from ...tasks import TopicModelling
 from ._bags import bag_entry
-from ._factorised import PAPER, FactorisedOptions, factorised
+from ._factorised import DEFAULTS, PAPER, FactorisedOptions, factorised
+
+Config = with_defaults(FactorisedOptions, **DEFAULTS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(FactorisedOptions):
-    pass
-
-
-def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
-    return factorised(config, task, RecurrentStickBreaking(config.num_topics, config.latent_size))
+def build(config: FactorisedOptions, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
+    return factorised(config, task, RecurrentStickBreaking)
 
 
 ENTRY = bag_entry("rsb", PAPER, Config, build)

@@ -9,7 +9,10 @@
 A new topic adds no weights. Training activates one whenever the last raises a batch's ELBO by more
 than the share ``gamma``.
 
-Departures: DEPARTURES
+Departures: guide and model are updated together, topics share a bias for each word, the guide's
+activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
+weight. Both LSTMs read fixed cosine waves, not their last outputs, which would settle on one
+vector. A fixed offset makes each break take a twentieth of what is left at the code 0.
 """
 
 from collections.abc import Sequence
@@ -21,7 +24,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive
+from ...data.options import Count, Positive, with_defaults
 from ...inference import Pathwise, Schedule
 from ...inference.kl import Program
 from ...networks import RecurrentStickBreaking
@@ -29,17 +32,20 @@ from ...tasks import Example, TopicModelling
 from .._bounds import words_log_prob
 from ..entry import System
 from . import _bags
-from ._factorised import PAPER, FactorisedOptions, factorised
+from ._factorised import DEFAULTS, PAPER, FactorisedOptions, factorised
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(FactorisedOptions):
+class GrowthOptions(FactorisedOptions):
     num_topics: Count = 10  # topics at the start; training adds more
     gamma: Positive = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
 
 
-def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
-    return factorised(config, task, RecurrentStickBreaking(None, config.latent_size), True)
+Config = with_defaults(GrowthOptions, **DEFAULTS)
+
+
+def build(config: GrowthOptions, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
+    return factorised(config, task, RecurrentStickBreaking, unbounded=True)
 
 
 class Growing(Pathwise):
@@ -59,7 +65,7 @@ class Growing(Pathwise):
                 fewer = words_log_prob(poutine.condition(model, {"code": code["value"]}), batch)
             finally:
                 self.count += 1
-            gain = (words["fn"].log_prob(words["value"]) - fewer).sum()
+            gain = (words["scale"] * (words["fn"].log_prob(words["value"]) - fewer)).sum()
             self.count += gain / loss.abs() > self.gamma
         return loss
 

@@ -1,0 +1,92 @@
+"""The experiments on bags of words, all on 20ng."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+from runs import Systems, named, trained
+from sklearn.decomposition import LatentDirichletAllocation
+from sklearn.feature_extraction.text import CountVectorizer
+from torch.distributions import Bernoulli, Dirichlet, kl_divergence
+
+from pyro_nlp.data import find_corpus
+from pyro_nlp.tasks.coherence import coherence, diversity
+
+CORPUS, TOPICS = "20ng", 50
+
+
+def bags(model: str, minutes: float = 10, seeds: int = 1, **options: Any) -> Systems:
+    runs = [trained(model, CORPUS, max_minutes=minutes, seed=n, **options) for n in range(seeds)]
+    return {named(model, options): runs}
+
+
+def _perplexities(log_probs: torch.Tensor, counts: torch.Tensor) -> dict[str, float]:
+    sizes = counts.sum(1)
+    return {
+        "elbo": log_probs.mean().item(),
+        "perplexity_per_document": (-log_probs / sizes).mean().exp().item(),
+        "perplexity_per_corpus": (-log_probs.sum() / sizes.sum()).exp().item(),
+    }
+
+
+def _counts() -> tuple[Any, Any, Any]:
+    """Sparse counts for training and for testing, and their columns' words."""
+    train, test = (find_corpus(CORPUS).load(split).frame.text for split in ("train", "test"))
+    counter = CountVectorizer(analyzer=str.split)
+    return counter.fit_transform(train), counter.transform(test), counter.get_feature_names_out()
+
+
+def _dense(counts: Any) -> torch.Tensor:
+    return torch.tensor(counts.toarray(), dtype=torch.float64)
+
+
+def unigram() -> Systems:
+    train, test = map(_dense, _counts()[:2])
+    return {"Unigram": [_perplexities(test @ (train.sum(0) / train.sum()).log(), test)]}
+
+
+def independent_words() -> Systems:
+    train, test = (_dense(counts).sign() for counts in _counts()[:2])
+    log_probs = Bernoulli(train.mean(0)).log_prob(test).sum(1)
+    return {
+        "Independent words": [{"elbo": log_probs.mean().item(), "nll": -log_probs.mean().item()}]
+    }
+
+
+def lda() -> Systems:
+    """scikit-learn's online LDA. The bound is mean-field, with the topics fixed at their means."""
+    (train, test, words), start, alpha = _counts(), time.monotonic(), 0.1
+    fitted = LatentDirichletAllocation(
+        TOPICS, doc_topic_prior=alpha, learning_method="online", max_iter=20, random_state=0
+    ).fit(train[torch.randperm(train.shape[0], generator=torch.manual_seed(0)).numpy()])
+    seconds, counts = time.monotonic() - start, _dense(test)
+    topics = torch.tensor(fitted.components_ / fitted.components_.sum(1, keepdims=True))
+    gamma = torch.tensor(fitted.transform(test)) * (TOPICS * alpha + counts.sum(1, keepdim=True))
+    weights = (gamma.digamma() - gamma.sum(1, keepdim=True).digamma()).exp()
+    kl = kl_divergence(Dirichlet(gamma), Dirichlet(torch.full_like(gamma, alpha)))
+    figures = _perplexities((counts * (weights @ topics).log()).sum(1) - kl, counts)
+    gains = topics * (topics / (_dense(train).sum(0) / train.sum())).log()  # as we rank a mixture's
+    listed = words[gains.topk(10).indices].tolist()
+    scores = coherence(listed, [words[row.indices] for row in test])
+    figures |= {"coherence": fmean(scores), "diversity": diversity(listed), "kl": kl.mean().item()}
+    return {"Online LDA": [{"seconds": seconds, "num_topics": TOPICS, **figures}]}
+
+
+JOBS: dict[str, Callable[[], Systems]] = {
+    "20ng-unigram": unigram,
+    "20ng-independent-words": independent_words,
+    "20ng-lda": lda,
+    **{
+        f"20ng-{model}": partial(bags, model)
+        for model in ("vae", "nvdm", "nvlda", "gsm", "gsb", "rsb", "rsb-tf")
+    },
+    **{
+        f"20ng-{model}-document": partial(bags, model, decoder="document")
+        for model in ("gsm", "gsb", "rsb")
+    },
+    "20ng-nvdm-vmf": partial(bags, "nvdm", posterior="vmf", num_topics=25),
+    "20ng-prodlda": partial(bags, "prodlda", minutes=5, seeds=3),
+}
