@@ -5,11 +5,12 @@ import random
 
 import pandas as pd
 
-THEMES = {
-    "orchard": "apple pear plum cherry ladder basket blossom cider graft windfall".split(),
-    "railway": "signal sleeper carriage platform ticket whistle tunnel siding guard gauge".split(),
-    "theatre": "curtain stage actor prompt balcony matinee script usher encore costume".split(),
+_WORDS = {
+    "orchard": "apple pear plum cherry ladder basket blossom cider graft windfall",
+    "railway": "signal sleeper carriage platform ticket whistle tunnel siding guard gauge",
+    "theatre": "curtain stage actor prompt balcony matinee script usher encore costume",
 }
+THEMES = {theme: words.split() for theme, words in _WORDS.items()}
 SENTENCES = [
     "the red hen {} over the gate",
     "a small boat {} past our harbour at dawn",

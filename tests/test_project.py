@@ -114,6 +114,26 @@ def test_the_estimator_tutorial_finds_what_it_concludes(monkeypatch):
     assert none > 5 * constant > 10 * by_input and four > 10 * leave_one_out
 
 
+def test_the_topic_tutorial_finds_the_sections_of_the_news():
+    found = run_notebook("topics.py")
+    table = found["table"]
+    assert table.max(axis=1).sum() > 0.8 * table.sum().sum()
+    assert table.loc[found["new"].iloc[0].idxmax()].idxmax() == "sport"
+    assert found["figures"]["coherence"] > 0.2 and not found["run"].inspect()["warnings"]
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_collapse_tutorial_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("collapse.py")
+    table, path = found["table"], found["path"].tolist()
+    saved = table.prior_reconstruction - table.reconstruction
+    assert table.kl["plain"] < 0.1 and saved["plain"] < 0.1 and table.nll.idxmin() == "plain"
+    assert (table.kl.drop("plain") > 1).all() and (saved.drop("plain") > 1).all()
+    assert (path[0], path[-1]) == found["ENDS"]
+    assert [name for name, run in found["runs"].items() if run.inspect()["warnings"]] == ["plain"]
+
+
 @pytest.mark.parametrize("page", ["distributions.md", "inference.md"])
 def test_documented_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

@@ -1,4 +1,4 @@
-"""Measure the distributions, and rebuild docs/speed.md. Run it when nothing else is running."""
+"""Measure speed and memory, and rebuild docs/speed.md. Run it when nothing else is running."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from machine import machine
 
+from . import topics
 from .footprint import scaling, start_up
 from .page import RESULTS, write_page
 from .timing import compare
@@ -19,6 +20,8 @@ JOBS: dict[str, Callable[[], Any]] = {
     "scaling": scaling,
     "start-up": start_up,
     "variance": variances,
+    "topic-steps": topics.steps,
+    "topic-scaling": topics.scaling,
     "gpu": lambda: {"gpu": torch.cuda.get_device_name(), **compare(1, "cuda", rounds=3)},
 }
 

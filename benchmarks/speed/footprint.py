@@ -19,8 +19,8 @@ from .timing import once
 SIZES = [(32, 1_000, 17), (32, 10_000, 17), (320, 1_000, 17)]
 
 
-def _apart(*arguments: object, **environment: str) -> Any:
-    command = [sys.executable, "-m", __name__, *map(str, arguments)]
+def apart(module: str, *arguments: object, **environment: str) -> Any:
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     return json.loads(
         subprocess.check_output(
             command, cwd=Path(__file__).parents[1], env=os.environ | environment
@@ -29,15 +29,15 @@ def _apart(*arguments: object, **environment: str) -> Any:
 
 
 def scaling() -> dict[str, Any]:
-    return {str(Case("chain", sizes)): _apart(*sizes) for sizes in SIZES}
+    return {str(Case("chain", sizes)): apart(__name__, *sizes) for sizes in SIZES}
 
 
 def start_up() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as cache:
-        return {name: _apart(NUMBA_CACHE_DIR=cache) for name in ("compiling", "cached")}
+        return {name: apart(__name__, NUMBA_CACHE_DIR=cache) for name in ("compiling", "cached")}
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
     assert found
     return int(found[1]) * 1024 / 1e6
@@ -47,9 +47,9 @@ def _grow(case: Case) -> dict[str, float]:
     small = Case("chain", (4, 4, 4))
     ours(small, small.scores())[QUANTITIES[0]]()
     scores = case.scores()
-    call, before = ours(case, scores)[QUANTITIES[0]], _megabytes("VmRSS")
+    call, before = ours(case, scores)[QUANTITIES[0]], megabytes("VmRSS")
     once(call)
-    peak = _megabytes("VmHWM") - before
+    peak = megabytes("VmHWM") - before
     best = min(once(call) for _ in range(5))
     return {"ms": 1000 * best, "peak MB": peak, "emissions MB": scores[0].nbytes / 1e6}
 

@@ -16,6 +16,7 @@ DATA = os.environ.get("PYRO_NLP_DATA")
 real = pytest.mark.skipif(not DATA, reason="set PYRO_NLP_DATA to test on real corpora")
 CONTENT = b"Oslo\tB-LOC\nsleeps\tO\n"
 SIZES = {
+    "20ng": [10704, 564, 7505],
     "ag-news": [6080, 0, 1520],
     "atis-lambda": [4433, 491, 448],
     "bc2gm": [12574, 2519, 5038],
@@ -25,6 +26,7 @@ SIZES = {
     "compression-google": [8500, 500, 1000],
     "geoquery": [500, 100, 280],
     "ncbi-disease": [5424, 923, 940],
+    "ptb-lm": [42068, 3370, 3761],
     "rationales-movies": [1600, 200, 200],
     "rationales-yelp-hat": [444, 148, 147],
     "sst": [6920, 872, 1821],
