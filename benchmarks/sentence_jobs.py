@@ -13,7 +13,7 @@ from pyro_nlp.data import find_corpus
 
 YELP, PTB = "yelp-sentences", "ptb-lm"
 # For each corpus: minutes a model, one test sentence in how many, and importance samples.
-SETTINGS = {YELP: (15, 25, 100), PTB: (3, 1, 10)}
+SETTINGS = {YELP: (15, 25, 100), PTB: (3, 1, 5)}
 
 
 def sentences(corpus: str, model: str, label: str | None = None, **options: Any) -> Systems:
@@ -48,12 +48,11 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "yelp-vmf-vae": partial(_yelp, "vmf-vae"),
     "yelp-semi-amortized-vae": partial(_yelp, "semi-amortized-vae"),
     "yelp-lagging-vae": partial(_yelp, "lagging-vae"),
+    "yelp-lagging-dropout": partial(_yelp, "lagging-vae", dropout=0.5),
     "yelp-prototype-editor": partial(_yelp, "prototype-editor"),
     "ptb-language-model": partial(_ptb, "language-model"),
     "ptb-sentence-vae": partial(_ptb, "sentence-vae"),
     "ptb-vmf-vae": partial(_ptb, "vmf-vae"),
-    "ptb-vmf-inputless": partial(_ptb, "vmf-vae", word_dropout=1),
-    "ptb-cnn-15": partial(_ptb, "language-model", decoder="cnn", field=15),
     **{
         f"ptb-dilated-{field}": partial(_ptb, "dilated-vae", field=field)
         for field in (15, 63, 125, 187)

@@ -84,9 +84,8 @@ JOBS: dict[str, Callable[[], Systems]] = {
         for model in ("vae", "nvdm", "nvlda", "gsm", "gsb", "rsb", "rsb-tf")
     },
     **{
-        f"20ng-{model}-document": partial(bags, model, decoder="document")
+        f"20ng-{model}-document": partial(bags, model, minutes=5, decoder="document")
         for model in ("gsm", "gsb", "rsb")
     },
-    "20ng-nvdm-vmf": partial(bags, "nvdm", posterior="vmf", num_topics=25),
     "20ng-prodlda": partial(bags, "prodlda", minutes=5, seeds=3),
 }

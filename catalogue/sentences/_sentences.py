@@ -22,9 +22,9 @@ from ._decoding import DecoderOptions, passes, sequence_decoder
 from ._unconditioned import Unconditioned
 
 _REMEDIES = (
-    "anneal the KL (--anneal-steps 5000), weaken the decoder (--word-dropout 0.4, or --decoder cnn "
-    "--field 3), fix the KL (--posterior vmf), give it a floor (--free-bits 0.2), or help the "
-    "guide keep up (--updates aggressive, or --refine-steps 5); after a short run, train longer"
+    "fix the KL (--posterior vmf), weaken the decoder (--word-dropout 0.4, or --decoder cnn "
+    "--field 3), give the KL a floor (--free-bits 0.2), anneal it (--anneal-steps 5000), or help "
+    "the guide keep up (--updates aggressive, or --refine-steps 5); after a short run, train longer"
 )
 _ROUNDS = 3  # of imputation
 

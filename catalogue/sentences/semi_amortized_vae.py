@@ -9,7 +9,7 @@ decoder. The KL's weight rises from 0.1.
 
 Departures: second derivatives are automatic, not finite differences. There are 5 steps, not 20.
 Steps and clipping act on each text's own gradient, not on a batch's mean, so the step size is
-smaller by about the paper's batch size. Annealing is shorter, the optimiser is Adam, the networks
+smaller by about the paper's batch size. The optimiser is Adam, dropout is lighter, the networks
 are smaller, and the softmax is the adaptive one.
 """
 
