@@ -49,8 +49,9 @@ class CountDecoder(Decoder):
         codes = 2 * torch.eye(self.size).to(next(self.parameters()))
         return self(codes).mean.log().log_softmax(-1)
 
-    def salience(self, frequencies: Tensor) -> Tensor:
-        """``[K, V]``: how well each word describes each topic."""
+    def salience(self, frequencies: Tensor, shares: Tensor) -> Tensor:
+        """``[K, V]``: how well each word describes each topic, given its share of the training
+        tokens and the share of documents that hold it."""
         return above_other_topics(self.topic_words(), frequencies, 0.25)
 
     def penalty(self) -> Tensor:

@@ -120,13 +120,13 @@ class TopicDecoder(CountDecoder):
         alone = torch.eye(int(self.count)).to(next(self.parameters()))
         return self._combine(alone).log_softmax(-1)
 
-    def salience(self, frequencies: Tensor) -> Tensor:
+    def salience(self, frequencies: Tensor, shares: Tensor) -> Tensor:
         if not self.product:  # Each word's term in the topic's divergence from the frequencies.
             logs = self.topic_words()
             return logs.exp() * (logs - frequencies.log())
         if isinstance(self.normalize, Standardize):  # It would erase each word's scale.
-            return above_other_topics(self.topics(int(self.count)), frequencies, 0.1)
-        return super().salience(frequencies)
+            return above_other_topics(self.topics(int(self.count)), shares, 0.125)
+        return super().salience(frequencies, shares)
 
     def penalty(self) -> Tensor:
         if not self.diversity:

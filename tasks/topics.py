@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..data import Bags, InputError, Table, tokenize
@@ -114,6 +115,10 @@ class TopicModelling(TextModelling):
         """``[V]`` shares of the training tokens."""
         counts = self.words.frequencies()[len(RESERVED) :]
         return counts / counts.sum()
+
+    def shares(self) -> Tensor:
+        """``[V]`` shares of the training documents that hold each word."""
+        return torch.tensor(self.schema["documents_with_word"]) / self.schema["documents"]
 
     def mean_length(self) -> int:
         return max(round(sum(self.words.counts.values()) / self.schema["documents"]), 1)

@@ -88,10 +88,11 @@ def proportions(system: System, batch: Texts) -> Tensor:
 
 
 def top_words(system: System, count: int) -> dict[Any, list[str]]:
-    decoder = system.model.decoder
-    scores = decoder.salience(system.task.frequencies().to(next(decoder.parameters())))
+    task, decoder = system.task, system.model.decoder
+    like = next(decoder.parameters())
+    scores = decoder.salience(task.frequencies().to(like), task.shares().to(like))
     best = scores.topk(min(count, scores.size(1))).indices.tolist()
-    return {number: [system.task.symbols[i] for i in row] for number, row in enumerate(best)}
+    return {number: [task.symbols[i] for i in row] for number, row in enumerate(best)}
 
 
 def topics(system: System, bags: Sequence[Any], words: int, documents: int) -> list[dict[str, Any]]:

@@ -12,7 +12,6 @@ stochastic layer, where Rezende et al. (2014) stack several.
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor, nn
 
 from ...data import Bags
@@ -35,7 +34,7 @@ class _BinaryEncoder(CountEncoder):
 
 
 def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
-    shares = torch.tensor(task.schema["documents_with_word"]) / task.schema["documents"]
+    shares = task.shares()
     decoder = BernoulliDecoder(shares, config.num_topics, config.hidden_size)
     encoder = _BinaryEncoder(
         len(shares), config.hidden_size, config.layers, nn.Tanh, config.dropout
