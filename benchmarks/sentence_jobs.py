@@ -19,7 +19,7 @@ SETTINGS = {YELP: (15, 25, 100), PTB: (3, 1, 5)}
 def sentences(corpus: str, model: str, label: str | None = None, **options: Any) -> Systems:
     minutes, every, draws = SETTINGS[corpus]
     start = time.monotonic()
-    run = pyro_nlp.train(model, corpus, quiet=True, max_minutes=minutes, **options)
+    run = pyro_nlp.train(model, corpus, quiet=True, **{"max_minutes": minutes} | options)
     last = run.history.iloc[-1].drop(["phase", "loss"]).astype(float)
     cost = {"seconds": time.monotonic() - start, "last_epoch": last.to_dict()}
     # An editor's draws are for each of several prototypes.
@@ -32,16 +32,13 @@ def sentences(corpus: str, model: str, label: str | None = None, **options: Any)
 
 _yelp, _ptb = partial(sentences, YELP), partial(sentences, PTB)
 _PLAIN = {"label": "Plain VAE", "anneal_steps": 0, "word_dropout": 0}
+_ANNEALED = {"word_dropout": 0, "anneal_shape": "linear", "anneal_start": 0.1}
 JOBS: dict[str, Callable[[], Systems]] = {
     "yelp-language-model": partial(_yelp, "language-model"),
     "yelp-plain-vae": partial(_yelp, "sentence-vae", **_PLAIN),
-    "yelp-annealing": partial(
-        _yelp,
-        "sentence-vae",
-        "Annealing alone",
-        word_dropout=0,
-        anneal_shape="linear",
-        anneal_start=0.1,
+    "yelp-annealing": partial(_yelp, "sentence-vae", "Annealing alone", **_ANNEALED),
+    "yelp-annealing-short": partial(
+        _yelp, "sentence-vae", "Annealing alone, 2 minutes", max_minutes=2, **_ANNEALED
     ),
     "yelp-sentence-vae": partial(_yelp, "sentence-vae"),
     "yelp-dilated-vae": partial(_yelp, "dilated-vae"),
