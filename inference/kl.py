@@ -56,7 +56,7 @@ def _kl_weight(site: str) -> float:
 
 def kl_weight(site: str) -> float:
     """The weight that the objective now running gives the KL of ``site``; 1 outside any."""
-    return float(_kl_weight(site))  # type: ignore[arg-type]
+    return float(_kl_weight(site))
 
 
 class _Weigh(Messenger):

@@ -37,8 +37,9 @@ def themes_found(run, unseen):
     figures = run.evaluate(unseen)
     if run.name == "vae":  # Given the theme, the other themes' 20 words are certain to be absent.
         closed = (figures["prior_reconstruction"] - figures["reconstruction"]) / 15
-    else:
-        closed = (30 - figures["sampled_perplexity_per_corpus"]) / (30 - 12)
+    else:  # A theme has 10 of the 30 words. Batch normalisation caps how sharp logits can be.
+        reachable = 15 if run.name in ("nvlda", "prodlda") else 12
+        closed = (30 - figures["sampled_perplexity_per_corpus"]) / (30 - reachable)
     return {
         "neighbours": (unseen.theme.values == unseen.theme.values[nearest]).mean(),
         "gap": closed,
@@ -72,21 +73,28 @@ PLANTED = {
 }
 _QUICK = {"learning_rate": 0.02, "importance_samples": 10, "batch_size": 30, "average": 0.9}
 BAGS = {**_QUICK, "num_topics": 3, "hidden_size": 16, "epochs": 25}
-_FACTORISED = {**BAGS, "latent_size": 4, "embedding_size": 8}
+_FACTORISED = {**BAGS, "latent_size": 4, "embedding_size": 8, "thinning": 0.5}
 _SIZES = {"hidden_size": 24, "embedding_size": 12, "epochs": 14, "dropout": 0.0}
 SMALL = {**_QUICK, **_SIZES, "latent_size": 4, "kappa": 5}
 _ANNEALED = {**SMALL, "anneal_steps": 30}
 OPTIONS = {
     **dict.fromkeys(["vae", "nvdm"], BAGS),
-    **dict.fromkeys(["nvlda", "prodlda"], BAGS),
-    **dict.fromkeys(["gsm", "gsb", "rsb"], _FACTORISED),
+    "nvlda": {**BAGS, "num_topics": 10, "alpha": 0.1, "dropout": 0, "topic_dropout": 0},
+    "prodlda": BAGS,
+    **dict.fromkeys(["gsm", "gsb", "rsb"], {**_FACTORISED, "num_topics": 5}),
     "rsb-tf": {**_FACTORISED, "num_topics": 2, "gamma": 0.01},
     "language-model": {"learning_rate": 0.02, "batch_size": 30, "average": 0.9, **_SIZES},
     **dict.fromkeys(["sentence-vae", "dilated-vae"], _ANNEALED),
     "vmf-vae": SMALL,
     "semi-amortized-vae": {**_ANNEALED, "refine_steps": 2},
     "lagging-vae": {**_ANNEALED, "interval": 1},
-    "prototype-editor": {**SMALL, "neighbours": 1, "importance_samples": 1, "kappa": 25},
+    "prototype-editor": {
+        **SMALL,
+        "neighbours": 1,
+        "importance_samples": 1,
+        "kappa": 25,
+        "epochs": 24,
+    },
 }
 # The parts combine: each guide and schedule on another paper's decoder.
 VARIANTS = [

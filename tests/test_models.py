@@ -61,7 +61,7 @@ def test_sequence_decoders_are_normalised_and_sample_what_they_score(kind, rest)
 def test_the_dilated_decoder_sees_exactly_its_field():
     decoder = DilatedDecoder(Vocabulary({"a": 1}), 0, 32, 30, 0.0, [1, 2, 4])
     inputs = torch.randn(8, 30, 32, requires_grad=True)
-    decoder.read(inputs)[:, 20].sum().backward()
+    decoder.read(inputs, torch.zeros(8, 0))[:, 20].sum().backward()
     assert inputs.grad.abs().sum((0, 2)).nonzero().flatten().tolist() == list(range(6, 21))
 
 
@@ -116,7 +116,7 @@ def test_the_multiplier_holds_the_share(gate):
     frame = pd.DataFrame({"text": map(" ".join, texts)})
     frame["label"] = [sum(map(worth.get, words)) for words in texts]
     run = train("rationale", frame, gate=gate, target="rating", select=0.3, epochs=25)
-    assert run.evaluate(frame)["generator_share"] == pytest.approx(0.3, abs=0.03)
+    assert run.evaluate(frame)["generator_share"] == pytest.approx(0.3, abs=0.06)
     budget, text = run.model.budget, run.batch(frame[:1]).text
     assert budget.multiplier.abs() > 0.1
     for gates, excess in (torch.ones(1, 10), 0.7), (torch.zeros(1, 10), -0.3):

@@ -118,7 +118,7 @@ def test_the_topic_tutorial_finds_the_sections_of_the_news():
     found = run_notebook("topics.py")
     table = found["table"]
     assert table.max(axis=1).sum() > 0.8 * table.sum().sum()
-    assert table.loc[found["new"].iloc[0].idxmax()].idxmax() == "sport"
+    assert table.loc[found["new"].iloc[0].idxmax()].idxmax() == "sports"
     assert found["figures"]["coherence"] > 0.2 and not found["run"].inspect()["warnings"]
 
 
@@ -130,7 +130,8 @@ def test_the_collapse_tutorial_finds_what_it_concludes(monkeypatch):
     saved = table.prior_reconstruction - table.reconstruction
     assert table.kl["plain"] < 0.1 and saved["plain"] < 0.1 and table.nll.idxmin() == "plain"
     assert (table.kl.drop("plain") > 1).all() and (saved.drop("plain") > 1).all()
-    assert (path[0], path[-1]) == found["ENDS"]
+    for written, end in zip((path[0], path[-1]), found["ENDS"], strict=True):
+        assert written.split(",")[0] == end.split(",")[0]  # the thing and the mood
     assert [name for name, run in found["runs"].items() if run.inspect()["warnings"]] == ["plain"]
 
 

@@ -25,7 +25,7 @@ import pyro_nlp
 torch.set_num_threads(1)  # The networks are small.
 
 THINGS = {"soup": "ate", "film": "saw", "album": "heard", "novel": "read"}
-MOODS = {"loved": ["superb", "lovely"], "hated": ["awful", "dreary"]}
+MOODS = {"loved": ["superb", "lovely"], "hated": ["horrid", "dreary"]}
 
 
 def reviews(count: int, seed: int) -> list[str]:

@@ -110,7 +110,6 @@ sentence_entry = partial(
     Entry,
     task=LanguageModelling,
     estimators=("pathwise",),
-    build=build,
     schedule=schedule,
     predict=reconstruct,
     measure=_bounds.measure,

@@ -12,7 +12,7 @@ the language model is trained for about one epoch, and the softmax is the adapti
 """
 
 from ...data.options import with_defaults
-from ._sentences import AutoencoderOptions, sentence_entry
+from ._sentences import AutoencoderOptions, build, sentence_entry
 
 Config = with_defaults(
     AutoencoderOptions,
@@ -28,4 +28,5 @@ ENTRY = sentence_entry(
     "Yang et al. (2017), Improved Variational Autoencoders for Text Modeling using Dilated "
     "Convolutions",
     config=Config,
+    build=build,
 )

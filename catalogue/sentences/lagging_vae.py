@@ -14,7 +14,7 @@ are smaller, and the softmax is the adaptive one.
 """
 
 from ...data.options import with_defaults
-from ._sentences import AutoencoderOptions, sentence_entry
+from ._sentences import AutoencoderOptions, build, sentence_entry
 
 Config = with_defaults(AutoencoderOptions, updates="aggressive", anneal_steps=None)
 
@@ -23,4 +23,5 @@ ENTRY = sentence_entry(
     "He et al. (2019), Lagging Inference Networks and Posterior Collapse in Variational "
     "Autoencoders",
     config=Config,
+    build=build,
 )

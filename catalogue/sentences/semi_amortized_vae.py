@@ -14,7 +14,7 @@ are smaller, and the softmax is the adaptive one.
 """
 
 from ...data.options import with_defaults
-from ._sentences import AutoencoderOptions, sentence_entry
+from ._sentences import AutoencoderOptions, build, sentence_entry
 
 Config = with_defaults(AutoencoderOptions, refine_steps=5, anneal_steps=None)
 
@@ -22,4 +22,5 @@ ENTRY = sentence_entry(
     "semi-amortized-vae",
     "Kim et al. (2018), Semi-Amortized Variational Autoencoders",
     config=Config,
+    build=build,
 )

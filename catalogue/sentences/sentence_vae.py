@@ -12,7 +12,7 @@ layers, the networks are smaller, and the softmax is the adaptive one.
 """
 
 from ...data.options import with_defaults
-from ._sentences import AutoencoderOptions, sentence_entry
+from ._sentences import AutoencoderOptions, build, sentence_entry
 
 Config = with_defaults(
     AutoencoderOptions,
@@ -26,4 +26,5 @@ ENTRY = sentence_entry(
     "sentence-vae",
     "Bowman et al. (2016), Generating Sentences from a Continuous Space",
     config=Config,
+    build=build,
 )

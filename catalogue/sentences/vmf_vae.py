@@ -13,7 +13,7 @@ smaller, and the softmax is the adaptive one.
 """
 
 from ...data.options import with_defaults
-from ._sentences import AutoencoderOptions, sentence_entry
+from ._sentences import AutoencoderOptions, build, sentence_entry
 
 Config = with_defaults(AutoencoderOptions, posterior="vmf")
 
@@ -21,4 +21,5 @@ ENTRY = sentence_entry(
     "vmf-vae",
     "Xu and Durrett (2018), Spherical Latent Spaces for Stable Variational Autoencoders",
     config=Config,
+    build=build,
 )
