@@ -25,7 +25,7 @@ from .footprint import apart, megabytes
 from .timing import once
 
 ROUNDS, OURS = 15, "`prodlda`"
-SIZES = [(1, 1), (10, 1), (1, 26), (10, 26)]  # copies of each document; spellings of each word
+SIZES = [(1, 1), (10, 1), (1, 26)]  # copies of each document; spellings of each word
 
 
 def _ours(config: Any, task: TopicModelling, bags: Any) -> prodldas.Epoch:
