@@ -11,7 +11,7 @@ import pyro.distributions as dist
 import torch
 from pyro import poutine
 from pyro.infer import Trace_ELBO, TraceEnum_ELBO, TraceGraph_ELBO, TraceMeanField_ELBO
-from pyro.infer.util import MultiFrameTensor
+from pyro.infer.util import MultiFrameTensor, is_validation_enabled
 from pyro.ops.provenance import detach_provenance, get_provenance
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ..distributions import RelaxedCategorical
 from .baselines import Baseline, LeaveOneOut
 from .kl import KLControl, Program, use_exact_terms
+from .mean_field import mean_field_loss
 
 
 class Objective(nn.Module):
@@ -50,9 +51,12 @@ class Pathwise(Objective):
         self.exact_kl = exact_kl
 
     def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        guide = _RequirePathwise()(guide)
+        if self.exact_kl and not is_validation_enabled():
+            return mean_field_loss(model, guide, batch)
         kind = TraceMeanField_ELBO if self.exact_kl else Trace_ELBO
         elbo = kind(max_plate_nesting=self.max_plate_nesting)
-        return elbo.differentiable_loss(model, _RequirePathwise()(guide), batch)
+        return elbo.differentiable_loss(model, guide, batch)
 
 
 class _RequirePathwise(Messenger):

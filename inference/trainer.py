@@ -60,6 +60,7 @@ class Trainer:
         self.optimizers = {name: _adam(group) for name, group in self.groups.items()}
         if baselines := list(self.objectives.parameters()):
             self.optimizers["objective"] = _adam(Group(baselines, options.learning_rate))
+        self.parameters = [*programs.parameters(), *baselines]
         self.weights = saved.weights_of(programs)
         self.averaged = saved.copied(self.weights) if options.average else self.weights
         self.best: Tensors = {}
@@ -111,6 +112,7 @@ class Trainer:
         own = [s.batches((*seed, n), progress.step) for n, s in enumerate(streams)]
         extra = [s.batches((*seed, n), progress.extra_updates) for n, s in enumerate(streams, 100)]
         total = phase.epochs * per_epoch
+        self.programs.train()
         with tqdm(
             desc=phase.name, total=total, initial=progress.step, disable=self.quiet, mininterval=1
         ) as bar:
@@ -171,8 +173,8 @@ class Trainer:
         progress.step += 1
 
     def _update(self, phase: Phase, batches: list[list[Example]]) -> float:
-        self.programs.train().zero_grad()
-        self.objectives.zero_grad()
+        for parameter in self.parameters:
+            parameter.grad = None
         for part in phase.frozen:
             part.eval()
         names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]

@@ -41,16 +41,17 @@ class Bag(Example):
     repeats: Any = field(default_factory=lambda: np.zeros(0, np.int32))
     name: Any = None  # its file, or its row's index
     prepared: bool = False
+    total: int = 0  # the sum of repeats
 
     @classmethod
     def of(cls, tokens: Iterable[str], **rest: Any) -> Self:
         counts = Counter(map(normalize, tokens))
         repeats = np.fromiter(counts.values(), np.int32)
-        return cls(tuple(map(sys.intern, counts)), repeats=repeats, **rest)
+        return cls(tuple(map(sys.intern, counts)), repeats=repeats, total=counts.total(), **rest)
 
     @property
     def size(self) -> int:
-        return int(self.repeats.sum())
+        return self.total
 
 
 class TopicModelling(TextModelling):
@@ -101,7 +102,8 @@ class TopicModelling(TextModelling):
         for bag in examples:
             ids = np.array(self.words.encode(bag.tokens), np.int32) - len(RESERVED)
             order = np.argsort(ids)[np.count_nonzero(ids < 0) :]
-            encoded.append(replace(bag, ids=ids[order], repeats=bag.repeats[order]))
+            kept = bag.repeats[order]
+            encoded.append(replace(bag, ids=ids[order], repeats=kept, total=int(kept.sum())))
         return encoded
 
     def collate(self, examples: Sequence[Any]) -> Texts:

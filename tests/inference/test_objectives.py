@@ -197,3 +197,31 @@ def test_gumbel_takes_the_exact_kl_at_any_temperature():
     toy = Mixture()
     toy.means.data.zero_()
     assert_close(Gumbel(start=5.0)(toy.model, toy.guide, DATA), toy.exact(DATA))
+
+
+def test_pathwise_without_validation_has_pyros_loss_and_gradient():
+    loc = torch.tensor([0.3, -1.0, 2.0], requires_grad=True)
+
+    def weighted(program):
+        masked = pyro.poutine.mask(program, loc != -1)
+        return pyro.poutine.scale(masked, torch.tensor([0.5, 1.0, 3.0]))
+
+    def model(data):
+        with pyro.plate("rows", 3):
+            exact = pyro.sample("exact", dist.Normal(0.0, 2.0))
+            sampled = pyro.sample("sampled", dist.StudentT(3.0))  # Its KL has no closed form.
+            pyro.sample("seen", dist.Normal(exact + sampled, 1.0), obs=data)
+
+    def guide(data):
+        with pyro.plate("rows", 3):
+            pyro.sample("exact", dist.Normal(loc, 0.5))
+            pyro.sample("sampled", dist.Normal(data, loc.exp()))
+            pyro.factor("extra", loc.square(), has_rsample=True)
+
+    found = []
+    for validated in True, False:
+        torch.manual_seed(0)
+        with pyro.validation_enabled(validated):
+            loss = Pathwise()(weighted(model), weighted(guide), torch.ones(3))
+        found.append([loss.item(), *torch.autograd.grad(loss, loc)[0].tolist()])
+    assert found[1] == pytest.approx(found[0], rel=1e-5)
