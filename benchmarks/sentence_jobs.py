@@ -40,7 +40,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "yelp-annealing-short": partial(
         _yelp, "sentence-vae", "Annealing alone, 2 minutes", max_minutes=2, **_ANNEALED
     ),
-    "yelp-sentence-vae": partial(_yelp, "sentence-vae"),
+    "yelp-sentence-vae": partial(_yelp, "sentence-vae", anneal_steps=3552),  # two epochs
     "yelp-dilated-vae": partial(_yelp, "dilated-vae"),
     "yelp-vmf-vae": partial(_yelp, "vmf-vae"),
     "yelp-semi-amortized-vae": partial(_yelp, "semi-amortized-vae"),
@@ -50,6 +50,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "ptb-language-model": partial(_ptb, "language-model"),
     "ptb-sentence-vae": partial(_ptb, "sentence-vae"),
     "ptb-vmf-vae": partial(_ptb, "vmf-vae"),
+    "ptb-vmf-inputless": partial(_ptb, "vmf-vae", word_dropout=1),
     **{
         f"ptb-dilated-{field}": partial(_ptb, "dilated-vae", field=field)
         for field in (15, 63, 125, 187)
