@@ -45,7 +45,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "yelp-vmf-vae": partial(_yelp, "vmf-vae"),
     "yelp-semi-amortized-vae": partial(_yelp, "semi-amortized-vae"),
     "yelp-lagging-vae": partial(_yelp, "lagging-vae"),
-    "yelp-lagging-dropout": partial(_yelp, "lagging-vae", dropout=0.5),
     "yelp-prototype-editor": partial(_yelp, "prototype-editor"),
     "ptb-language-model": partial(_ptb, "language-model"),
     "ptb-sentence-vae": partial(_ptb, "sentence-vae"),

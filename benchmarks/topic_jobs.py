@@ -83,9 +83,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
         f"20ng-{model}": partial(bags, model)
         for model in ("vae", "nvdm", "nvlda", "gsm", "gsb", "rsb", "rsb-tf")
     },
-    **{
-        f"20ng-{model}-document": partial(bags, model, minutes=5, decoder="document")
-        for model in ("gsm", "gsb", "rsb")
-    },
+    "20ng-gsm-document": partial(bags, "gsm", minutes=5, decoder="document"),
     "20ng-prodlda": partial(bags, "prodlda", minutes=5, seeds=3),
 }

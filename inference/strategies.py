@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..tasks import Example
 
 _WINDOW, _MOST_INNER = 15, 99
+_MOST_TIME = 1 / 3  # of a time limit, for aggressive steps
 
 
 class Update(Protocol):
@@ -42,6 +43,10 @@ class Strategy(nn.Module):
         """For the run's history."""
         return {}
 
+    def delay(self) -> float:
+        """The share of the phase's time that went on steps too slow to hurry annealing through."""
+        return 0.0
+
 
 class Alternating(Strategy):
     """The ``groups`` take turns of ``interval`` steps."""
@@ -60,13 +65,14 @@ class Aggressive(Strategy):
     The inner loop stops when the loss for each token over 15 updates is above that of the 15
     before, and in any case before 100. Every ``interval`` steps, ``information`` measures the
     mutual information of code and text on the development examples. The first time that falls,
-    or once half of a time limit is spent, updates become joint for good.
+    or once a third of a time limit is spent, updates become joint for good.
     """
 
     active: Tensor
     peak: Tensor
     outer: Tensor
     inner: Tensor
+    spent: Tensor
 
     def __init__(self, information: Callable[[Sequence[Example]], float], interval: int) -> None:
         super().__init__()
@@ -75,11 +81,13 @@ class Aggressive(Strategy):
         self.register_buffer("peak", torch.tensor(-math.inf, dtype=torch.float64))
         self.register_buffer("outer", torch.tensor(0))
         self.register_buffer("inner", torch.tensor(0))
+        self.register_buffer("spent", torch.tensor(0.0))
 
     def forward(self, step: Step) -> None:
         if not self.active:
             step.update()
             return
+        self.spent.fill_(min(step.time_used, _MOST_TIME))
         losses: list[float] = []
         while len(losses) < _MOST_INNER and not _rose(losses):
             losses.append(step.update(["guide"], extra=True))
@@ -90,11 +98,14 @@ class Aggressive(Strategy):
             information = self.information(step.held_out)
             self.active.fill_(information >= self.peak.item())
             self.peak.clamp_(min=information)
-        if step.time_used >= 0.5:
+        if step.time_used >= _MOST_TIME:
             self.active.fill_(False)
 
     def figures(self) -> dict[str, float]:
         return {"aggressive_steps": self.outer.item(), "guide_updates": self.inner.item()}
+
+    def delay(self) -> float:
+        return self.spent.item()
 
 
 def _rose(losses: Sequence[float]) -> bool:

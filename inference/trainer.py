@@ -25,7 +25,7 @@ from .watch import NonFiniteLoss, Watch
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
-_SETTLED_BY = 0.75  # the share of a phase's time by which its annealing ends
+_SETTLED_BY = 0.75  # annealing ends by this share of a phase's time, after its strategy's delay
 Batches = list[Iterator[list[Example]]]  # for each stream
 
 
@@ -183,7 +183,9 @@ class Trainer:
         model, guide = wrap(phase.model or self.programs["model"]), wrap(self.programs["guide"])
         augment, step = phase.augment or (lambda batch: batch), self.progress.step
         if step < phase.settling:
-            step = max(step, int(phase.settling * self._time_used() / _SETTLED_BY))
+            delay = self.strategies[self.progress.phase].delay()
+            used = (self._time_used() - delay) / (1 - delay)
+            step = max(step, int(phase.settling * used / _SETTLED_BY))
         try:
             with Watch() as watch, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")

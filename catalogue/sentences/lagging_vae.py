@@ -9,7 +9,7 @@ development data first falls, updates become joint. The KL's weight rises from 0
 
 Departures: the mutual information is checked every 50 steps, not every epoch, since an aggressive
 epoch costs dozens of ordinary ones; and among 500 texts, not a batch. Under a time limit, updates
-become joint at half time at the latest. The optimiser is Adam, dropout is lighter, the networks
+become joint after a third of it at most. The optimiser is Adam, dropout is lighter, the networks
 are smaller, and the softmax is the adaptive one.
 """
 
