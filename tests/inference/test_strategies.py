@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 import pyro_nlp
-from pyro_nlp.inference import Aggressive, KLControl
+from pyro_nlp.inference import Aggressive, KLControl, Pathwise, trainer
 from pyro_nlp.inference.strategies import Step
 from pyro_nlp.inference.trainer import Trainer
 
@@ -41,9 +41,9 @@ def test_updates_turn_joint_for_good_when_the_information_first_falls():
     assert joint == [False] * 6 + [True] * 4 and next(measured) == 5.0
 
 
-def test_updates_turn_joint_at_half_time():
+def test_updates_turn_joint_after_a_third_of_the_time():
     strategy = Aggressive(lambda _: 0.0, 100)
-    assert [len(step(strategy, count(), used)) for used in (0.4, 0.5, 0.6)] == [31, 31, 1]
+    assert [len(step(strategy, count(), used)) for used in (0.3, 0.34, 0.4)] == [31, 31, 1]
 
 
 def train(name, **options):
@@ -86,6 +86,20 @@ def test_a_run_resumes_to_the_same_end(tmp_path, monkeypatch, name, options):
     for part in "model", "guide":
         saved = [getattr(run, part).state_dict().values() for run in (whole, resumed)]
         assert all(map(torch.equal, *saved))
+
+
+@pytest.mark.parametrize("updates, settled", [("joint", 225), ("aggressive", 250)])
+def test_annealing_ends_by_three_quarters_of_the_joint_time(monkeypatch, updates, settled):
+    steps, original = [], Pathwise.loss
+
+    def loss(self, model, guide, batch, step):
+        steps.append(step)
+        return original(self, model, guide, batch, step)
+
+    monkeypatch.setattr(Pathwise, "loss", loss)
+    monkeypatch.setattr(trainer.time, "monotonic", lambda: float(len(steps)))  # a second an update
+    train("nvdm", updates=updates, interval=99, epochs=999, anneal_steps=10**6, max_minutes=5)
+    assert steps[settled - 2] < 10**6 <= steps[settled + 2]
 
 
 def test_sigmoid_annealing_is_slow_at_both_ends():
