@@ -31,6 +31,12 @@ def mean(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
     return lambda runs: f"{scale * fmean(run[key] for run in runs):z.{digits}f}"
 
 
+def sampled_perplexity(runs: Runs) -> str:
+    """With no latent there is nothing to sample, and the bound is exact."""
+    prefix = "sampled_" if "kl" in runs[0] else ""
+    return mean(f"{prefix}perplexity_per_corpus", digits=1)(runs)
+
+
 def lift(runs: Runs) -> str:
     return f"{fmean(run['highlight_precision'] / run['random_precision'] for run in runs):.2f}"
 
@@ -95,7 +101,7 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     "sentences": {
         "NLL": mean("nll", digits=2),
         "NLL bound": mean("elbo", -1, 2),
-        "Perplexity": mean("sampled_perplexity_per_corpus", digits=1),
+        "Perplexity": sampled_perplexity,
         "KL": mean("kl", digits=2),
         "MI": mean("mutual_information", digits=2),
         "Active units": mean("active_units"),

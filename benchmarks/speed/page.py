@@ -66,6 +66,11 @@ def figures(job: str) -> str:
     return _table([{"Case": case} | {k: _figure(v) for k, v in row.items()} for case, row in found])
 
 
+def ratios(job: str) -> str:
+    found = _result(job).items()
+    return _table([{"Program": name} | {k: f"{v:.2f}" for k, v in x.items()} for name, x in found])
+
+
 def seconds(job: str) -> str:
     cold, warm = _result(job).values()
     columns = {"Compiling, s": cold, "From the cache, s": warm}
@@ -91,7 +96,8 @@ def variance(job: str) -> str:
 
 
 def page() -> str:
-    makers = {f.__name__: f for f in (machine, partition, others, figures, seconds, variance)}
+    parts = machine, partition, others, figures, ratios, seconds, variance
+    makers = {part.__name__: part for part in parts}
     text = (HERE / "template.md").read_text()
     return re.sub(r"\{\{(\w+) (.*?)\}\}", lambda found: makers[found[1]](found[2]), text)
 
