@@ -71,6 +71,8 @@ class Run(LatentMethods):
         :param confidence: whether a CoNLL ``output`` also gets the confidences.
         """
         run = self._using(options)
+        if self._task.takes_several and isinstance(data, list | tuple):
+            raise InputError("predict answers one file or DataFrame at a time. Call it for each.")
         table = run._table(data, split)
         spare_input(data, output)
         rows = run._predictions(run._examples(table, False))

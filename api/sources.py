@@ -11,7 +11,7 @@ from ..data.errors import suggestion
 from ..tasks import Task
 
 File = str | PathLike[str]
-Source = pd.DataFrame | Table | File | tuple[File, File] | list[str]
+Source = pd.DataFrame | Table | File | tuple[File, File] | list[Any]
 
 
 def is_corpus(source: Any) -> bool:
@@ -47,9 +47,32 @@ def corpus_split(task: type[Task], name: str, split: str, accept_terms: bool) ->
     return corpus.load(split, accept_terms)
 
 
+def _several(task: type[Task], source: Any) -> list[Any] | None:
+    """The sources in a list, a tuple or names joined by commas, if the task takes several."""
+    if not task.takes_several:
+        return None
+    if isinstance(source, list | tuple) and source:
+        return list(source)
+    if isinstance(source, str | PathLike) and "," in str(source) and not Path(source).exists():
+        return [part if isinstance(source, str) else Path(part) for part in str(source).split(",")]
+    return None
+
+
+def own_dev(task: type[Task], source: Source, accept_terms: bool) -> Table | None:
+    """The development data of a corpus, or of several if each has some."""
+    tables = []
+    for part in (several := _several(task, source)) or [source]:
+        if not is_corpus(part) or not (table := corpus_split(task, part, "dev", accept_terms)):
+            return None
+        tables.append(table)
+    return task.combine(tables) if several else tables[0]
+
+
 def open_table(
     task: type[Task], config: Any, source: Source, split: str, accept_terms: bool = False
 ) -> Table:
+    if several := _several(task, source):
+        return task.combine([open_table(task, config, x, split, accept_terms) for x in several])
     if isinstance(source, pd.DataFrame | Table):
         return source if isinstance(source, Table) else Table(source)
     if isinstance(source, list) and not task.needs_labels:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import random
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
 from os import PathLike
@@ -19,7 +20,7 @@ from ..tasks import Example, Task
 from . import folder
 from .built import seeded, usable_device
 from .run import Run
-from .sources import Source, corpus_split, is_corpus, open_table
+from .sources import Source, open_table, own_dev
 
 _log = logging.getLogger(__name__)
 _MOST_SPLIT_OFF = 2000
@@ -45,6 +46,7 @@ def train(
     """Train a model of the catalogue. Ctrl-C returns the best model so far.
 
     :param data: a DataFrame, a path or a corpus name; ``train`` is another name for it.
+        ``partial-crf`` takes a list of those.
     :param dev: data for early stopping. By default the corpus's own, or else a tenth of the
         labelled rows if there are enough.
     :param unlabeled: more text, whose labels are not read.
@@ -69,6 +71,7 @@ def train(
         folder.claim(path, overwrite)
     config = _configure(entry, options, manifest)
     labeled, others, held_out = _gather(entry, config, source, dev, unlabeled, accept_terms)
+    labeled, screened = _screen(entry.task, config, labeled)
     task = entry.task.fit(config, labeled + others)
     digest = _digest(task, labeled, others, held_out)
     if manifest is not None and manifest.get("data") != digest:
@@ -78,6 +81,7 @@ def train(
         )
     labeled, others, held_out = map(task.encode, (labeled, others, held_out))
     run, written = Run(entry, config, task), resume
+    run._summary = {"screened": screened} if screened else {}
 
     def validate() -> tuple[float, dict[str, float]]:
         figures = run._measure(held_out)
@@ -110,7 +114,7 @@ def train(
     run.interrupted = trainer.interrupted
     if entry.summarize is not None and not run.interrupted:
         with run._evaluating(config.seed):
-            run._summary = entry.summarize(run._system, labeled, held_out)
+            run._summary |= entry.summarize(run._system, labeled, held_out)
         if path is not None:
             folder.update(path, {folder.SUMMARY: folder.to_json(run._summary)})
         for warning in run._summary["warnings"]:
@@ -168,8 +172,8 @@ def _gather(
 
     held = None if dev is None else open_table(task, config, dev, "dev", accept_terms)
     # An experiment that hides labels must not lean on the corpus's development labels.
-    if held is None and is_corpus(source) and examples is given:
-        held = corpus_split(task, str(source), "dev", accept_terms)
+    if held is None and examples is given:
+        held = own_dev(task, source, accept_terms)
     if held is None:
         labeled, held_out = _split(task, config, labeled)
     else:
@@ -183,6 +187,23 @@ def _gather(
     else:
         _log.info("%d training and %d development texts", *counts[::2])
     return labeled, others, held_out
+
+
+def _screen(
+    task: type[Task], config: Any, labeled: list[Example]
+) -> tuple[list[Example], dict[str, int]]:
+    """The examples that training can use, and how many were left out or changed for each reason."""
+    kept, notes = [], Counter[str]()
+    for example, reason in (task.screen(config, example) for example in labeled):
+        if example is not None:
+            kept.append(example)
+        if reason:
+            notes[f"{'left out' if example is None else 'changed'}: {reason}"] += 1
+    for note, count in notes.items():
+        _log.warning("%d of %d training examples %s.", count, len(labeled), note)
+    if not kept:
+        raise InputError(f"Every training example was {max(notes, key=notes.__getitem__)}.")
+    return kept, dict(notes)
 
 
 def _split(
@@ -207,5 +228,5 @@ def _digest(task: Task, *parts: Sequence[Example]) -> str:
     digest = hashlib.sha256(task.other_inputs().encode())
     for number, part in enumerate(parts):
         for example in part:
-            digest.update(ascii((number, example.tokens, example.label)).encode())
+            digest.update(ascii((number, *task.identity(example))).encode())
     return digest.hexdigest()

@@ -19,6 +19,7 @@ from . import latents
 from .chat import chat
 
 _log = logging.getLogger(__name__)
+_SEVERAL = "data", "train", "dev"
 
 
 def dispatch(command: str, arguments: list[str]) -> None:
@@ -61,14 +62,16 @@ def list_(json: bool = False, corpora: bool = False) -> None:
         return
     width = max(len(row["name"]) for row in rows)
     for name, task, source, *_ in (row.values() for row in rows):
-        print(f"{name:{width}}  {task:16}  {source}")
+        print(f"{name:{width}}  {task:24}  {source}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Inputs:
-    data: str | None = None  # a corpus; `pyro-nlp list --corpora` names them
-    train: Path | None = None  # a file to train on instead; for unlabelled text, or a folder
-    dev: Path | None = None  # a file for early stopping
+    # a corpus, or several for partial-crf; `pyro-nlp list --corpora` names them
+    data: tuple[str, ...] = ()
+    # a file to train on instead, or several for partial-crf; for unlabelled text, or a folder
+    train: tuple[Path, ...] = ()
+    dev: tuple[Path, ...] = ()  # a file for early stopping, or several for partial-crf
     unlabeled: Path | None = None  # a file of more text
     out: Path | None = None  # the run's folder; runs/MODEL by default
     resume: bool = False  # continue the run in that folder
@@ -89,7 +92,7 @@ def train(arguments: list[str]) -> None:
     if base := vars(entry.config).get("described_by"):  # The help is in that class's comments.
         model = "model", base, field(default=base(**asdict(entry.config())))
     both = make_dataclass("Train", [("run", _Inputs), model])
-    parsed = _parse(both, f"train {entry.name}", arguments[1:], description=entry.paper)
+    parsed = _parse(both, f"train {entry.name}", _gathered(arguments[1:]), description=entry.paper)
     # A resumed run keeps its saved options, so only those that were typed are passed on.
     typed = {a[2:].split("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
     options = {
@@ -98,8 +101,13 @@ def train(arguments: list[str]) -> None:
         if name in typed
     }
     options["out"] = out = parsed.run.out or Path("runs") / entry.name
-    if parsed.run.data is not None:
-        find_corpus(parsed.run.data)
+    for name in (name for name in _SEVERAL if name in options):
+        given = options[name]
+        if name == "data":
+            given = [find_corpus(x).name for names in given for x in names.split(",")]
+        if not given or (len(given) > 1 and not entry.task.takes_several):
+            raise InputError(f"--{name} has {len(given)} values. Give {entry.name} one.")
+        options[name] = list(given) if len(given) > 1 else given[0]
     run = api.train(entry.name, **options)
     for label, words in run.top_words().items():
         print(f"{label}: {' '.join(words)}")
@@ -107,6 +115,22 @@ def train(arguments: list[str]) -> None:
     if run.interrupted:
         _log.warning("Interrupted. The best model so far is saved; --resume continues.")
         sys.exit(130)
+
+
+def _gathered(arguments: list[str]) -> list[str]:
+    """``--train a --train b`` as ``--train a b``, since the parser would keep only the last."""
+    rest: list[str] = []
+    flags: dict[str, list[str]] = {}
+    current = rest
+    for argument in arguments:
+        flag, equals, value = argument.partition("=")
+        if flag.startswith("--") and flag[2:] in _SEVERAL:
+            current = flags.setdefault(flag, [flag])
+            current += [value] if equals else []
+        else:
+            current = rest if argument.startswith("-") else current
+            current.append(argument)
+    return [*rest, *(argument for group in flags.values() for argument in group)]
 
 
 def evaluate(

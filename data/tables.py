@@ -15,10 +15,12 @@ import pandas as pd
 
 from .errors import InputError
 from .files import read_text, split_lines, write_file
+from .tokenizer import tokenize
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TEXT_SUFFIXES = (".txt", ".text", ".md", "")
 _log = logging.getLogger(__name__)
+_LIST = re.compile(r"""\[(["'\]]|\d+(, ?\d+)*\]$)""")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -85,6 +87,29 @@ class Table:
         if taken := [column for column in answers if column in self.frame]:
             raise InputError(f"{self.name} already has the columns {taken}. Rename or drop them.")
         return pd.concat([self.frame, answers.set_axis(self.frame.index)], axis=1)
+
+    def items(self, cell: Any, row: int) -> list[str]:
+        """A cell that holds a list, a JSON list, or items between spaces."""
+        if isinstance(cell, str):
+            if not (_LIST.match(cell) and cell.endswith("]")):
+                return cell.split()
+            try:
+                cell = json.loads(cell)
+            except ValueError:
+                raise InputError(
+                    f'{self.where(row)}: write a list in JSON, as ["a", "b"], or between spaces.'
+                ) from None
+        if cell is not None and not isinstance(cell, list | tuple | np.ndarray):
+            return [str(cell)]
+        return [] if cell is None else ["_" if item is None else str(item) for item in cell]
+
+    def sentences(self) -> list[list[str]]:
+        """Each row's ``tokens``, or else its ``text``, tokenised."""
+        if (cells := self.find("tokens")) is not None:
+            return [self.items(cell, row) for row, cell in enumerate(cells)]
+        if (cells := self.find("text")) is not None:
+            return [[] if cell is None else tokenize(str(cell)) for cell in cells]
+        raise InputError(f"{self.name} needs a column named tokens or text. Rename one.")
 
     def texts(self, column: str) -> list[str]:
         return ["" if cell is None else str(cell) for cell in self.scalars(column, "text")]

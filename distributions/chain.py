@@ -73,6 +73,22 @@ class LinearChainCRF(CRF):
         )
         return self._result(counts[1][..., : width - 1, :, :])
 
+    def tilt(self, scores: Tensor) -> "LinearChainCRF":
+        """This CRF with ``scores [..., N, C]`` added to its emissions.
+
+        If they are each tag's log-likelihood of some evidence, the result is the posterior.
+        """
+        return LinearChainCRF(
+            self.emissions + scores,
+            self.transitions,
+            self.lengths,
+            start=self._table(2),
+            end=self._table(3),
+            backend="compiled" if self.backend == "compiled" else "torch-struct",
+            enumerable=self.has_enumerate_support,
+            validate_args=self._validate_args,
+        )
+
     def _well_formed(self, value: Tensor) -> Tensor:
         return value.new_ones((), dtype=torch.bool)
 

@@ -2,7 +2,7 @@
 
 from .code import CodeGuide, RefinedGuide
 from .edits import EditGuide
-from .exact import ExactGuide, NoGuide
+from .exact import ExactGuide, NoGuide, Updated
 from .families import Family, GaussianFamily, SphericalFamily
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
@@ -29,4 +29,5 @@ __all__ = [
     "RefinedGuide",
     "SequenceGuide",
     "SphericalFamily",
+    "Updated",
 ]

@@ -1,5 +1,6 @@
 """The guide of a model whose posterior is known exactly."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pyro
@@ -17,6 +18,17 @@ class ExactGuide(nn.Module):
         if getattr(batch, self.site) is None:
             with pyro.plate(self.plate, len(batch), dim=-1):
                 pyro.sample(self.site, self.posterior(batch))
+
+
+class Updated(nn.Module):
+    """A posterior in closed form: ``update(prior(batch), batch)``."""
+
+    def __init__(self, prior: nn.Module, update: Callable[[Any, Any], Any]) -> None:
+        super().__init__()
+        self.prior, self.update = prior, update
+
+    def forward(self, batch: Any) -> Any:
+        return self.update(self.prior(batch), batch)
 
 
 class NoGuide(nn.Module):

@@ -16,7 +16,8 @@ from .objectives import (
 from .registration import register
 from .rewards import ExpectedReward
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions
-from .strategies import Aggressive, Alternating, Strategy
+from .strategies import Aggressive, Alternating, Periodic, Strategy
+from .structured import ExactEvidence, Surrogate
 from .watch import NonFiniteLoss
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Baseline",
     "ConstantBaseline",
     "Enumerated",
+    "ExactEvidence",
     "ExpectedReward",
     "FromPrior",
     "Group",
@@ -37,6 +39,7 @@ __all__ = [
     "NonFiniteLoss",
     "Objective",
     "Pathwise",
+    "Periodic",
     "Phase",
     "Schedule",
     "ScoreFunction",
@@ -44,6 +47,7 @@ __all__ = [
     "StraightThrough",
     "Strategy",
     "Stream",
+    "Surrogate",
     "TrainingOptions",
     "importance_bound",
     "register",

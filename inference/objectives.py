@@ -17,6 +17,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
 from ..distributions import RelaxedCategorical
+from ..distributions._crf import CRF
 from .baselines import Baseline, LeaveOneOut
 from .kl import KLControl, Program, use_exact_terms
 from .mean_field import mean_field_loss
@@ -87,10 +88,10 @@ def _enumerate(site: Any) -> Any:
 
 
 class Gumbel(Pathwise):
-    """Relaxes each latent ``OneHotCategorical`` by Gumbel-softmax. The gradient is biased.
+    """Relaxes each latent ``OneHotCategorical`` by Gumbel-softmax, and each CRF by perturb-and-MAP.
 
-    The KL stays the exact categorical one. The temperature falls geometrically from ``start`` to
-    ``end`` over ``anneal_steps`` updates.
+    The gradient is biased. The KL stays the exact discrete one. The temperature falls
+    geometrically from ``start`` to ``end`` over ``anneal_steps`` updates.
     """
 
     def __init__(
@@ -115,6 +116,8 @@ class _Relax(Messenger):
     def _pyro_sample(self, msg: Any) -> None:
         if isinstance(msg["fn"], dist.OneHotCategorical) and not msg["is_observed"]:
             msg["fn"] = RelaxedCategorical(self.temperature, msg["fn"].logits, validate_args=False)
+        elif isinstance(msg["fn"], CRF) and not msg["is_observed"]:
+            msg["fn"] = msg["fn"].relaxed(self.temperature)
 
 
 class StraightThrough(Pathwise):

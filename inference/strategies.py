@@ -59,6 +59,19 @@ class Alternating(Strategy):
         step.update([self.groups[step.number // self.interval % len(self.groups)]])
 
 
+class Periodic(Strategy):
+    """Joint updates, with an ``action`` before every ``interval`` of them, such as EM's M-step."""
+
+    def __init__(self, action: Callable[[], None], interval: int) -> None:
+        super().__init__()
+        self.action, self.interval = action, interval
+
+    def forward(self, step: Step) -> None:
+        if step.number % self.interval == 0:
+            self.action()
+        step.update()
+
+
 class Aggressive(Strategy):
     """Trains the group "guide" to convergence before each update of "model" (He et al., 2019).
 

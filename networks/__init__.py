@@ -11,6 +11,7 @@ from .encoders import (
     Encoder,
     LastStateEncoder,
     LSTMEncoder,
+    WindowEncoder,
     WordEmbedding,
 )
 from .generators import LanguageModel, Reconstruction
@@ -49,5 +50,6 @@ __all__ = [
     "StickBreaking",
     "TopicDecoder",
     "TreeDecoder",
+    "WindowEncoder",
     "WordEmbedding",
 ]

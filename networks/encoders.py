@@ -129,10 +129,25 @@ class ConvEncoder(Encoder):
 
     def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
         vectors, visible = self.embedding(text, keep), _visible(text, keep)[..., None]
-        padded = F.pad(vectors, (0, 0, 1, 1))
-        window = torch.cat([padded[..., :-2, :], vectors, padded[..., 2:, :]], -1)
-        words = vectors + self.window(window).relu() * visible
+        words = vectors + self.window(_window(vectors)).relu() * visible
         return Encoded(words, words.sum(-2) / visible.sum(-2).clamp(min=1).sqrt())
+
+
+class WindowEncoder(Encoder):
+    """Each word's vector between its two neighbours', pooled by their mean."""
+
+    def __init__(self, embedding: WordEmbedding) -> None:
+        super().__init__()
+        self.embedding, self.size = embedding, 3 * embedding.size
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        words = _window(self.embedding(text, keep)) * text.real[..., None]
+        return Encoded(words, words.sum(-2) / text.lengths.clamp(min=1)[:, None])
+
+
+def _window(vectors: Tensor) -> Tensor:
+    padded = F.pad(vectors, (0, 0, 1, 1))
+    return torch.cat([padded[..., :-2, :], vectors, padded[..., 2:, :]], -1)
 
 
 class BagEncoder(Encoder):

@@ -1,5 +1,6 @@
 """Per task: batches, metrics and the form of predictions."""
 
+from .autoencoding import FewTagsOptions, Regenerated, SemiSupervisedTagging
 from .base import Example, Task
 from .classification import Classification, DocumentOptions, Documents
 from .compression import Compression, CompressionOptions
@@ -9,7 +10,9 @@ from .edits import EditOptions, Edits, SentenceEditing
 from .language import LanguageModelling, SentenceOptions
 from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
+from .partial_tagging import PartialOptions, PartialSentences, PartialTagging
 from .rationales import Explanation, RationaleOptions, Rationales
+from .segmentation import Segmentation, Segmented, SegmentOptions
 from .tagging import Sentences, Tagging, TaggingOptions
 from .texts import TextOptions, Texts
 from .topics import TopicModelling, TopicOptions
@@ -28,14 +31,23 @@ __all__ = [
     "Edits",
     "Example",
     "Explanation",
+    "FewTagsOptions",
     "LanguageModelling",
     "PairOptions",
     "Pairs",
     "ParsingOptions",
+    "PartialOptions",
+    "PartialSentences",
+    "PartialTagging",
     "RationaleOptions",
     "Rationales",
+    "Regenerated",
     "Reply",
+    "SegmentOptions",
+    "Segmentation",
+    "Segmented",
     "SemanticParsing",
+    "SemiSupervisedTagging",
     "SentenceEditing",
     "SentenceOptions",
     "Sentences",

@@ -1,5 +1,6 @@
 """What every task provides."""
 
+import random
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +33,17 @@ class Example:
         return len(self.tokens)
 
 
+def keep_labels(examples: list[Example], count: int | None, seed: int) -> list[Example]:
+    """The examples, of which only ``count`` keep their labels. The seed draws them."""
+    if count is None:
+        return examples
+    rows = [i for i, example in enumerate(examples) if example.label is not None]
+    if len(rows) < count:
+        raise InputError(f"There are {len(rows)} labelled examples. Lower --labels from {count}.")
+    kept = set(random.Random(seed).sample(rows, count))
+    return [e if i in kept else replace(e, label=None) for i, e in enumerate(examples)]
+
+
 class Task:
     """Turns tables into batches, and a model's output into predictions and figures.
 
@@ -43,6 +55,7 @@ class Task:
     min_labels_for_dev: ClassVar[int]  # With fewer, a tenth would be too few to judge a model by.
     other_corpus_tasks: ClassVar[tuple[str, ...]] = ()  # corpora whose text it can read too
     needs_labels: ClassVar[bool] = True  # If not, every text is for training and for evaluation.
+    takes_several: ClassVar[bool] = False  # whether it can `combine` files
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         self.config, self.schema = config, schema
@@ -55,6 +68,10 @@ class Task:
     @classmethod
     def read_aligned(cls, sources: Path, targets: Path) -> Table:
         raise InputError(f"{sources} and {targets} are two files. For {cls.name}, give one.")
+
+    @classmethod
+    def combine(cls, tables: Sequence[Table]) -> Table:
+        raise NotImplementedError
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -70,6 +87,16 @@ class Task:
     def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
         """The training examples as an experiment with fewer labels would have them."""
         return examples
+
+    @classmethod
+    def screen(cls, config: Any, example: Example) -> tuple[Example | None, str]:
+        """A labelled example as training can use it, or None; and why, if it is not as it was."""
+        return example, ""
+
+    @classmethod
+    def identity(cls, example: Example) -> Any:
+        """All that training reads of an example. A run resumes only if this is unchanged."""
+        return example.tokens, example.label
 
     @classmethod
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:

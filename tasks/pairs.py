@@ -1,6 +1,5 @@
 """What the tasks that turn one text into another share."""
 
-import random
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from ..data.pairs import read_aligned, read_pairs
 from ..data.tokenizer import normalize
 from ..data.vocabulary import END, UNKNOWN
 from ..networks.sequences import padded
-from .base import Example, Row, Task
+from .base import Example, Row, Task, keep_labels
 
 _MOST_WORDS = 30_000  # that the source's encoder has vectors for
 _MOST_RECONSTRUCTED = 80  # words at the start of a source
@@ -95,13 +94,7 @@ class PairTask(Task):
 
     @classmethod
     def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
-        if config.labels is None:
-            return examples
-        rows = [i for i, example in enumerate(examples) if example.label is not None]
-        if len(rows) < config.labels:
-            raise InputError(f"There are {len(rows)} pairs. Lower --labels from {config.labels}.")
-        kept = set(random.Random(config.seed).sample(rows, config.labels))
-        return [e if i in kept else replace(e, label=None) for i, e in enumerate(examples)]
+        return keep_labels(examples, config.labels, config.seed)
 
     @classmethod
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:

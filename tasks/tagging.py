@@ -1,24 +1,23 @@
 """A tag for each token: parts of speech, or entities as spans."""
 
-import json
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data import ConllTable, InputError, Table, Text, Vocabulary, read_sentences, tokenize
+from ..data import ConllTable, InputError, Table, Text, Vocabulary, read_sentences
 from ..data.options import Options
 from ..data.tables import JSON_SUFFIXES
 from ..data.tokenizer import normalize
-from ..distributions import LinearChainCRF
 from . import metrics, spans
 from .base import Example, Row, Task
+from .taggings import Tagged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +37,14 @@ class Sentences:
 
 
 class Tagging(Task):
-    """An entry's ``predict`` gives a ``LinearChainCRF`` over ``tags``.
+    """An entry's ``predict`` gives a ``Tagged``, which numbers ``tags``.
 
     Entities are modelled in IOBES, and predicted in the scheme of the training data.
     """
 
     name = corpus_task = "tagging"
     min_labels_for_dev = 200
+    unknown_tag: ClassVar[str | None] = None  # marks a token whose tag nobody knows
 
     def __init__(self, config: TaggingOptions, schema: dict[str, Any]) -> None:
         super().__init__(config, schema)
@@ -59,25 +59,21 @@ class Tagging(Task):
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
-        if (cells := table.find("tokens")) is not None:
-            sentences = [_items(cell, table, row) for row, cell in enumerate(cells)]
-        elif (cells := table.find("text")) is not None:
-            sentences = [[] if cell is None else tokenize(str(cell)) for cell in cells]
-        else:
-            raise InputError(f"{table.name} needs a column named tokens or text. Rename one.")
+        sentences = table.sentences()
         if not labels:
             return [Example(tokens) for tokens in sentences]
         examples = []
         for row, cell in enumerate(table.require(config.tag_column or "tags", "tags")):
-            tokens, tags = sentences[row], _items(cell, table, row)
+            tokens, tags = sentences[row], table.items(cell, row)
             missing = sum(tag in ("", "_") for tag in tags)
             if missing < len(tags) and (missing or len(tags) != len(tokens)):
                 raise InputError(
                     f"{table.where(row)}: this sentence has {len(tokens)} tokens and "
                     f"{len(tags) - missing} tags. Tag every token, or none."
                 )
-            examples.append(Example(tokens, tags if missing < len(tags) else None))
-        _check_scheme(table, examples)
+            known = not missing and any(tag != cls.unknown_tag for tag in tags)
+            examples.append(Example(tokens, tags if known else None))
+        _check_scheme(table, examples, cls.unknown_tag)
         return examples
 
     @classmethod
@@ -125,16 +121,11 @@ class Tagging(Task):
             raise InputError(f"Training never saw the tag {min(unseen)!r}. Leave its sentence out.")
         return [self.numbers[tag] for tag in tags]
 
-    def decode(self, output: LinearChainCRF, examples: Sequence[Example]) -> list[Row]:
-        best, marginals = output.mode, output.marginals
+    def decode(self, output: Tagged, examples: Sequence[Example]) -> list[Row]:
+        best, marginals = output.best, output.marginals
         written = [spans.rename(tag, self.scheme) if self.scheme else tag for tag in self.tags]
         same = torch.as_tensor(np.equal.outer(written, written), device=best.device)
         confidences = (marginals * same[best]).sum(-1).clamp(max=1).tolist()
-        if self.scheme:
-            # p(tags of a span) = p(first) * prod p(next | previous), since the chain is Markov.
-            own = marginals.gather(-1, best[..., None])[..., 0].cpu().numpy()
-            steps = best[:, :-1] * len(self.tags) + best[:, 1:]
-            pairs = output.edge_marginals.flatten(-2).gather(-1, steps[..., None])[..., 0]
         rows = []
         for i, example in enumerate(examples):
             tags = [self.tags[number] for number in best[i, : len(example)].tolist()]
@@ -144,9 +135,7 @@ class Tagging(Task):
                 found, row["spans"] = spans.find_spans(tags), []
                 row["prediction"] = spans.write_tags(found, len(tags), self.scheme)
                 for span in found:
-                    inner = slice(span.start, span.end - 1)
-                    odds = pairs[i, inner].cpu().numpy() / own[i, inner]
-                    confidence = round(min(float(own[i, span.start] * odds.prod()), 1.0), 6)
+                    confidence = round(min(output.probability(i, span.start, span.end), 1.0), 6)
                     text = " ".join(example.tokens[span.start : span.end])
                     row["spans"].append({**span._asdict(), "text": text, "confidence": confidence})
             rows.append(row)
@@ -156,8 +145,7 @@ class Tagging(Task):
         gold, predicted = [e.label for e in examples], [row["prediction"] for row in rows]
         figures = {}
         if self.scheme:
-            if odd := {tag for tags in gold for tag in tags if not spans.is_span_tag(tag)}:
-                raise InputError(f"This model finds entities, but {min(odd)!r} marks none.")
+            self._require_entities(gold)
             found = [[spans.find_spans(tags) for tags in side] for side in (gold, predicted)]
             figures = metrics.overlap(
                 *({(i, s) for i, x in enumerate(f) for s in x} for f in found)
@@ -168,6 +156,11 @@ class Tagging(Task):
             ]
         flat = ([tag for tags in side for tag in tags] for side in (gold, predicted))
         return figures | {"accuracy": metrics.accuracy(*flat)}
+
+    @staticmethod
+    def _require_entities(taggings: Iterable[Sequence[str]]) -> None:
+        if odd := {tag for tags in taggings for tag in tags if not spans.is_span_tag(tag)}:
+            raise InputError(f"This model finds entities, but {min(odd)!r} marks none.")
 
     def score(self, figures: dict[str, float]) -> float:
         return figures["f1" if self.scheme else "accuracy"]
@@ -189,30 +182,19 @@ def _notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:
     return notes
 
 
-def _items(cell: Any, table: Table, row: int) -> list[str]:
-    """A cell that holds a list, a JSON list, or items between spaces."""
-    if isinstance(cell, str):
-        if not (cell.startswith(('["', "['", "[]")) and cell.endswith("]")):
-            return cell.split()
-        try:
-            cell = json.loads(cell)
-        except ValueError:
-            raise InputError(
-                f'{table.where(row)}: write a list in JSON, as ["a", "b"], or between spaces.'
-            ) from None
-    if cell is not None and not isinstance(cell, list | tuple | np.ndarray):
-        return [str(cell)]
-    return [] if cell is None else ["_" if item is None else str(item) for item in cell]
-
-
-def _check_scheme(table: Table, examples: Sequence[Example]) -> None:
+def _check_scheme(table: Table, examples: Sequence[Example], unknown: str | None) -> None:
     """One mistyped entity tag must not turn a file of spans into one of plain tags."""
-    counts = Counter(tag for example in examples for tag in example.label or ())
+    counts = Counter(tag for example in examples for tag in example.label or () if tag != unknown)
     odd = {tag for tag in counts if not spans.is_span_tag(tag)}
     prefixed = any(tag[:2] in ("B-", "I-") for tag in counts)
-    if odd and prefixed and sum(counts[tag] for tag in odd) < 0.05 * counts.total():
+    if (
+        odd
+        and prefixed
+        and (odd == {"?"} or sum(map(counts.__getitem__, odd)) < 0.05 * counts.total())
+    ):
         row = next(i for i, example in enumerate(examples) if odd & set(example.label or ()))
+        hint = " For tags that are unknown, use partial-crf." if "?" in odd else ""
         raise InputError(
             f"{table.where(row)}: this sentence has the tag {min(odd & set(examples[row].label))!r}"
-            ", but the others mark entities. Write O, or a prefix and a type as in B-PER."
+            f", but the others mark entities. Write O, or a prefix and a type as in B-PER.{hint}"
         )

@@ -1,0 +1,115 @@
+"""A tagger that learns from untagged text by regenerating it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyro
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...data.options import Count, Rate, Share, Weight
+from ...distributions import LinearChainCRF
+from ...guides import ExactGuide, Updated
+from ...inference import ExactEvidence, Group, Periodic, Phase, Schedule, Stream
+from ...inference.schedule import epoch_steps, epochs_for, in_batches
+from ...networks import WindowEncoder
+from ...networks.layers import evaluating
+from ...networks.lexicon import Lexicon
+from ...tasks import Example, FewTagsOptions, Regenerated, SemiSupervisedTagging
+from ..entry import Entry, System
+from ._chain import ChainScorer, TaggerOptions, embedding, predict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(FewTagsOptions, TaggerOptions):
+    hidden_size: Count = 192  # units in the layer over a three-word window
+    output_dropout: Rate = 0.0  # on that window
+    em: Literal["mixed", "hard"] = "mixed"  # hard takes each untagged sentence's best tags as gold
+    smoothing: Share = 0.7  # the uniform distribution's share in theta; at 1 theta has no effect
+    unlabeled_weight: Weight = 0.1  # of an untagged sentence in the encoder's loss
+    ignore_unlabeled: bool = False  # train on the tagged sentences alone, for comparison
+
+
+class CRFAutoencoder(nn.Module):
+    """Neural CRF autoencoder (Zhang et al., 2017).
+
+    tags  ~ LinearChainCRF(MLP(three-word window), transitions)    [..., B, N]
+    words ~ theta(word | tag), for each token                      [..., B, N]
+
+    The posterior over tags is the same CRF with log theta added to its emissions. With its
+    partition function U and the prior's Z, an untagged sentence has the evidence U / Z. In mixed
+    EM the encoder follows the gradient for an epoch, and theta is then set from counts.
+
+    Departures: word vectors start at random. The encoder first trains on the tagged sentences
+    alone, and untagged ones count less in its loss. Theta is smoothed by mixing it with the
+    uniform distribution. Training is by Adam on batches, with averaged weights.
+    """
+
+    def __init__(self, scorer: ChainScorer, theta: Lexicon) -> None:
+        super().__init__()
+        self.scorer, self.theta = scorer, theta
+
+    def forward(self, batch: Regenerated) -> Tensor:
+        with pyro.plate("sentences", len(batch), dim=-1):
+            tags = pyro.sample("tags", self.scorer(batch), obs=batch.tags)
+            pyro.sample("words", self.theta(tags, batch.text.real), obs=batch.forms.ids)
+        return tags
+
+    def given_words(self, prior: LinearChainCRF, batch: Regenerated) -> LinearChainCRF:
+        return prior.tilt(self.theta.scores(batch.forms.ids))
+
+
+def build(config: Config, task: SemiSupervisedTagging) -> tuple[nn.Module, nn.Module]:
+    scorer = ChainScorer(config, task, WindowEncoder(embedding(config, task)))
+    model = CRFAutoencoder(scorer, Lexicon(len(task.forms), len(task.tags), config.smoothing))
+    return model, ExactGuide("tags", "sentences", Updated(scorer, model.given_words))
+
+
+def count_words(system: System, examples: Sequence[Example]) -> Tensor:
+    """How often each word has each tag, ``[V, C]``. Untagged text gives expected counts."""
+    config, task, model, guide = system
+    counts = torch.zeros_like(model.theta.frequencies)
+    for rows in in_batches(examples, 4 * config.batch_size):
+        batch = task.collate([examples[i] for i in rows])
+        if (tags := batch.tags) is None:
+            with evaluating(model):
+                posterior = guide.posterior(batch)
+                tags = posterior.mode if config.em == "hard" else None
+        weights = posterior.marginals if tags is None else F.one_hot(tags, len(task.tags))
+        counts.index_add_(0, batch.forms.flat, weights[batch.text.real].to(counts))
+    return counts
+
+
+def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Example]) -> Schedule:
+    config, _, model, _ = system
+    gold = count_words(system, labeled)
+    model.theta.fit(gold)
+    objective = ExactEvidence("tags", model.given_words, hard=config.em == "hard")
+    streams = [Stream(labeled, config.batch_size)]
+    epochs = config.epochs or epochs_for(streams, 500, least=30)
+    phases = [Phase("tagged", objective, streams, epochs)]
+    if unlabeled:
+        streams = [*streams, Stream(unlabeled, config.batch_size, config.unlabeled_weight)]
+        em = Periodic(
+            lambda: model.theta.fit(gold + count_words(system, unlabeled)), epoch_steps(streams)
+        )
+        phases = [
+            Phase("tagged", objective, streams[:1], min(epochs, 15)),
+            Phase("em", objective, streams, config.epochs or 10, time_share=3, strategy=em),
+        ]
+    return Schedule({"encoder": Group(list(model.parameters()), config.learning_rate)}, phases)
+
+
+ENTRY = Entry(
+    name="crf-autoencoder",
+    paper="Zhang et al. (2017), Semi-supervised Structured Prediction with Neural CRF Autoencoder",
+    task=SemiSupervisedTagging,
+    config=Config,
+    estimators=("exact",),
+    build=build,
+    schedule=schedule,
+    predict=predict,
+    uses_unlabeled=lambda config: not config.ignore_unlabeled,
+)
