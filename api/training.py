@@ -71,7 +71,8 @@ def train(
         folder.claim(path, overwrite)
     config = _configure(entry, options, manifest)
     labeled, others, held_out = _gather(entry, config, source, dev, unlabeled, accept_terms)
-    labeled, screened = _screen(entry.task, config, labeled)
+    labeled, screened = _screen(entry.task, config, labeled, "training")
+    others, more = _screen(entry.task, config, others, "unlabelled")
     task = entry.task.fit(config, labeled + others)
     digest = _digest(task, labeled, others, held_out)
     if manifest is not None and manifest.get("data") != digest:
@@ -81,7 +82,7 @@ def train(
         )
     labeled, others, held_out = map(task.encode, (labeled, others, held_out))
     run, written = Run(entry, config, task), resume
-    run._summary = {"screened": screened} if screened else {}
+    run._summary = {"screened": screened | more} if screened or more else {}
 
     def validate() -> tuple[float, dict[str, float]]:
         figures = run._measure(held_out)
@@ -190,19 +191,19 @@ def _gather(
 
 
 def _screen(
-    task: type[Task], config: Any, labeled: list[Example]
+    task: type[Task], config: Any, examples: list[Example], kind: str
 ) -> tuple[list[Example], dict[str, int]]:
-    """The examples that training can use, and how many were left out or changed for each reason."""
+    """Those that training can use, and how many were left out or changed for each reason."""
     kept, notes = [], Counter[str]()
-    for example, reason in (task.screen(config, example) for example in labeled):
+    for example, reason in (task.screen(config, example) for example in examples):
         if example is not None:
             kept.append(example)
         if reason:
-            notes[f"{'left out' if example is None else 'changed'}: {reason}"] += 1
+            notes[f"{kind} examples {'left out' if example is None else 'changed'}: {reason}"] += 1
     for note, count in notes.items():
-        _log.warning("%d of %d training examples %s.", count, len(labeled), note)
-    if not kept:
-        raise InputError(f"Every training example was {max(notes, key=notes.__getitem__)}.")
+        _log.warning("%d of %d %s.", count, len(examples), note)
+    if examples and not kept:
+        raise InputError(f"All {max(notes, key=notes.__getitem__)}. Give some that can be used.")
     return kept, dict(notes)
 
 

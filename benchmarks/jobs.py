@@ -8,6 +8,7 @@ import dialogue_jobs
 import pair_jobs
 import peers
 import sentence_jobs
+import tagging_jobs
 import topic_jobs
 from runs import SEEDS, Systems, seeds, trained
 
@@ -78,6 +79,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
     **dialogue_jobs.JOBS,
     **pair_jobs.JOBS,
+    **tagging_jobs.JOBS,
     **topic_jobs.JOBS,
     **sentence_jobs.JOBS,
 }

@@ -70,7 +70,7 @@ def crfsuite(corpus: str) -> dict[str, float]:
     trainer = pycrfsuite.Trainer(
         params={"c1": 0.1, "c2": 0.1, "max_iterations": 100}, verbose=False
     )
-    for tokens, tags in train.values:
+    for tokens, tags in train[["tokens", "tags"]].values:
         trainer.append(_token_features(tokens), tags)
     tagger = pycrfsuite.Tagger()
     with tempfile.TemporaryDirectory() as folder:

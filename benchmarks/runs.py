@@ -1,5 +1,6 @@
 """Training a model of the catalogue and scoring it on test data."""
 
+import resource
 import time
 from typing import Any
 
@@ -23,6 +24,20 @@ def trained(model: str, corpus: str, also_on: str | None = None, **options: Any)
     if also_on:
         figures[also_on] = run.evaluate(also_on)
     return figures
+
+
+def timed(model: str, corpus: str, **options: Any) -> dict[str, Any]:
+    """``trained``, with what an update and the test set cost."""
+    start = time.monotonic()
+    run = pyro_nlp.train(model, corpus, quiet=True, **options)
+    middle, last = time.monotonic(), run.history.iloc[-1]
+    figures = {"options": options, "seconds": middle - start, **run.evaluate(corpus)}
+    return figures | {
+        "test_seconds": time.monotonic() - middle,
+        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "epochs": last.epoch,
+        "screened": run.inspect().get("screened", {}),
+    }
 
 
 def seeds(model: str, corpus: str, **options: Any) -> list[dict[str, Any]]:

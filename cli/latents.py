@@ -29,7 +29,7 @@ def inspect(run: Positional[Path], json: bool = False) -> None:
     for name, value in report.get("figures", last).items():
         print(f"{name:24} {round(value, 4) if isinstance(value, float) else value}")
     for note, count in report.get("screened", {}).items():
-        print(f"{count} training examples {note}")
+        print(f"{count} {note}")
     for number, words in enumerate(report.get("topics", ())):
         print(f"\n{number}: {' '.join(words)}")
         for topic in report["topic_details"][number : number + 1]:

@@ -1,8 +1,8 @@
 """CoNLL-U and CoNLL column files, read so that they can be written back line for line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import count, groupby, repeat
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +12,10 @@ from conllu.parser import DEFAULT_FIELDS, parse_id_value
 from .errors import InputError
 from .files import read_text, split_lines, write_file
 from .tables import JSON_SUFFIXES, Table, read_table
+
+Column = Sequence[Sequence[str]]  # for each sentence and token
+Notes = Sequence[Sequence[dict[str, str]]]
+_TREE_FIELDS = {"upos": 3, "heads": 6, "relations": 7}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,18 +28,20 @@ class ConllTable(Table):
     universal: bool
     newline: str = "\n"
 
-    def write(
-        self,
-        path: Path,
-        tags: Sequence[Sequence[str]],
-        notes: Sequence[Sequence[dict[str, str]]] | None = None,
-    ) -> None:
-        """Write the file with ``tags`` in place. ``notes`` join MISC, or become new columns."""
+    def where_token(self, row: int, token: int) -> str:
+        return f"{self.name}, line {self.token_lines[row][token] + 1}"
+
+    def column(self, number: int) -> list[list[str]]:
+        return [[_fields(self.source[i])[number] for i in lines] for lines in self.token_lines]
+
+    def write(self, path: Path, answers: Mapping[int, Column], notes: Notes | None = None) -> None:
+        """Write the file with ``answers`` in their fields. ``notes`` join MISC, or add columns."""
         lines = list(self.source)
         for row, indices in enumerate(self.token_lines):
             for token, index in enumerate(indices):
                 fields = _fields(lines[index])
-                fields[self.tag_field : self.tag_field + 1] = [tags[row][token]]
+                for number, column in answers.items():
+                    fields[number : number + 1] = [column[row][token]]
                 note = notes[row][token] if notes else {}
                 if not self.universal:
                     fields += note.values()
@@ -63,6 +69,39 @@ def read_sentences(path: Path, tag_column: str | None = None) -> Table:
     if suffix in (".txt", ".text", "") and _is_prose(rows, lines):
         return read_table(path)
     return replace(_columns(path, lines, tag_column), newline=newline)
+
+
+def read_treebank(path: Path) -> Table:
+    """As ``read_sentences``. CoNLL-U has the columns tokens, upos, heads and relations."""
+    return with_trees(read_sentences(path))
+
+
+def with_trees(table: Table) -> Table:
+    if not (isinstance(table, ConllTable) and table.universal):
+        return table
+    columns = {name: table.column(number) for name, number in _TREE_FIELDS.items()}
+    return replace(table, frame=table.frame[["tokens"]].assign(**columns))
+
+
+def write_treebank(
+    table: Table, path: Path, heads: Column, relations: Column, notes: Notes | None
+) -> None:
+    """Write CoNLL-U: the table's own file if it is that, or else a new one."""
+    if not (isinstance(table, ConllTable) and table.universal):
+        lines, sentences = list[str](), []
+        for row, (tokens, tags) in enumerate(
+            zip(table.sentences(), table.find("upos") or repeat(None), strict=False)
+        ):
+            forms = [" ".join(token.split()) or "_" for token in tokens]
+            lines += [f"# sent_id = {row + 1}", f"# text = {' '.join(forms)}"] * bool(forms)
+            sentences.append(list(range(len(lines), len(lines) + len(forms))))
+            words = zip(count(1), forms, table.items(tags, row) or repeat("_"))
+            lines += [f"{n}\t{form}\t_\t{tag}" + "\t_" * 6 for n, form, tag in words]
+            lines += [""] * bool(forms)
+        table = ConllTable(
+            table.frame, source=[*lines, ""], token_lines=sentences, tag_field=3, universal=True
+        )
+    table.write(path, {_TREE_FIELDS["heads"]: heads, _TREE_FIELDS["relations"]: relations}, notes)
 
 
 def _fields(line: str) -> list[str]:

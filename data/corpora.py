@@ -89,9 +89,9 @@ def _biomedical(name: str, folder: str, credit: str, terms: str = "CC BY 4.0") -
 def _treebank(
     name: str, commit: str, pattern: str, credit: str, terms: str, open_terms: bool = False
 ) -> Corpus:
-    read = layouts.conll(*(pattern.format(split) for split in SPLITS))
+    read = layouts.treebank(*(pattern.format(split) for split in SPLITS))
     url = f"{_GITHUB}UniversalDependencies/{commit}/"
-    return Corpus(name, "tagging", read, url, credit, terms, open_terms)
+    return Corpus(name, "treebank", read, url, credit, terms, open_terms)
 
 
 _DUAL = _GITHUB + "rhythmcao/semantic-parsing-dual/bd419acf391a9f5fe9eeedbcf7799b350138a6da/data/"
@@ -206,6 +206,16 @@ _ALL = [
         "Wizard-of-Oz dialogues, collected and annotated by Wen et al. (2017).",
         "The repository is Apache-2.0. The files bear Tsung-Hsien Wen's copyright, and no terms.",
     ),
+    Corpus(
+        "craft-treebank",
+        "constituency",
+        layouts.craft,
+        _GITHUB + "UCDenver-ccp/CRAFT/2abe82b8bb8089448b84937d5f61d8c218011322/"
+        "structural-annotation/treebank/",
+        "Biomedical articles treebanked at the University of Colorado (Verspoor et al., 2012).",
+        "Annotations CC BY 3.0. The articles are from PubMed Central's open-access subset.",
+        open_terms=True,
+    ),
     _biomedical("bc2gm", "BC2GM", "Smith et al. (2008)"),
     _biomedical("bc5cdr", "BC5CDR", "Li et al. (2016)"),
     _biomedical("bionlp13cg", "BioNLP13CG", "Pyysalo, Ohta and Ananiadou (2013)", "CC BY-SA 3.0"),
@@ -221,8 +231,8 @@ _ALL = [
     ),
     Corpus(
         "ud-english-ewt",
-        "tagging",
-        layouts.conll("en_ewt-ud-dev.conllu", None, "en_ewt-ud-test.conllu"),
+        "treebank",
+        layouts.treebank("en_ewt-ud-dev.conllu", None, "en_ewt-ud-test.conllu"),
         _GITHUB + "UniversalDependencies/UD_English-EWT/4c89b5833a70aa5ed3a00bad2f23f57992cc7df8/",
         "Silveira et al. (2014) and later Universal Dependencies contributors.",
         "Annotations CC BY-SA 4.0. Parts of the text are under their authors' copyright.",

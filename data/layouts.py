@@ -16,7 +16,8 @@ from typing import Any
 
 import pandas as pd
 
-from .conll import read_sentences
+from .brackets import read_trees
+from .conll import read_sentences, with_trees
 from .dialogues import read_dialogues
 from .domain import read_domain
 from .errors import InputError
@@ -60,6 +61,24 @@ def conll(train: str, dev: str | None, test: str) -> Callable[[Path, str], Table
         return read_sentences(folder / name) if name else None
 
     return read
+
+
+def treebank(train: str, dev: str | None, test: str) -> Callable[[Path, str], Table | None]:
+    """With ``tags`` for taggers, beside the columns for parsers."""
+
+    def read(folder: Path, split: str) -> Table | None:
+        if (table := conll(train, dev, test)(folder, split)) is None:
+            return None
+        trees = with_trees(table)
+        return replace(trees, frame=trees.frame.assign(tags=table.frame.tags))
+
+    return read
+
+
+def craft(folder: Path, split: str) -> Table | None:
+    articles = _lines(folder / f"craft-ids-{split}.txt")
+    table = read_trees(*(folder / "penn" / f"{article.strip()}.tree" for article in articles))
+    return replace(table, name=f"{folder.name} ({split})")
 
 
 def pairs(pattern: str) -> Callable[[Path, str], Table | None]:

@@ -126,6 +126,11 @@ def _plain(cell: Any) -> Any:
     return cell.item() if isinstance(cell, np.generic) else cell
 
 
+def is_table(path: Path) -> bool:
+    """Whether a file's name says that it is a table."""
+    return path.suffix.lower() in (".csv", ".tsv", *JSON_SUFFIXES)
+
+
 def read_table(path: Path) -> Table:
     """Read by suffix. Cells of CSV and TSV files stay text, exactly as typed."""
     suffix, text = path.suffix.lower(), read_text(path)

@@ -2,13 +2,14 @@
 
 from .code import CodeGuide, RefinedGuide
 from .edits import EditGuide
-from .exact import ExactGuide, NoGuide, Updated
+from .exact import ExactGuide, NoGuide, PriorGuide, Updated
 from .families import Family, GaussianFamily, SphericalFamily
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
 from .intention import IntentionGuide
 from .semi_supervised import ClassAndCodeGuide
 from .sequences import PointerGuide, SequenceGuide
+from .trees import TreeGuide
 
 __all__ = [
     "CategoricalHead",
@@ -26,8 +27,10 @@ __all__ = [
     "IntentionGuide",
     "NoGuide",
     "PointerGuide",
+    "PriorGuide",
     "RefinedGuide",
     "SequenceGuide",
     "SphericalFamily",
+    "TreeGuide",
     "Updated",
 ]

@@ -20,6 +20,21 @@ class ExactGuide(nn.Module):
                 pyro.sample(self.site, self.posterior(batch))
 
 
+class PriorGuide(nn.Module):
+    """For a model whose sites are observed all together, with the batch's ``field``, or not at all.
+
+    With nothing observed, the exact posterior is the model itself.
+    """
+
+    def __init__(self, field: str, model: nn.Module) -> None:
+        super().__init__()
+        self.field, self.model = field, model
+
+    def forward(self, batch: Any) -> None:
+        if getattr(batch, self.field) is None:
+            self.model(batch)
+
+
 class Updated(nn.Module):
     """A posterior in closed form: ``update(prior(batch), batch)``."""
 

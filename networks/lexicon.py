@@ -45,6 +45,9 @@ class _Words(TorchDistribution):
         self.lexicon, self.tags, self.real = lexicon, tags, real
         super().__init__(tags.shape[:-1], tags.shape[-1:])
 
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Words":
+        return _Words(self.lexicon, self.tags.expand(*batch_shape, -1), self.real)
+
     def log_prob(self, value: Tensor) -> Tensor:
         words, tags = torch.broadcast_tensors(value, self.tags)
         scores = self.lexicon.scores(words).gather(-1, tags[..., None])[..., 0]

@@ -4,7 +4,10 @@ from .autoencoding import FewTagsOptions, Regenerated, SemiSupervisedTagging
 from .base import Example, Task
 from .classification import Classification, DocumentOptions, Documents
 from .compression import Compression, CompressionOptions
+from .constituency import Bracketed, Constituency, GrammarParsing, Parsed
 from .conversation import Conversation, Reply
+from .deletion import Deletion
+from .dependencies import Attached, DependencyOptions, DependencyParsing, Treebanked
 from .dialogue import DialogueOptions, Dialogues
 from .edits import EditOptions, Edits, SentenceEditing
 from .language import LanguageModelling, SentenceOptions
@@ -13,16 +16,23 @@ from .parsing import ParsingOptions, SemanticParsing
 from .partial_tagging import PartialOptions, PartialSentences, PartialTagging
 from .rationales import Explanation, RationaleOptions, Rationales
 from .segmentation import Segmentation, Segmented, SegmentOptions
+from .syntax import SyntaxOptions
 from .tagging import Sentences, Tagging, TaggingOptions
 from .texts import TextOptions, Texts
 from .topics import TopicModelling, TopicOptions
 from .turns import Turns
 
 __all__ = [
+    "Attached",
+    "Bracketed",
     "Classification",
     "Compression",
     "CompressionOptions",
+    "Constituency",
     "Conversation",
+    "Deletion",
+    "DependencyOptions",
+    "DependencyParsing",
     "DialogueOptions",
     "Dialogues",
     "DocumentOptions",
@@ -32,9 +42,11 @@ __all__ = [
     "Example",
     "Explanation",
     "FewTagsOptions",
+    "GrammarParsing",
     "LanguageModelling",
     "PairOptions",
     "Pairs",
+    "Parsed",
     "ParsingOptions",
     "PartialOptions",
     "PartialSentences",
@@ -51,6 +63,7 @@ __all__ = [
     "SentenceEditing",
     "SentenceOptions",
     "Sentences",
+    "SyntaxOptions",
     "Tagging",
     "TaggingOptions",
     "Task",
@@ -58,5 +71,6 @@ __all__ = [
     "Texts",
     "TopicModelling",
     "TopicOptions",
+    "Treebanked",
     "Turns",
 ]

@@ -90,7 +90,7 @@ class Task:
 
     @classmethod
     def screen(cls, config: Any, example: Example) -> tuple[Example | None, str]:
-        """A labelled example as training can use it, or None; and why, if it is not as it was."""
+        """An example as training can use it, or None; and why, if it is not as it was."""
         return example, ""
 
     @classmethod
@@ -106,6 +106,15 @@ class Task:
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
         raise NotImplementedError
+
+    @staticmethod
+    def vocabularies(examples: Sequence[Example]) -> dict[str, Any]:
+        """The schema's words, and the characters for ``spelled``."""
+        tokens = [token for example in examples for token in example.tokens]
+        return {
+            "words": Vocabulary.fit(map(normalize, tokens)).counts,
+            "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
+        }
 
     def other_inputs(self) -> str:
         """Whatever ``fit`` read beside the examples. A run resumes only if this is unchanged."""

@@ -51,17 +51,21 @@ class Compression(PairTask):
         return written[:1].upper() + written[1:] if text[:1].isupper() else written
 
     def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
-        pairs = list(zip(examples, (row["prediction"] for row in rows), strict=True))
-        scores = [rouge(example.label, predicted) for example, predicted in pairs]
-        total = max(sum(len(words(example.text)) for example in examples), 1)
-        return {
-            **{name: fmean(score[name] for score in scores) for name in scores[0]},
-            "kept": sum(len(words(predicted)) for _, predicted in pairs) / total,
-            "reference_kept": sum(len(words(example.label)) for example in examples) / total,
-        }
+        return rouge_scores(examples, rows)
 
     def score(self, figures: dict[str, float]) -> float:
         return figures["rouge_1"]
+
+
+def rouge_scores(examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
+    pairs = list(zip(examples, (row["prediction"] for row in rows), strict=True))
+    scores = [rouge(example.label, predicted) for example, predicted in pairs]
+    total = max(sum(len(words(example.text)) for example in examples), 1)
+    return {
+        **{name: fmean(score[name] for score in scores) for name in scores[0]},
+        "kept": sum(len(words(predicted)) for _, predicted in pairs) / total,
+        "reference_kept": sum(len(words(example.label)) for example in examples) / total,
+    }
 
 
 def _symbols(text: str) -> list[str]:

@@ -14,7 +14,6 @@ from torch import Tensor
 from ..data import ConllTable, InputError, Table, Text, Vocabulary, read_sentences
 from ..data.options import Options
 from ..data.tables import JSON_SUFFIXES
-from ..data.tokenizer import normalize
 from . import metrics, spans
 from .base import Example, Row, Task
 from .taggings import Tagged
@@ -43,6 +42,7 @@ class Tagging(Task):
     """
 
     name = corpus_task = "tagging"
+    other_corpus_tasks = ("treebank",)
     min_labels_for_dev = 200
     unknown_tag: ClassVar[str | None] = None  # marks a token whose tag nobody knows
 
@@ -82,7 +82,6 @@ class Tagging(Task):
 
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
-        tokens = [token for example in examples for token in example.tokens]
         taggings = [example.label for example in examples if example.label is not None]
         tags = sorted({tag for tagging in taggings for tag in tagging})
         if len(tags) < 2:
@@ -92,13 +91,7 @@ class Tagging(Task):
         if scheme := spans.detect_scheme(taggings):
             suffixes = sorted({tag[1:] for tag in tags if tag != "O"})
             tags = ["O", *(prefix + suffix for suffix in suffixes for prefix in "BIES")]
-        schema = {
-            "words": Vocabulary.fit(map(normalize, tokens)).counts,
-            "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
-            "tags": tags,
-            "scheme": scheme,
-        }
-        return cls(config, schema)
+        return cls(config, cls.vocabularies(examples) | {"tags": tags, "scheme": scheme})
 
     def allowed(self) -> Tensor:
         """Which transitions can occur, ``[C+1, C+1]``. Index 0 stands for a sentence's edge."""
@@ -170,7 +163,7 @@ class Tagging(Task):
         if tabular or not isinstance(table, ConllTable):
             return super().write(table, predicted, path, confidence)
         notes = [_notes(row) for row in predicted.to_dict("records")] if confidence else None
-        return table.write(path, predicted["prediction"].tolist(), notes)
+        return table.write(path, {table.tag_field: predicted["prediction"].tolist()}, notes)
 
 
 def _notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:

@@ -1,45 +1,25 @@
 """What the taggers with an exact CRF share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate, Weight
+from ...data.options import Count, Rate
 from ...distributions import LinearChainCRF
-from ...inference import Group, Objective, Phase, Schedule, Stream, TrainingOptions
-from ...inference.schedule import epochs_for
-from ...networks import Encoder, LSTMEncoder, WordEmbedding
+from ...networks import Encoder, LSTMEncoder
 from ...networks.layers import Dropout
-from ...tasks import Example, Sentences, Tagging
+from ...tasks import Sentences, Tagging
 from ...tasks.taggings import Tagged, from_chain
+from .._supervised import WordOptions, embedding
 from ..entry import System
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaggerOptions(TrainingOptions):
-    batch_size: Count = 16  # examples in a batch
-    learning_rate: Positive = 0.003  # of Adam
-    average: Rate = 0.999  # the saved weights are a running average that decays at this rate
-    embedding_size: Count = 64  # of a word vector
-    character_size: Count = 48  # units each way in the character BiLSTM
+class TaggerOptions(WordOptions):
     hidden_size: Count = 96  # units in the hidden layer, and each way in any word BiLSTM
-    dropout: Rate = 0.5  # on the joined word and character vectors
     output_dropout: Rate = 0.5  # on the encoder's states
-    rarity: Weight = 4.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-
-
-def embedding(config: TaggerOptions, task: Tagging) -> WordEmbedding:
-    return WordEmbedding(
-        task.words,
-        config.embedding_size,
-        config.dropout,
-        config.rarity,
-        task.characters,
-        config.character_size,
-    )
 
 
 def bilstm(config: TaggerOptions, task: Tagging) -> Encoder:
@@ -70,16 +50,6 @@ class ChainScorer(nn.Module):
         return LinearChainCRF(
             emissions, moves[1:, 1:], lengths, start=moves[0, 1:], end=moves[1:, 0]
         )
-
-
-def likelihood(system: System, labeled: Sequence[Example], objective: Objective) -> Schedule:
-    config = system.config
-    streams = [Stream(labeled, config.batch_size)]
-    epochs = config.epochs or epochs_for(streams, 500, least=30)
-    return Schedule(
-        {"all": Group(list(system.model.parameters()), config.learning_rate)},
-        [Phase("likelihood", objective, streams, epochs)],
-    )
 
 
 def predict(system: System, batch: Any) -> Tagged:

@@ -18,8 +18,9 @@ from ...networks import WindowEncoder
 from ...networks.layers import evaluating
 from ...networks.lexicon import Lexicon
 from ...tasks import Example, FewTagsOptions, Regenerated, SemiSupervisedTagging
+from .._supervised import embedding
 from ..entry import Entry, System
-from ._chain import ChainScorer, TaggerOptions, embedding, predict
+from ._chain import ChainScorer, TaggerOptions, predict
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 import pyro
 from torch import Tensor, nn
 
-from ...data.options import Count
+from ...data.options import Count, Natural
 from ...guides import ExactGuide
 from ...inference import Pathwise
 from ...tasks import Sentences, Tagging, TaggingOptions
+from .._supervised import one_phase
 from ..entry import Entry
-from ._chain import ChainScorer, TaggerOptions, bilstm, likelihood, predict
+from ._chain import ChainScorer, TaggerOptions, bilstm, predict
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TaggingOptions, TaggerOptions):
-    character_size: Count = 50  # units each way in the character BiLSTM
+    character_size: Natural = 50  # units each way in the character BiLSTM; 0 leaves it out
     hidden_size: Count = 100  # units each way in the word BiLSTM
 
 
@@ -52,6 +53,6 @@ ENTRY = Entry(
     estimators=("exact",),
     build=build,
     # With the tags observed there is no latent, and the ELBO is the exact log-likelihood.
-    schedule=lambda system, labeled, _: likelihood(system, labeled, Pathwise()),
+    schedule=lambda system, labeled, _: one_phase(system, labeled, Pathwise()),
     predict=predict,
 )

@@ -10,8 +10,9 @@ from ...distributions import LinearChainCRF
 from ...guides import ExactGuide, Updated
 from ...inference import ExactEvidence
 from ...tasks import PartialOptions, PartialSentences, PartialTagging
+from .._supervised import one_phase
 from ..entry import Entry
-from ._chain import ChainScorer, TaggerOptions, bilstm, likelihood, predict
+from ._chain import ChainScorer, TaggerOptions, bilstm, predict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,7 @@ ENTRY = Entry(
     config=Config,
     estimators=("exact",),
     build=build,
-    schedule=lambda system, labeled, _: likelihood(
+    schedule=lambda system, labeled, _: one_phase(
         system, labeled, ExactEvidence("tags", given_annotation)
     ),
     predict=predict,

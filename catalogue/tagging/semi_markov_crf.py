@@ -14,8 +14,9 @@ from ...inference import Pathwise
 from ...networks.layers import Dropout
 from ...tasks import Segmentation, Segmented, SegmentOptions
 from ...tasks.taggings import from_segments
+from .._supervised import one_phase
 from ..entry import Entry
-from ._chain import TaggerOptions, bilstm, likelihood
+from ._chain import TaggerOptions, bilstm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +90,6 @@ ENTRY = Entry(
     config=Config,
     estimators=("exact",),
     build=build,
-    schedule=lambda system, labeled, _: likelihood(system, labeled, Pathwise()),
+    schedule=lambda system, labeled, _: one_phase(system, labeled, Pathwise()),
     predict=lambda system, batch: from_segments(system.guide.posterior(batch)),
 )

@@ -1,0 +1,59 @@
+"""The experiments on tagging with partial labels, segments and untagged text."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from runs import Systems, named, seeds, timed, trained
+
+import pyro_nlp
+
+BIOMEDICAL = ["bc5cdr", "ncbi-disease", "bc2gm", "bionlp13cg"]
+INDONESIAN = "ud-indonesian-gsd-1.4"
+_SAME_TYPES = "Gene_or_gene_product=GENE,Simple_chemical=Chemical"
+
+
+def joint(name: str, **options: Any) -> Systems:
+    start = time.monotonic()
+    options |= {"rename": _SAME_TYPES, "max_minutes": 10}
+    run = pyro_nlp.train("partial-crf", BIOMEDICAL, quiet=True, **options)
+    figures = {"options": options, "seconds": time.monotonic() - start}
+    return {name: [figures | {corpus: run.evaluate(corpus) for corpus in BIOMEDICAL}]}
+
+
+def separate() -> Systems:
+    runs = {corpus: trained("partial-crf", corpus, max_minutes=2.5) for corpus in BIOMEDICAL}
+    return {"A model for each": [runs | {"seconds": sum(r["seconds"] for r in runs.values())}]}
+
+
+def segments(corpus: str, minutes: float) -> Systems:
+    sizes = {"character_size": 48, "hidden_size": 96}
+    return {
+        "`semi-markov-crf`": [timed("semi-markov-crf", corpus, max_minutes=minutes)],
+        named("lstm-crf", sizes): [timed("lstm-crf", corpus, max_minutes=minutes, **sizes)],
+    }
+
+
+def few_tags(name: str, **options: Any) -> Systems:
+    options |= {"labels": 895, "dev": INDONESIAN, "max_minutes": 2}
+    return {name: seeds("crf-autoencoder", INDONESIAN, **options)}
+
+
+def all_tags() -> Systems:
+    return {"`crf-autoencoder`": [trained("crf-autoencoder", INDONESIAN, max_minutes=6)]}
+
+
+JOBS: dict[str, Callable[[], Systems]] = {
+    "partial-joint": partial(joint, "`partial-crf`"),
+    "partial-pooled": partial(joint, "`--pool`", pool=True),
+    "partial-separate": separate,
+    "segments-bc5cdr": partial(segments, "bc5cdr", 5),
+    "segments-wnut17": partial(segments, "wnut17", 2.5),
+    "autoencoder-all": all_tags,
+    "autoencoder-895": partial(few_tags, "`crf-autoencoder`"),
+    "autoencoder-895-alone": partial(
+        few_tags, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
+    ),
+    "autoencoder-895-hard": partial(few_tags, "`--em hard`", em="hard"),
+}

@@ -1,0 +1,99 @@
+"""A constituency parser that scores a treebank grammar's rules where they stand."""
+
+from dataclasses import dataclass
+
+import pyro
+import torch
+from torch import Tensor, nn
+
+from ...data.options import Count, Natural, Rate, Weight
+from ...distributions._anchored import AnchoredCRF, Grammar, cell
+from ...guides import ExactGuide
+from ...inference import Pathwise
+from ...networks.anchors import AnchorScorer
+from ...tasks import Bracketed, GrammarParsing, Parsed, SyntaxOptions
+from .._supervised import WordOptions, embedding, one_phase
+from ..entry import Entry, System
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(SyntaxOptions, WordOptions):
+    max_length: Count = 50  # longer sentences are left out of training, never of evaluation
+    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    dropout: Rate = 0.3  # on the joined word and character vectors
+    rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
+    hidden_size: Count = 128  # units in the layers over a span and over a split
+    dense_only: bool = False  # leave the sparse features out
+
+
+class Scorer(nn.Module):
+    """Sentences in, the CRF over their derivations out."""
+
+    def __init__(self, config: Config, task: GrammarParsing) -> None:
+        super().__init__()
+        code = task.code
+        self.grammar = Grammar(len(code.phrases), len(code.tags), code.binary, code.unary)
+        self.tables = AnchorScorer(
+            embedding(config, task),
+            self.grammar,
+            code.roots,
+            config.hidden_size,
+            sparse=not config.dense_only,
+        )
+
+    def forward(self, batch: Bracketed) -> AnchoredCRF:
+        return AnchoredCRF(self.grammar, self.tables(batch.text), batch.text.lengths.clamp(min=1))
+
+
+class AnchoredParser(nn.Module):
+    """Neural CRF parser (Durrett and Klein, 2015).
+
+    tree ~ AnchoredCRF(grammar, dense + sparse scores of each anchored rule)    [B, M]
+
+    The grammar is the treebank's, binarised, with a unary rule for each chain of labels. Parts of
+    speech are its lowest symbols. The likelihood is exact, and so is CKY decoding.
+
+    Departures: nothing is pruned. Instead the score of rule r over i, j, k is factored, as
+    span(r's parent, i, k) + split(r, j), each with a hidden layer of its own, where the paper has
+    one layer over all twelve words. The sparse features are fewer: the commonest words beside each
+    boundary. Word vectors are learned, with a character BiLSTM. Training is by Adam on smaller
+    batches, with averaged weights.
+    """
+
+    def __init__(self, scorer: Scorer) -> None:
+        super().__init__()
+        self.scorer = scorer
+
+    def forward(self, batch: Bracketed) -> Tensor:
+        with pyro.plate("sentences", len(batch), dim=-1):
+            return pyro.sample("tree", self.scorer(batch), obs=batch.tree)
+
+
+def build(config: Config, task: GrammarParsing) -> tuple[nn.Module, nn.Module]:
+    scorer = Scorer(config, task)
+    return AnchoredParser(scorer), ExactGuide("tree", "sentences", scorer)
+
+
+def predict(system: System, batch: Bracketed) -> Parsed:
+    code, trees = system.task.code, system.guide.posterior(batch)
+    best = trees.mode
+    used = best > 0
+    # Unary rules that differ only in their part of speech give a span the same labels.
+    chains = best.new_tensor([code.chains.index(chain) for chain in code.chains])
+    shares = trees.unary_marginals(used) * (chains[best[used] - 1, None] == chains)
+    confidence = shares.new_zeros(used.shape).masked_scatter(used, shares.sum(-1))
+    words = torch.arange(batch.text.real.size(1), device=best.device)
+    tags = best.new_tensor([bottom - len(code.phrases) for _, bottom in code.unary])
+    return Parsed(best, tags[best[:, cell(words, words)] - 1], confidence)
+
+
+ENTRY = Entry(
+    name="anchored-crf-parser",
+    paper="Durrett and Klein (2015), Neural CRF Parsing",
+    task=GrammarParsing,
+    config=Config,
+    estimators=("exact",),
+    build=build,
+    schedule=lambda system, labeled, _: one_phase(system, labeled, Pathwise()),
+    predict=predict,
+)

@@ -1,0 +1,126 @@
+"""A dependency parser that learns from unparsed text by regenerating it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyro
+import torch.nn.functional as F
+from pyro.distributions import Categorical, Normal
+from torch import Tensor, nn
+
+from ...data.options import Count, Natural, Positive, Rate, Weight
+from ...data.vocabulary import UNKNOWN
+from ...distributions import DependencyCRF
+from ...guides import TreeGuide
+from ...inference import FromPrior, Group, Gumbel, KLControl, Phase, Schedule, Stream
+from ...inference.schedule import epochs_for
+from ...networks.arcs import ArcScorer, GraphDecoder, TaggedEmbedding
+from ...tasks import DependencyOptions, DependencyParsing, Example, Treebanked
+from .._supervised import WordOptions, embedding
+from ..entry import Entry, System
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(DependencyOptions, WordOptions):
+    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    dropout: Rate = 0.33  # throughout
+    rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
+    hidden_size: Count = 96  # units each way in the parser's BiLSTMs
+    layers: Count = 2  # of BiLSTMs
+    decoder_size: Count = 64  # units in the decoder
+    decoder_words: Count = 500  # the decoder writes this many words, and reads the rest as unknown
+    code_size: Natural = 0  # dimensions of a Gaussian code beside the tree
+    temperature: Positive = 1.0  # of the relaxed Eisner algorithm
+    bound_weight: Positive = 0.3  # of each sentence's bound, against the parser's own likelihood
+    kl_weight: Weight = 0.01  # of the KL terms within a bound
+    ignore_unlabeled: bool = False  # train on the trees alone, for comparison
+
+
+class PerturbAndParse(nn.Module):
+    """Semi-supervised parsing with a structured VAE (Corro and Titov, 2019).
+
+    tree  ~ uniform over projective trees                              [..., B, N]
+    code  ~ Normal(0, I), if it has a size                             [..., B, K]
+    words ~ LSTM, with a graph convolution over the tree's earlier words    [B, N]
+
+    The guide is the parser. On unparsed text its arc scores get Gumbel noise, and Eisner's
+    algorithm runs with softmax back-pointers. That gives a soft tree ``[..., B, N, N+1]``, which is
+    neither a sample of the CRF nor its marginals, and a biased pathwise gradient. Relations are
+    the parser's alone. With no unparsed text, the parser trains on its likelihood and nothing else.
+
+    Departures: arcs have a biaffine score, and the parser reads characters and any parts of
+    speech, with no pre-trained vectors. The decoder writes only the commonest words, and writes
+    the parts of speech too where they are given. The KL term of the tree is exact.
+    """
+
+    def __init__(self, config: Config, task: DependencyParsing) -> None:
+        super().__init__()
+        self.num_words, self.code_size = (
+            min(len(task.words), config.decoder_words),
+            config.code_size,
+        )
+        self.decode = GraphDecoder(
+            self.num_words, len(task.upos), config.decoder_size, config.code_size, config.dropout
+        )
+
+    def forward(self, batch: Treebanked) -> Tensor:
+        real, zeros = batch.text.real, self.decode.word.weight.new_zeros
+        words = batch.text.ids.where(batch.text.ids < self.num_words, UNKNOWN)
+        width, lengths = real.size(1), batch.text.lengths.clamp(min=1)
+        with pyro.plate("sentences", len(batch), dim=-1):
+            uniform, code = DependencyCRF(zeros(width, width + 1), lengths), None
+            tree = pyro.sample("tree", uniform, obs=batch.tree)
+            if self.code_size:
+                code = pyro.sample("code", Normal(zeros(self.code_size), 1.0).to_event(1))
+            arcs = tree if tree.is_floating_point() else F.one_hot(tree, width + 1)
+            logits = self.decode(words, batch.upos, arcs.to(zeros(())) * real[..., None], code)
+            pyro.sample("words", Categorical(logits=logits[0]).mask(real).to_event(1), obs=words)
+            tags = Categorical(logits=logits[1]).mask(batch.upos != UNKNOWN)
+            pyro.sample("upos", tags.to_event(1), obs=batch.upos)
+        return tree
+
+
+def build(config: Config, task: DependencyParsing) -> tuple[nn.Module, nn.Module]:
+    inputs = TaggedEmbedding(embedding(config, task), task.upos, config.dropout)
+    scorer = ArcScorer(inputs, config.hidden_size, config.layers, config.dropout, task.allowed())
+    guide = TreeGuide(scorer, config.code_size, alpha=1 / config.bound_weight)
+    return PerturbAndParse(config, task), guide
+
+
+def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Example]) -> Schedule:
+    config, _, model, guide = system
+    parsed = [Stream(labeled, config.batch_size)]
+    epochs = config.epochs or epochs_for(parsed, 2000, least=40)
+    groups = {"all": Group([*model.parameters(), *guide.parameters()], config.learning_rate)}
+    if not unlabeled:
+        return Schedule(
+            groups, [Phase("parser", FromPrior(), parsed, epochs, model=guide.supervised)]
+        )
+    both = [Stream(x, config.batch_size, config.bound_weight) for x in (labeled, unlabeled)]
+    kl = KLControl(("tree", "code"), end=config.kl_weight)
+    relaxed = Gumbel(config.temperature, config.temperature, kl=[kl])
+    first = min(epochs, epochs_for(parsed, 300, least=2))
+    return Schedule(
+        groups,
+        [
+            Phase("parser", FromPrior(), parsed, first, model=guide.supervised),
+            Phase("decoder", relaxed, both[:1], first),
+            Phase(
+                "joint", relaxed, both, config.epochs or epochs_for(both, 2000, 10), time_share=6
+            ),
+        ],
+    )
+
+
+ENTRY = Entry(
+    name="perturb-and-parse",
+    paper="Corro and Titov (2019), Differentiable Perturb-and-Parse: Semi-Supervised Parsing with "
+    "a Structured Variational Autoencoder",
+    task=DependencyParsing,
+    config=Config,
+    estimators=("gumbel",),
+    build=build,
+    schedule=schedule,
+    predict=lambda system, batch: system.guide.parse(batch),
+    uses_unlabeled=lambda config: not config.ignore_unlabeled,
+)

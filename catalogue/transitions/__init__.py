@@ -1,0 +1,1 @@
+"""Globally normalised transition systems."""

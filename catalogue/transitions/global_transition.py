@@ -1,0 +1,74 @@
+"""A globally normalised arc-standard parser."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ...data import InputError, Text
+from ...data.options import Weight
+from ...guides import PriorGuide
+from ...networks.arcs import TaggedEmbedding
+from ...networks.machines import ArcStandard
+from ...tasks import Attached, DependencyOptions, DependencyParsing, Treebanked
+from .._supervised import embedding
+from ..entry import Entry, System
+from ._global import PAPER, GlobalTransitions, TransitionOptions, schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(DependencyOptions, TransitionOptions):
+    rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
+
+
+class TransitionParser(GlobalTransitions):
+    """Globally normalised transition-based parser (Andor et al., 2016).
+
+    decisions ~ exp(sum of rho(state, decision)) / Z: shift, left arc or right arc    [B, 2N]
+
+    Departures: one hidden layer of 128 for two of 1,024, and a beam of 8 for 32. Words have a
+    character BiLSTM and no pre-trained vectors, and the file's own parts of speech replace a
+    tagger's k best. Training is by Adam, with dropout and averaged weights.
+    """
+
+    machine: ArcStandard
+
+    def vectors(self, batch: Treebanked) -> Tensor:
+        return self.inputs(batch.text, batch.upos)
+
+    def gold(self, batch: Treebanked) -> Tensor | None:
+        if batch.tree is None or batch.relations is None:
+            return None
+        lengths = batch.text.lengths.tolist()
+        trees = zip(batch.tree.tolist(), batch.relations.tolist(), lengths, strict=True)
+        paths = [self.machine.oracle(heads[:n], relations[:n]) for heads, relations, n in trees]
+        if [len(path) for path in paths] != [2 * n for n in lengths]:
+            raise InputError("A tree has crossing arcs or several roots. Leave its sentence out.")
+        return Text.of(paths, self.machine.decisions, batch.tree.device).ids
+
+
+def build(config: Config, task: DependencyParsing) -> tuple[nn.Module, nn.Module]:
+    inputs = TaggedEmbedding(embedding(config, task), task.upos, config.dropout / 2)
+    model = TransitionParser(config, ArcStandard(task.allowed().numpy()), inputs)
+    return model, PriorGuide("tree", model)
+
+
+def predict(system: System, batch: Treebanked) -> Attached:
+    trees = system.model.decisions(batch)
+    paths, shares = trees.beam_search(system.config.beam_size)
+    lengths = batch.text.lengths.clamp(min=1).repeat(len(paths))
+    built = system.model.machine.arcs(paths.flatten(0, 1).cpu().numpy(), lengths.cpu().numpy())
+    heads, relations = (torch.from_numpy(x).to(paths).unflatten(0, shares.shape) for x in built)
+    return Attached(heads[0], relations[0], (shares.exp()[..., None] * (heads == heads[0])).sum(0))
+
+
+ENTRY = Entry(
+    name="global-transition",
+    paper=PAPER,
+    task=DependencyParsing,
+    config=Config,
+    estimators=("beam",),
+    build=build,
+    schedule=schedule,
+    predict=predict,
+)
