@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 _MOST_SPLIT_OFF = 2000
 _MAY_CHANGE_ON_RESUME = ("epochs", "max_minutes", "patience", "device", "learning_rate")
 # Files, whose content is in the digest.
-_MAY_MOVE = ("ontology", "database", "paraphrases", "grammar", "stop_words")
+_MAY_MOVE = ("ontology", "database", "paraphrases", "grammar", "stop_words", "entity_vectors")
 
 
 def train(

@@ -6,6 +6,7 @@ from typing import Any
 
 import dialogue_jobs
 import pair_jobs
+import parsing_jobs
 import peers
 import sentence_jobs
 import tagging_jobs
@@ -80,6 +81,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **dialogue_jobs.JOBS,
     **pair_jobs.JOBS,
     **tagging_jobs.JOBS,
+    **parsing_jobs.JOBS,
     **topic_jobs.JOBS,
     **sentence_jobs.JOBS,
 }

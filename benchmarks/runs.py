@@ -12,7 +12,10 @@ SEEDS = range(3)
 
 def named(model: str, options: dict[str, Any]) -> str:
     """A table's name for a system: its model and flags."""
-    flags = [f"--{name.replace('_', '-')} {value}" for name, value in options.items()]
+    flags = [
+        f"--{name.replace('_', '-')} {value}".removesuffix(" True")
+        for name, value in options.items()
+    ]
     return f"`{' '.join([model, *flags])}`"
 
 

@@ -32,7 +32,10 @@ class Corpus:
         return self.read(self.folder(accept_terms), split)
 
     def checksums(self) -> list[list[str]]:
-        """Each file's path, its SHA-256 and, where the path does not give it, its URL."""
+        """Each file's path, its SHA-256 and, where the path does not give it, its URL.
+
+        An archive that its host builds on demand has "-", and its layout checks what is inside.
+        """
         listing = files(__package__) / "checksums" / f"{self.name}.txt"
         return [line.split() for line in listing.read_text().splitlines()]
 
@@ -50,7 +53,7 @@ class Corpus:
         for path, checksum, *url in missing:
             address, target = url[0] if url else self.url + path, folder / path
             try:
-                pooch.retrieve(address, checksum, target.name, target.parent)
+                pooch.retrieve(address, checksum.strip("-") or None, target.name, target.parent)
             except (OSError, ValueError) as error:
                 raise InputError(
                     f"Could not download {address} ({error}). Try again, or put the files in "
@@ -215,6 +218,14 @@ _ALL = [
         "Biomedical articles treebanked at the University of Colorado (Verspoor et al., 2012).",
         "Annotations CC BY 3.0. The articles are from PubMed Central's open-access subset.",
         open_terms=True,
+    ),
+    Corpus(
+        "aida-pprforned",
+        "linking",
+        layouts.aida,
+        "https://github.com/masha-p/PPRforNED/archive/",
+        "Candidates from Pershina, He and Grishman (2015); gold links from Hoffart et al. (2011).",
+        _UNSTATED,
     ),
     _biomedical("bc2gm", "BC2GM", "Smith et al. (2008)"),
     _biomedical("bc5cdr", "BC5CDR", "Li et al. (2016)"),

@@ -22,6 +22,7 @@ from .dialogues import read_dialogues
 from .domain import read_domain
 from .errors import InputError
 from .files import read_text, split_lines
+from .mentions import read_pprforned
 from .pairs import read_aligned, read_pairs
 from .tables import Table, read_table
 
@@ -73,6 +74,33 @@ def treebank(train: str, dev: str | None, test: str) -> Callable[[Path, str], Ta
         return replace(trees, frame=trees.frame.assign(tags=table.frame.tags))
 
     return read
+
+
+_AIDA = {  # Each split's archive and documents, and the SHA-256 of their files joined in order.
+    "train": (
+        "train.tar.gz",
+        range(1, 947),
+        "114d9426147de2237f3cacc9ca0cbe694438e3e1b4a6ef80697e2236dcad8641",
+    ),
+    "dev": (
+        "testa.tar.gz",
+        range(947, 1163),
+        "f0fc044fe549001a9d40eccdcff6df74d559f0ee5124c3ede88eb504b2a3cc1d",
+    ),
+    "test": (
+        "testb.tar.gz",
+        range(1163, 1394),
+        "9a9108e08f4e5a445fea089053137b4b3f6b4bd924c297db937dd364cdf3b806",
+    ),
+}
+
+
+def aida(folder: Path, split: str) -> Table | None:
+    """The folder has the whole repository's archive, or else one for each split."""
+    name, numbers, checksum = _AIDA[split]
+    whole = folder / "PPRforNED.tar.gz"
+    records = read_pprforned(whole if whole.exists() else folder / name, numbers, checksum)
+    return Table(pd.DataFrame(records), f"{folder.name} ({split})", fixed_columns=True)
 
 
 def craft(folder: Path, split: str) -> Table | None:

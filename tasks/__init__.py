@@ -11,6 +11,8 @@ from .dependencies import Attached, DependencyOptions, DependencyParsing, Treeba
 from .dialogue import DialogueOptions, Dialogues
 from .edits import EditOptions, Edits, SentenceEditing
 from .language import LanguageModelling, SentenceOptions
+from .linking import Linked, Linking, LinkingOptions
+from .links import Linkable
 from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
 from .partial_tagging import PartialOptions, PartialSentences, PartialTagging
@@ -44,6 +46,10 @@ __all__ = [
     "FewTagsOptions",
     "GrammarParsing",
     "LanguageModelling",
+    "Linkable",
+    "Linked",
+    "Linking",
+    "LinkingOptions",
     "PairOptions",
     "Pairs",
     "Parsed",

@@ -1,9 +1,12 @@
 """An estimator's exact mean: run it once for every value that its sampler could return."""
 
 import copy
+from contextlib import contextmanager
 
 import torch
 from pyro.poutine.messenger import Messenger
+
+from pyro_nlp.inference.trainer import Trainer
 
 
 class Force(Messenger):
@@ -30,3 +33,18 @@ def mean_gradient(objective, model, guide, batch, site, values, parameters, step
         gradient += force.probability * torch.cat([part.flatten() for part in parts])
     assert abs(mass - 1) < 1e-4
     return loss, gradient
+
+
+@contextmanager
+def interrupted_at(monkeypatch, name, step):
+    """As if Ctrl-C came during that step of that phase."""
+    update = Trainer._update
+
+    def interrupting(trainer, phase, batches):
+        loss = update(trainer, phase, batches)
+        trainer.interrupted = phase.name == name and trainer.progress.step == step
+        return loss
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_update", interrupting)
+        yield

@@ -5,6 +5,7 @@ import random
 import pandas as pd
 import planted_dialogues
 import planted_pairs
+import planted_structures
 import planted_texts
 
 FILLER = [f"filler{letter}" for letter in "abcdefghijkl"]
@@ -52,17 +53,28 @@ def entities(rows, seed=0):
     return pd.DataFrame(records, columns=["tokens", "tags"])
 
 
+def partly_tagged(rows, seed=0):
+    draw, frame = random.Random(seed), entities(rows, seed)
+    return frame.assign(tags=[[t if draw.random() < 0.8 else "?" for t in x] for x in frame.tags])
+
+
 # For each task: its corpus, and the figures that must come near 1, or a function that gives them.
 PLANTED = {
     "classification": (topics, ["accuracy"]),
     "dialogue": (planted_dialogues.campsites, ["success", "state_accuracy", "detail_precision"]),
     "rationales": (cued, ["accuracy", "highlight_precision"]),
     "tagging": (entities, ["f1"]),
+    "partial-tagging": (partly_tagged, ["f1"]),
+    "segmentation": (entities, ["f1"]),
+    "semi-supervised-tagging": (entities, ["f1"]),
     **planted_pairs.PLANTED,
+    **planted_structures.PLANTED,
     **planted_texts.PLANTED,
 }
 # What a model needs beside its corpus, and sizes at which it learns that quickly.
 OPTIONS = {
     "lidm": {**planted_dialogues.OPTIONS, "epochs": 7, "batch_size": 24},
+    "lstm-crf": {**planted_structures.SMALL, "epochs": 5},
+    **planted_structures.OPTIONS,
     **planted_texts.OPTIONS,
 }

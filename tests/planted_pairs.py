@@ -39,6 +39,7 @@ def questions(rows, seed=0):
 
 PLANTED = {
     "compression": (padded_sentences, ["rouge_2"]),
+    "deletion": (padded_sentences, ["f1", "rouge_2"]),
     "semantic-parsing": (questions, ["exact_match"]),
 }
 VARIANTS = [

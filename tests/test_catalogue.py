@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import planted_pairs
+import planted_structures
 import planted_texts
 import pyro
 import pytest
@@ -29,9 +30,10 @@ VARIANTS = [
     ("rationale", {"gate": "dependent"}),
     ("rationale", {"warm_up_steps": 0}),
     *planted_pairs.VARIANTS,
+    *planted_structures.VARIANTS,
     *planted_texts.VARIANTS,
 ]
-PER_WORD = {"gates"}  # latents with a value for each token
+PER_WORD = {"gates", "tags"}  # latents with a value for each token
 CASES = [(name, {}) for name in entries()] + VARIANTS
 every_case = pytest.mark.parametrize("case", range(len(CASES)), ids=[str(c) for c in CASES])
 
@@ -121,7 +123,8 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(case):
         return latents, sum(trace.nodes[name]["log_prob"] for name in trace.observation_nodes)
 
     latents, together = observed(unseen[:8])
-    lengths = run.batch(unseen[:8]).text.lengths
+    batch = run.batch(unseen[:8])
+    lengths = getattr(batch, "text", batch).lengths
     row = int(lengths.argmin())
     own = {name: value[row : row + 1] for name, value in latents.items()}
     own |= {name: own[name][:, : lengths[row]] for name in PER_WORD & own.keys()}
@@ -135,6 +138,8 @@ def test_accepts_empty_and_unknown_text(case):
         frame = pd.DataFrame({"text": texts})
         if entries()[run.name].task.name == "dialogue":
             frame = pd.DataFrame({"turns": [[{"user": text} for text in texts], []]})
+        if entries()[run.name].task.name == "linking":
+            frame["mentions"] = [t and [{"start": 0, "end": 2, "candidates": [t]}] for t in texts]
         assert run.predict(frame).prediction.notna().all()
 
 

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 import torch
+from forcing import interrupted_at
 from planted_pairs import padded_sentences, questions
 from pyro import poutine
 
@@ -166,17 +167,11 @@ def test_unlabelled_text_trains_guide_and_reconstruction_but_not_the_prior(name,
 
 @both
 def test_a_run_interrupted_in_the_joint_phase_resumes_exactly(name, tmp_path, monkeypatch):
-    frame, update = CORPORA[name](24), Trainer._update
+    frame = CORPORA[name](24)
     options = {"labels": 12, "batch_size": 4, **TINY}
     whole = pyro_nlp.train(name, frame, **options)
 
-    def interrupting(trainer, phase, batches):
-        loss = update(trainer, phase, batches)
-        trainer.interrupted = phase.name == "joint" and trainer.progress.step == 2
-        return loss
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "_update", interrupting)
+    with interrupted_at(monkeypatch, "joint", 2):
         assert pyro_nlp.train(name, frame, out=tmp_path / "run", **options).interrupted
     resumed = pyro_nlp.train(name, frame, out=tmp_path / "run", resume=True, quiet=True)
     assert all(map(torch.equal, resumed.guide.parameters(), whole.guide.parameters()))

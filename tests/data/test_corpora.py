@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pooch
 import pytest
+from planted_structures import SMALL
 
 import pyro_nlp
 from pyro_nlp.data import CORPORA, Corpus, InputError, layouts
@@ -18,12 +19,14 @@ CONTENT = b"Oslo\tB-LOC\nsleeps\tO\n"
 SIZES = {
     "20ng": [10704, 564, 7505],
     "ag-news": [6080, 0, 1520],
+    "aida-pprforned": [946, 216, 231],
     "atis-lambda": [4433, 491, 448],
     "bc2gm": [12574, 2519, 5038],
     "bc5cdr": [4560, 4581, 4797],
     "bionlp13cg": [3033, 1003, 1906],
     "camrest676": [405, 135, 136],
     "compression-google": [8500, 500, 1000],
+    "craft-treebank": [18951, 2780, 9099],
     "geoquery": [500, 100, 280],
     "ncbi-disease": [5424, 923, 940],
     "ptb-lm": [42068, 3370, 3761],
@@ -94,7 +97,7 @@ def test_the_registry_agrees_with_the_local_copy(name):
     source = folder / "SOURCE.json"
     files = json.loads(source.read_text())["files"] if source.exists() else []
     urls = {file["path"]: file["url"] for file in files}
-    for path, checksum, *url in corpus.checksums():
+    for path, checksum, *url in (row for row in corpus.checksums() if row[1] != "-"):
         assert hashlib.sha256((folder / path).read_bytes()).hexdigest() == checksum
         assert not urls or urls[path] == (url[0] if url else corpus.url + path)
     tables = [corpus.load(split) for split in ("train", "dev", "test")]
@@ -114,5 +117,5 @@ def test_movie_highlights_leave_no_trace_in_the_text():
 
 @real
 def test_a_tagger_learns_a_real_treebank():
-    run = pyro_nlp.train("lstm-crf", "ud-english-partut", epochs=2, quiet=True)
+    run = pyro_nlp.train("lstm-crf", "ud-english-partut", epochs=1, quiet=True, **SMALL)
     assert run.evaluate("ud-english-partut")["accuracy"] > 0.75

@@ -138,11 +138,12 @@ def test_second_and_third_derivatives(family, backend):
 @pytest.mark.parametrize("forbid, shift", [(0.0, 0.0), (0.3, 1e6)])
 def test_samples_have_the_right_frequencies(family, backend, forbid, shift):
     tables, lengths = make(family, lengths=(4, 2), spare=0, forbid=forbid, shift=shift)
-    drawn = family.build(tables, lengths, backend=backend).expand([2, 2]).sample([5_000])
+    count = 5_000 if backend == "compiled" else 1_000  # The reference draws one at a time.
+    drawn = family.build(tables, lengths, backend=backend).expand([2, 2]).sample([count])
     assert not torch.equal(drawn[:, 0], drawn[:, 1])
     for b, (listed, totals, _) in enumerate(family.rows(tables, lengths)):
         seen = position(drawn[:, :, b].flatten(0, 1), listed).bincount(minlength=len(listed))
-        expected = 10_000 * totals.softmax(0)
+        expected = 2 * count * totals.softmax(0)
         assert ((seen - expected).abs() <= 4.5 * expected.sqrt() + 2 * (expected > 0)).all()
 
 

@@ -1,0 +1,54 @@
+"""Linking all of a document's mentions at once."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from ...guides import PriorGuide
+from ...networks.entities import MeanPairs
+from ...tasks import Linking
+from ..entry import Entry
+from ._linker import Linker, LinkerOptions, predict, schedule, vector_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(LinkerOptions):
+    local: bool = False  # link each mention on its own, with no pair scores
+
+
+class EntityLinker(Linker):
+    """Deep joint entity disambiguation (Ganea and Hofmann, 2017).
+
+    beliefs  = max-product over PairwiseCRF(context attention, 2 / (n - 1) e C e')    [B, N, C]
+    entities ~ Categorical(MLP(log belief, log prior, name match)), for each mention  [B, N]
+
+    Attention keeps only the context words that some candidate matches best. Gradients pass through
+    every round of belief propagation. The paper trains on a ranking margin, the default here; the
+    likelihood is a variant. Words and entities are first trained into one space, and then frozen.
+
+    Departures: with no Wikipedia to train on, an entity's vector is built from its title's words,
+    unless a file gives it, and the space is trained on the labelled mentions' contexts. Where a
+    document has no running text, its other mentions are the context. Links between candidates
+    are further pair features, and the final network also sees how well a candidate matches the
+    mention's own words. Scores are scaled so that the margin is 1. A message leaves out what its
+    recipient sent. A document of many mentions is linked in runs.
+    """
+
+
+def build(config: Config, task: Linking) -> tuple[nn.Module, nn.Module]:
+    model = EntityLinker(
+        config, task, None if config.local else MeanPairs(vector_size(config, task))
+    )
+    return model, PriorGuide("entities", model)
+
+
+ENTRY = Entry(
+    name="entity-linker",
+    paper="Ganea and Hofmann (2017), Deep Joint Entity Disambiguation with Local Neural Attention",
+    task=Linking,
+    config=Config,
+    estimators=("belief-propagation",),
+    build=build,
+    schedule=lambda system, labeled, _: schedule(system, labeled),
+    predict=predict,
+)

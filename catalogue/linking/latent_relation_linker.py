@@ -1,0 +1,64 @@
+"""A linker that learns which mentions bear on which."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+
+from ...data.options import Count, Natural, Rate
+from ...guides import PriorGuide
+from ...networks.entities import LatentRelations
+from ...tasks import Linking
+from ..entry import Entry
+from ._linker import Linker, LinkerOptions, predict, schedule, vector_size
+
+_SPREAD = 1e-7  # the weight of the term that pushes relations apart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(LinkerOptions):
+    by_context: Natural = 4  # further candidates kept for their context
+    normalization: Literal["ment-norm", "rel-norm"] = "ment-norm"  # over mentions or over relations
+    relations: Count = 3  # latent relations
+    dropout: Rate = 0.3  # on a mention's vector
+
+
+class RelationLinker(Linker):
+    """Entity linking with latent relations (Le and Titov, 2018).
+
+    pair(i, j) = sum over relations k of a[i, j, k] e_i R_k e_j,  a ~ exp(f_i D_k f_j / sqrt(d))
+    beliefs    = max-product over PairwiseCRF(context attention, pair)                [B, N, C]
+    entities   ~ Categorical(MLP(log belief, log prior, name match)), for each mention    [B, N]
+
+    Relations are weights within the score, neither sampled nor supervised. Rel-norm normalises a
+    over the relations. Ment-norm normalises it over the other mentions and a learned padding
+    mention, which absorbs a relation that does not apply. The paper's loss is the margin.
+
+    Departures: those of ``entity-linker``. Each relation has its own weights for links. A
+    mention's vector averages the whole context on each side. The sum over relations is divided by
+    K under ment-norm, and by n - 1 under rel-norm.
+    """
+
+
+def build(config: Config, task: Linking) -> tuple[nn.Module, nn.Module]:
+    over_mentions = config.normalization == "ment-norm"
+    pairs = LatentRelations(
+        vector_size(config, task), config.relations, over_mentions, config.dropout
+    )
+    model = RelationLinker(config, task, pairs)
+    return model, PriorGuide("entities", model)
+
+
+ENTRY = Entry(
+    name="latent-relation-linker",
+    paper="Le and Titov (2018), Improving Entity Linking by Modeling Latent Relations between "
+    "Mentions",
+    task=Linking,
+    config=Config,
+    estimators=("belief-propagation",),
+    build=build,
+    schedule=lambda system, labeled, _: schedule(
+        system, labeled, lambda: -_SPREAD * system.model.pairs.spread()
+    ),
+    predict=predict,
+)
