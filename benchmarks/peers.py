@@ -14,7 +14,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from pyro_nlp.data import CORPORA
-from pyro_nlp.tasks import Classification, DocumentOptions, metrics, spans
+from pyro_nlp.tasks import Classification, DocumentOptions, Example, Tagging, metrics, spans
+from pyro_nlp.tasks.base import keep_labels
 
 
 def _features(corpus: str, labels: int, seed: int) -> tuple[Any, Any, Any, Any]:
@@ -64,14 +65,15 @@ def _token_features(tokens: list[str]) -> list[list[str]]:
     return rows
 
 
-def crfsuite(corpus: str) -> dict[str, float]:
+def crfsuite(corpus: str, labels: int | None = None, seed: int = 0) -> dict[str, float]:
     train, test = (CORPORA[corpus].load(split).frame for split in ("train", "test"))
+    examples = keep_labels(list(map(Example, train.tokens, train.tags)), labels, seed)
     start = time.monotonic()
     trainer = pycrfsuite.Trainer(
         params={"c1": 0.1, "c2": 0.1, "max_iterations": 100}, verbose=False
     )
-    for tokens, tags in train[["tokens", "tags"]].values:
-        trainer.append(_token_features(tokens), tags)
+    for example in Tagging.scorable(examples):
+        trainer.append(_token_features(example.tokens), example.label)
     tagger = pycrfsuite.Tagger()
     with tempfile.TemporaryDirectory() as folder:
         trainer.train(path := str(Path(folder) / "model"))

@@ -41,6 +41,14 @@ def lift(runs: Runs) -> str:
     return f"{fmean(run['highlight_precision'] / run['random_precision'] for run in runs):.2f}"
 
 
+def on(corpus: str) -> Callable[[Runs], str]:
+    """F1 on one of a run's corpora, with precision and recall."""
+    return lambda runs: "{} ({} / {})".format(
+        *(mean(key, 100, 1)([run[corpus] for run in runs]) for key in ("f1", "precision", "recall"))
+    )
+
+
+_OVERLAP = {name: mean(name.lower(), 100, 2) for name in ("F1", "Precision", "Recall")}
 COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     "classes": {
         "Accuracy": percent("accuracy"),
@@ -50,6 +58,42 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     "tags": {
         "Token accuracy": mean("accuracy", 100, 2),
         "Span F1": mean("f1", 100, 2),
+        "Seconds": mean("seconds"),
+    },
+    "joint": {
+        **{corpus: on(corpus) for corpus in ("bc5cdr", "ncbi-disease", "bc2gm", "bionlp13cg")},
+        "Seconds": mean("seconds"),
+    },
+    "segments": {
+        **_OVERLAP,
+        "Epochs": mean("epochs", digits=1),
+        "Training seconds": mean("seconds"),
+        "Test seconds": mean("test_seconds", digits=1),
+    },
+    "few-tags": {"Token accuracy": each("accuracy", 100, 2), "Seconds a run": mean("seconds")},
+    "brackets": {
+        **_OVERLAP,
+        "Tags": mean("tag_accuracy", 100, 1),
+        "Epochs": mean("epochs", digits=1),
+        "Training seconds": mean("seconds"),
+        "Test seconds": mean("test_seconds"),
+        "Peak MB": mean("peak_megabytes"),
+    },
+    "arcs": {
+        "UAS": each("uas", 100, 2),
+        "LAS": each("las", 100, 2),
+        "Seconds a run": mean("seconds"),
+    },
+    "deletions": {
+        "F1 of kept tokens": mean("f1", 100, 2),
+        "Exact match": mean("exact_match", 100, 1),
+        "ROUGE-1": mean("rouge_1", 100, 1),
+        "Seconds": mean("seconds"),
+    },
+    "links": {
+        "F1": mean("f1", 100, 2),
+        "Shortlist recall": mean("shortlist_recall", 100, 1),
+        "Epochs": mean("epochs", digits=1),
         "Seconds": mean("seconds"),
     },
     "rationales": {

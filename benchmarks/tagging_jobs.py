@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from runs import Systems, named, seeds, timed, trained
+import peers
+from runs import SEEDS, Systems, named, seeds, timed, trained
 
 import pyro_nlp
 
@@ -40,6 +41,10 @@ def few_tags(name: str, **options: Any) -> Systems:
     return {name: seeds("crf-autoencoder", INDONESIAN, **options)}
 
 
+def few_tags_crfsuite() -> Systems:
+    return {"CRFsuite": [peers.crfsuite(INDONESIAN, 895, seed) for seed in SEEDS]}
+
+
 def all_tags() -> Systems:
     return {"`crf-autoencoder`": [trained("crf-autoencoder", INDONESIAN, max_minutes=6)]}
 
@@ -55,5 +60,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "autoencoder-895-alone": partial(
         few_tags, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
     ),
+    "autoencoder-895-crfsuite": few_tags_crfsuite,
     "autoencoder-895-hard": partial(few_tags, "`--em hard`", em="hard"),
 }

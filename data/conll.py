@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby, repeat
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from conllu.exceptions import ParseException
@@ -79,7 +80,7 @@ def read_treebank(path: Path) -> Table:
 def with_trees(table: Table) -> Table:
     if not (isinstance(table, ConllTable) and table.universal):
         return table
-    columns = {name: table.column(number) for name, number in _TREE_FIELDS.items()}
+    columns: dict[str, Any] = {name: table.column(number) for name, number in _TREE_FIELDS.items()}
     return replace(table, frame=table.frame[["tokens"]].assign(**columns))
 
 

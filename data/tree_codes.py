@@ -84,7 +84,7 @@ def _top(node: Node) -> str:
 
 
 def _binarised(tree: Tree) -> tuple[dict[Span, Node], list[tuple[str, ...]]]:
-    labelled, rules = chains(tree), []
+    labelled, rules = chains(tree), list[tuple[str, ...]]()
     nodes = {span: (chain, chain[-1]) for span, chain in labelled.items()}
     for i, tag in enumerate(tree.tags):
         nodes[i, i + 1] = labelled.get((i, i + 1), ()), f"){tag}"

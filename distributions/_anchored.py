@@ -67,7 +67,8 @@ class Grammar:
 
     def parts(self, tree: np.ndarray, length: int) -> list[list[int]] | None:
         """The cells that a tree uses in each flattened table, or None if it is no derivation."""
-        g, parts = self.rules, Tables._make([] for _ in Tables._fields)
+        parts: Any = Tables._make([] for _ in Tables._fields)
+        g = self.rules
         values = tree[: cell(0, length)].tolist()
         used = [value for value in values if value]
         if len(used) != 2 * length - 1 or not 0 < min(used) <= max(used) <= len(g.top):

@@ -161,7 +161,7 @@ class Linking(Task):
 
     def measure(self, examples: Sequence[Any], rows: Sequence[Row]) -> dict[str, float]:
         """Over the mentions that have a gold entity."""
-        scored = [
+        scored: list[Any] = [
             (gold, guess, [c.entity for c in mention.candidates], shortlist)
             for e, row in zip(examples, rows, strict=True)
             for gold, mention, guess, shortlist in zip(

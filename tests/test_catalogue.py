@@ -1,7 +1,6 @@
 """What every entry must do. A new entry joins these tests by existing."""
 
 import runpy
-from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -35,19 +34,23 @@ VARIANTS = [
 ]
 PER_WORD = {"gates", "tags"}  # latents with a value for each token
 CASES = [(name, {}) for name in entries()] + VARIANTS
-every_case = pytest.mark.parametrize("case", range(len(CASES)), ids=[str(c) for c in CASES])
 
 
 def corpus(name, rows, seed=0):
     return PLANTED[entries()[name].task.name][0](rows, seed)
 
 
-@cache
+@pytest.fixture(scope="module", params=CASES, ids=str)
+def case(request):
+    """Its scope keeps a case's tests together, so that one worker trains it once."""
+    name, options = request.param
+    return name, {"epochs": 12, "batch_size": 16, "quiet": True, **OPTIONS.get(name, {}), **options}
+
+
+@pytest.fixture(scope="module")
 def trained(case):
-    name, options = CASES[case]
-    options = {"epochs": 12, "batch_size": 16, **OPTIONS.get(name, {}), **options}
-    run = pyro_nlp.train(name, corpus(name, 180), quiet=True, **options)
-    return run, corpus(name, 60, seed=1)
+    name, options = case
+    return pyro_nlp.train(name, corpus(name, 180), **options), corpus(name, 60, seed=1)
 
 
 def assert_same(a, b):
@@ -70,27 +73,23 @@ def recovered(run, unseen):
     return {name: figures[name] for name in wanted}
 
 
-@every_case
-def test_learns_planted_structure(case):
-    figures = recovered(*trained(case))
+def test_learns_planted_structure(trained):
+    figures = recovered(*trained)
     assert min(figures.values()) > 0.9, figures
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@every_case
 def test_trains_on_a_gpu_and_loads_on_either_device(case, tmp_path):
-    (name, options), unseen = CASES[case], corpus(CASES[case][0], 60, seed=1)
-    options = {"epochs": 12, "batch_size": 16, **OPTIONS.get(name, {}), **options, "device": "cuda"}
-    run = pyro_nlp.train(name, corpus(name, 180), out=tmp_path / "run", quiet=True, **options)
+    (name, options), unseen = case, corpus(case[0], 60, seed=1)
+    run = pyro_nlp.train(name, corpus(name, 180), out=tmp_path / "run", device="cuda", **options)
     for each in run, *(pyro_nlp.load(tmp_path / "run", device=d) for d in ("cpu", "cuda")):
         assert min(recovered(each, unseen).values()) > 0.9
         assert len(each.predict(unseen)) == len(unseen)
     assert entries()[name].sample is None or len(run.sample(2)) == 2
 
 
-@every_case
-def test_predicts_the_same_after_save_and_load(case, tmp_path):
-    run, unseen = trained(case)
+def test_predicts_the_same_after_save_and_load(trained, tmp_path):
+    run, unseen = trained
     run.save(tmp_path / "run")
     assert {path.suffix for path in (tmp_path / "run").iterdir()} == {".json", ".safetensors"}
     loaded = pyro_nlp.load(tmp_path / "run")
@@ -99,16 +98,14 @@ def test_predicts_the_same_after_save_and_load(case, tmp_path):
     assert loaded.history.equals(run.history) and loaded.config == run.config
 
 
-@every_case
-def test_ignores_padding_and_batch_mates(case):
-    run, unseen = trained(case)
+def test_ignores_padding_and_batch_mates(trained):
+    run, unseen = trained
     alone = pd.concat(run.predict(unseen[i : i + 1]) for i in range(12))
     assert_same(alone, run.predict(unseen[:12]))
 
 
-@every_case
-def test_the_joint_of_a_row_ignores_its_batch_mates(case):
-    run, unseen = trained(case)
+def test_the_joint_of_a_row_ignores_its_batch_mates(trained):
+    run, unseen = trained
     if "turns" in unseen:  # A dialogue's plate has a row for each turn.
         firsts = [[{side: turns[0][side] for side in ("user", "system")}] for turns in unseen.turns]
         unseen = pd.DataFrame({"turns": firsts})
@@ -131,9 +128,8 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(case):
     assert_same(observed(unseen[row : row + 1], own)[1].item(), together[row].item())
 
 
-@every_case
-def test_accepts_empty_and_unknown_text(case):
-    run, _ = trained(case)
+def test_accepts_empty_and_unknown_text(trained):
+    run, _ = trained
     for texts in [""], ["", None, "完全に未知の言葉 ☃"]:
         frame = pd.DataFrame({"text": texts})
         if entries()[run.name].task.name == "dialogue":
@@ -143,9 +139,8 @@ def test_accepts_empty_and_unknown_text(case):
         assert run.predict(frame).prediction.notna().all()
 
 
-@every_case
-def test_is_a_real_pyro_program(case):
-    run, unseen = trained(case)
+def test_is_a_real_pyro_program(trained):
+    run, unseen = trained
     batch = run.batch(unseen[:3], labels=False)
     draws = Predictive(run.model, guide=run.guide, num_samples=2)(batch)
     assert draws and all(len(value) == 2 for value in draws.values())
@@ -176,10 +171,12 @@ def weights(*modules):
 @pytest.mark.parametrize("name", entries())
 def test_its_script_trains_with_stock_svi(name):
     script = runpy.run_path(str(SCRIPTS / f"{name.replace('-', '_')}.py"))
-    for _ in range(2):  # The second instance shares Pyro's store with the first.
-        model, guide, batches = script["build"]()
-        before = weights(model), weights(guide)
-        losses = script["train"](model, guide, batches)
-        assert not torch.equal(weights(model), before[0])
-        assert name == "language-model" or not torch.equal(weights(guide), before[1])
-        assert sum(losses[-10:]) < 0.9 * sum(losses[:10])
+    *first, batches = script["build"]()
+    for program in pyro_nlp.register(*first):  # The second instance shares Pyro's store with this.
+        program(batches[0])
+    model, guide, batches = script["build"]()
+    before = weights(model), weights(guide)
+    losses = script["train"](model, guide, batches)
+    assert not torch.equal(weights(model), before[0])
+    assert name == "language-model" or not torch.equal(weights(guide), before[1])
+    assert sum(losses[-10:]) < 0.9 * sum(losses[:10])

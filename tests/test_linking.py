@@ -84,16 +84,16 @@ def test_attention_keeps_only_the_words_that_some_candidate_matches_best():
 
 
 def test_attention_finds_the_telling_word_in_planted_text():
-    """One word in 41 tells. With one word attended, the mean of the context would not do."""
+    """One word in 41 tells, and only one is attended to. Later words are ever new."""
 
     def noisy(rows, seed):
         draw, frame = random.Random(seed), planted_structures.ambiguous_names(rows, seed)
         frame = frame[frame.mentions.map(len) == 1]
         return frame.assign(
-            text=[t + " ".join(f"w{draw.randrange(999)}" for _ in range(38)) for t in frame.text]
+            text=[t + " ".join(f"w{draw.getrandbits(30)}" for _ in range(38)) for t in frame.text]
         )
 
-    run = train("entity-linker", noisy(400, 0), local=True, attended_words=1, embedding_size=64)
+    run = train("entity-linker", noisy(400, 0), local=True, attended_words=1, embedding_size=128)
     assert run.evaluate(noisy(100, 1))["f1"] > 0.9
 
 

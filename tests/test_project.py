@@ -135,6 +135,21 @@ def test_the_collapse_tutorial_finds_what_it_concludes(monkeypatch):
     assert [name for name, run in found["runs"].items() if run.inspect()["warnings"]] == ["plain"]
 
 
+def test_the_label_set_tutorial_finds_what_it_concludes():
+    found = run_notebook("label_sets.py")
+    table, filled = found["table"], found["filled"].explode(["tokens", "entity"])
+    assert table.f1["partial"] > 0.95 and table.recall["pooled"] < 0.75
+    named = ~filled.tokens.isin(" ".join(found["FRAMES"]).split())
+    assert (named == (filled.entity > 0.5)).all()
+
+
+def test_the_tutorial_on_few_trees_finds_what_it_concludes():
+    found = run_notebook("few_trees.py")
+    assert found["table"].uas.min() > 0.7 and found["after"] > found["table"].uas["trees alone"]
+    assert found["confidence"][True] > found["confidence"][False] + 0.1
+    assert found["soft"].sum(-1).tolist() == pytest.approx([1] * len(found["words"]), abs=1e-5)
+
+
 @pytest.mark.parametrize("page", ["distributions.md", "inference.md"])
 def test_documented_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Natural, Positive, Rate
+from ...data.options import Count, Positive, Rate
 from ...distributions import PairwiseCRF
 from ...inference import FromPrior, Group, Phase, Schedule, Stream, Surrogate, TrainingOptions
 from ...inference.schedule import epochs_for
@@ -32,7 +32,7 @@ class LinkerOptions(LinkingOptions, TrainingOptions):
     vector_epochs: Count = 2  # passes that train words and entities into one space
     attended_words: Count = 25  # of a mention's context, which has up to 100
     by_prior: Count = 4  # candidates kept for their prior
-    by_context: Natural = 3  # further candidates kept for their context
+    by_context: Count = 3  # further candidates kept for their context
     rounds: Count = 10  # of belief propagation
     damping: Rate = 0.5  # the old message's share in the new
 
@@ -99,12 +99,7 @@ class Linker(nn.Module):
         if batch.entities is not None:
             sure = sure | (places == batch.entities[..., None])
         order = fit.masked_fill(sure, torch.inf).argsort(dim=-1, descending=True, stable=True)
-        return order[
-            ...,
-            : max(
-                config.by_prior + config.by_context, config.by_prior + (batch.entities is not None)
-            ),
-        ]
+        return order[..., : config.by_prior + config.by_context]
 
     def _beliefs(
         self, batch: Linkable, chosen: Tensor, entities: Tensor, sides: Tensor, unary: Tensor
