@@ -74,7 +74,6 @@ def _both(job: str, model: str, corpus: str, minutes: float) -> dict[str, Callab
 JOBS: dict[str, Callable[[], Systems]] = {
     "craft-anchored": partial(one, "anchored-crf-parser", CRAFT, 10),
     "craft-span": partial(one, "span-parser", CRAFT, 10),
-    "craft-span-likelihood": partial(one, "span-parser", CRAFT, 10, loss="likelihood"),
     "craft-right-branching": right_branching,
     **_both("transition-swedish", "global-transition", SWEDISH, 5),
     **_both("transition-english", "global-transition", ENGLISH, 4),

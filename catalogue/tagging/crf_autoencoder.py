@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...data.options import Count, Rate, Share, Weight
+from ...data.options import Count, Positive, Rate, Share, Weight
 from ...distributions import LinearChainCRF
 from ...guides import ExactGuide, Updated
 from ...inference import ExactEvidence, Group, Periodic, Phase, Schedule, Stream
@@ -26,10 +26,12 @@ from ._chain import ChainScorer, TaggerOptions, predict
 @dataclass(frozen=True, kw_only=True)
 class Config(FewTagsOptions, TaggerOptions):
     hidden_size: Count = 192  # units in the layer over a three-word window
-    output_dropout: Rate = 0.0  # on that window
+    output_dropout: Rate = 0.3  # on that window
+    learning_rate: Positive = 0.005  # of Adam
+    rarity: Weight = 10.0  # a word seen n times is unknown with probability rarity / (rarity + n)
     em: Literal["mixed", "hard"] = "mixed"  # hard takes each untagged sentence's best tags as gold
-    smoothing: Share = 0.7  # the uniform distribution's share in theta; at 1 theta has no effect
-    unlabeled_weight: Weight = 0.1  # of an untagged sentence in the encoder's loss
+    smoothing: Share = 0.4  # the uniform distribution's share in theta; at 1 theta has no effect
+    unlabeled_weight: Weight = 0.02  # of an untagged sentence in the encoder's loss
     ignore_unlabeled: bool = False  # train on the tagged sentences alone, for comparison
 
 

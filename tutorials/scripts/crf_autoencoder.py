@@ -23,7 +23,9 @@ DATA = pd.DataFrame(
 
 
 def build() -> tuple[nn.Module, nn.Module, list[Regenerated]]:
-    config = crf_autoencoder.Config(hidden_size=16, character_size=16, dropout=0, rarity=0)
+    config = crf_autoencoder.Config(
+        hidden_size=16, character_size=16, dropout=0, output_dropout=0, rarity=0
+    )
     examples = SemiSupervisedTagging.parse(config, Table(DATA), labels=True)
     task = SemiSupervisedTagging.fit(config, examples)
     model, guide = crf_autoencoder.build(config, task)
