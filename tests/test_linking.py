@@ -84,17 +84,25 @@ def test_attention_keeps_only_the_words_that_some_candidate_matches_best():
 
 
 def test_attention_finds_the_telling_word_in_planted_text():
-    """One word in 41 tells, and only one is attended to. Later words are ever new."""
+    """One word in 60 is also in the gold title. No word or entity ever comes twice."""
 
-    def noisy(rows, seed):
-        draw, frame = random.Random(seed), planted_structures.ambiguous_names(rows, seed)
-        frame = frame[frame.mentions.map(len) == 1]
-        return frame.assign(
-            text=[t + " ".join(f"w{draw.getrandbits(30)}" for _ in range(38)) for t in frame.text]
-        )
+    def documents(rows, seed):
+        draw, records = random.Random(seed), []
+        for _ in range(rows):
+            *words, rival = (f"w{draw.getrandbits(40)}" for _ in range(61))
+            gold = draw.choice(words)
+            text = " ".join([*words[:30], "Java", *words[30:]])
+            place = {"start": text.index("Java"), "end": text.index("Java") + 4}
+            records.append((text, [{**place, "entity": gold, "candidates": [gold, rival]}]))
+        return pd.DataFrame(records, columns=["text", "mentions"])
 
-    run = train("entity-linker", noisy(400, 0), local=True, attended_words=1, embedding_size=128)
-    assert run.evaluate(noisy(100, 1))["f1"] > 0.9
+    options = {"local": True, "attended_words": 1, "embedding_size": 64, "epochs": 1}
+    run, unseen = train("entity-linker", documents(8, 0), **options), documents(50, 1)
+    assert run.evaluate(unseen)["f1"] == 1
+    hidden = unseen.assign(
+        text=[t.replace(m[0]["entity"], "x" * len(m[0]["entity"])) for t, m in unseen.values]
+    )
+    assert run.evaluate(hidden)["f1"] == pytest.approx(0.5, abs=0.2)
 
 
 def test_the_space_is_frozen_once_it_is_trained():

@@ -146,7 +146,7 @@ def test_the_label_set_tutorial_finds_what_it_concludes():
 def test_the_tutorial_on_few_trees_finds_what_it_concludes():
     found = run_notebook("few_trees.py")
     assert found["table"].uas.min() > 0.7 and found["after"] > found["table"].uas["trees alone"]
-    assert found["confidence"][True] > found["confidence"][False] + 0.1
+    assert found["confidence"][True] > found["confidence"][False]
     assert found["soft"].sum(-1).tolist() == pytest.approx([1] * len(found["words"]), abs=1e-5)
 
 

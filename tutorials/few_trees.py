@@ -74,8 +74,8 @@ pd.DataFrame(soft.numpy(), index=words, columns=["root", *words]).round(1)
 # %% [markdown]
 # ## Where the parser is unsure
 #
-# Each arc's confidence is its exact probability under the CRF. Wrong arcs have less of it, so the
-# sentences with the weakest arcs are the ones to annotate next.
+# Each arc's confidence is its exact probability under the CRF. A parser of four trees is
+# overconfident, but its wrong arcs still have less. So annotate next the sentences with the weakest.
 
 # %%
 arcs = alone.predict(test).explode(["heads", "prediction", "confidence"])

@@ -58,20 +58,20 @@ table = pd.DataFrame({name: run.evaluate(test) for name, run in runs.items()}).T
 table[["precision", "recall", "f1"]].round(2)
 
 # %% [markdown]
-# The pooled tagger was told, half of the time, that a disease is nothing. It misses many.
+# The pooled tagger was told, half of the time, that a disease is nothing. It finds few or none.
 #
 # ## The posterior fills in what a corpus left out
 #
-# The guide is the exact posterior over tags, given the annotation. Draws from it keep the drug
-# corpus's drugs, and add its diseases. Tag 0 is `O`.
+# The guide is the exact posterior over tags, given the annotation. On more text like the drug
+# corpus's, it keeps the drugs and adds the diseases. Tag 0 is `O`.
 
 # %%
-run = runs["partial"]
-posterior = run.guide.posterior(run.batch(drugs[:5]))
-filled = drugs[:5].assign(
+run, more = runs["partial"], corpus(5, ["DRUG"], seed=3)
+posterior = run.guide.posterior(run.batch(more))
+filled = more.assign(
     entity=[
         (1 - row[: len(x), 0]).tolist()
-        for row, x in zip(posterior.marginals, drugs.tokens, strict=False)
+        for row, x in zip(posterior.marginals, more.tokens, strict=False)
     ]
 )
 filled.explode(["tokens", "tags", "entity"]).astype({"entity": float}).round(2).head(12)
