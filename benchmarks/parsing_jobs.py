@@ -76,9 +76,9 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "craft-span": partial(one, "span-parser", CRAFT, 10),
     "craft-right-branching": right_branching,
     **_both("transition-swedish", "global-transition", SWEDISH, 5),
-    **_both("transition-english", "global-transition", ENGLISH, 4),
+    **_both("transition-english", "global-transition", ENGLISH, 3),
     **_both("transition-tagger", "global-transition-tagger", ENGLISH, 2),
-    **_both("transition-compressor", "global-transition-compressor", "compression-google", 4),
+    **_both("transition-compressor", "global-transition-compressor", "compression-google", 3),
     "perturb-all": partial(one, "perturb-and-parse", SWEDISH, 6),
     "perturb-429": partial(few_trees, "`perturb-and-parse`"),
     "perturb-429-alone": partial(

@@ -67,9 +67,9 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     "segments": {
         **_OVERLAP,
         "Epochs": mean("epochs", digits=1),
-        "Training seconds": mean("seconds"),
-        "Test seconds": mean("test_seconds", digits=1),
+        "Seconds": mean("seconds"),
     },
+    "throughput": {"Training": mean("training"), "Prediction": mean("predicting")},
     "few-tags": {"Token accuracy": each("accuracy", 100, 2), "Seconds a run": mean("seconds")},
     "brackets": {
         **_OVERLAP,

@@ -30,7 +30,7 @@ def trained(model: str, corpus: str, also_on: str | None = None, **options: Any)
 
 
 def timed(model: str, corpus: str, **options: Any) -> dict[str, Any]:
-    """``trained``, with what an update and the test set cost."""
+    """As ``trained``, with the test set's time and the process's peak memory."""
     start = time.monotonic()
     run = pyro_nlp.train(model, corpus, quiet=True, **options)
     middle, last = time.monotonic(), run.history.iloc[-1]

@@ -3,15 +3,18 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import peers
-from runs import SEEDS, Systems, named, seeds, timed, trained
+from runs import SEEDS, Systems, seeds, trained
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 BIOMEDICAL = ["bc5cdr", "ncbi-disease", "bc2gm", "bionlp13cg"]
 INDONESIAN = "ud-indonesian-gsd-1.4"
+_TAGGERS, _SIZES = ("semi-markov-crf", "lstm-crf"), {"character_size": 48, "hidden_size": 96}
 _SAME_TYPES = "Gene_or_gene_product=GENE,Simple_chemical=Chemical"
 
 
@@ -29,11 +32,21 @@ def separate() -> Systems:
 
 
 def segments(corpus: str, minutes: float) -> Systems:
-    sizes = {"character_size": 48, "hidden_size": 96}
-    return {
-        "`semi-markov-crf`": [timed("semi-markov-crf", corpus, max_minutes=minutes)],
-        named("lstm-crf", sizes): [timed("lstm-crf", corpus, max_minutes=minutes, **sizes)],
-    }
+    return {f"`{m}`": [trained(m, corpus, max_minutes=minutes, **_SIZES)] for m in _TAGGERS}
+
+
+def segment_speed() -> Systems:
+    """Tokens a second, in the second of two epochs and in prediction. Run it alone."""
+    systems: Systems = {}
+    for corpus, model in product(("bc5cdr", "wnut17"), _TAGGERS):
+        frame = find_corpus(corpus).load("train").frame[:1200]
+        run = pyro_nlp.train(model, frame, dev=frame[:1], epochs=2, quiet=True, **_SIZES)
+        tokens, start = int(frame.tokens.map(len).sum()), time.monotonic()
+        run.predict(frame)
+        figures = {"predicting": tokens / (time.monotonic() - start)}
+        figures["training"] = tokens / run.history.seconds.diff().iloc[-1]
+        systems[f"`{model}` on {corpus}"] = [figures]
+    return systems
 
 
 def few_tags(name: str, **options: Any) -> Systems:
@@ -55,6 +68,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "partial-separate": separate,
     "segments-bc5cdr": partial(segments, "bc5cdr", 5),
     "segments-wnut17": partial(segments, "wnut17", 2.5),
+    "segments-speed": segment_speed,
     "autoencoder-all": all_tags,
     "autoencoder-895": partial(few_tags, "`crf-autoencoder`"),
     "autoencoder-895-alone": partial(

@@ -20,7 +20,6 @@ from .tokenizer import tokenize
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TEXT_SUFFIXES = (".txt", ".text", ".md", "")
 _log = logging.getLogger(__name__)
-_LIST = re.compile(r"""\[(["'\]]|\d+(, ?\d+)*\]$)""")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -91,7 +90,7 @@ class Table:
     def items(self, cell: Any, row: int) -> list[str]:
         """A cell that holds a list, a JSON list, or items between spaces."""
         if isinstance(cell, str):
-            if not (_LIST.match(cell) and cell.endswith("]")):
+            if not (cell.startswith(('["', "['", "[]")) and cell.endswith("]")):
                 return cell.split()
             try:
                 cell = json.loads(cell)

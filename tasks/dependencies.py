@@ -1,6 +1,7 @@
 """A head and a relation for each word."""
 
 import logging
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -82,7 +83,10 @@ class DependencyParsing(SyntaxTask):
             cls.check_length(tokens, table.where(row))
             given = {}
             for name, cells in columns.items():
-                given[name] = table.items(cells and cells[row], row) or ["_"] * len(tokens)
+                cell = cells and cells[row]
+                if name == "heads" and isinstance(cell, str):  # Perhaps a list in JSON.
+                    cell = re.sub(r'[][,"]', " ", cell)
+                given[name] = table.items(cell, row) or ["_"] * len(tokens)
                 if len(given[name]) != len(tokens):
                     raise InputError(
                         f"{table.where(row)}: this sentence has {len(tokens)} tokens and "

@@ -85,6 +85,13 @@ def test_its_output_is_conllu_that_the_official_scorer_scores_alike(name, comman
     assert [word.columns[1] for word in words] == ["the", "fox", "sees", "a", "boat", ".", "heron"]
 
 
+def test_a_table_of_trees_reads_back_as_it_was_written(tmp_path):
+    frame = planted_structures.dependencies(8)
+    run = train("perturb-and-parse", frame)
+    run.predict(frame, tmp_path / "a.csv")
+    assert run.evaluate(tmp_path / "a.csv") == run.evaluate(frame)
+
+
 def test_attachment_scores_by_hand():
     gold = Arcs([2, 0, 2, 2], ["nsubj:pass", "root", "obj", "punct"])
     guess = Arcs([2, 0, 2, 3], ["nsubj", "root", "iobj", "punct"])

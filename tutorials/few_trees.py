@@ -75,7 +75,7 @@ pd.DataFrame(soft.numpy(), index=words, columns=["root", *words]).round(1)
 # ## Where the parser is unsure
 #
 # Each arc's confidence is its exact probability under the CRF. A parser of four trees is
-# overconfident, but its wrong arcs still have less. So annotate next the sentences with the weakest.
+# overconfident, but its wrong arcs still have less. So annotate the weakest sentences next.
 
 # %%
 arcs = alone.predict(test).explode(["heads", "prediction", "confidence"])
