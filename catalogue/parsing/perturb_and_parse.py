@@ -1,7 +1,7 @@
 """A dependency parser that learns from unparsed text by regenerating it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyro
 import torch.nn.functional as F
@@ -32,7 +32,8 @@ class Config(DependencyOptions, WordOptions):
     code_size: Natural = 0  # dimensions of a Gaussian code beside the tree
     temperature: Positive = 1.0  # of the relaxed Eisner algorithm
     bound_weight: Positive = 0.3  # of each sentence's bound, against the parser's own likelihood
-    kl_weight: Weight = 0.01  # of the KL terms within a bound
+    tree_kl: Weight = 0.0  # the weight of the tree's KL within a bound
+    code_kl: Weight = 0.01  # and of the code's
     ignore_unlabeled: bool = False  # train on the trees alone, for comparison
 
 
@@ -50,7 +51,8 @@ class PerturbAndParse(nn.Module):
 
     Departures: arcs have a biaffine score, and the parser reads characters and any parts of
     speech, with no pre-trained vectors. The decoder writes only the commonest words, and writes
-    the parts of speech too where they are given. The KL term of the tree is exact.
+    the parts of speech too where they are given. Before they train together, the decoder learns
+    from the frozen parser.
     """
 
     def __init__(self, config: Config, task: DependencyParsing) -> None:
@@ -91,23 +93,26 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     config, _, model, guide = system
     parsed = [Stream(labeled, config.batch_size)]
     epochs = config.epochs or epochs_for(parsed, 2000, least=40)
-    groups = {"all": Group([*model.parameters(), *guide.parameters()], config.learning_rate)}
+    parser, decoder = list(guide.parameters()), list(model.parameters())
+    groups = {"parser": Group(parser, config.learning_rate)}
+    alone = Phase("parser", FromPrior(), parsed, epochs, ["parser"], 2, model=guide.supervised)
     if not unlabeled:
-        return Schedule(
-            groups, [Phase("parser", FromPrior(), parsed, epochs, model=guide.supervised)]
-        )
+        return Schedule(groups, [alone])
+    groups["decoder"] = Group(decoder, 1.5 * config.learning_rate)
+    groups["both"] = Group(parser + decoder, config.learning_rate / 1.5)
     both = [Stream(x, config.batch_size, config.bound_weight) for x in (labeled, unlabeled)]
-    kl = KLControl(("tree", "code"), end=config.kl_weight)
-    relaxed = Gumbel(config.temperature, config.temperature, kl=[kl])
-    first = min(epochs, epochs_for(parsed, 300, least=2))
+    kl = [KLControl(("tree",), end=config.tree_kl), KLControl(("code",), end=config.code_kl)]
+    relaxed = Gumbel(config.temperature, config.temperature, kl=kl)
+    first = replace(alone, epochs=min(epochs, epochs_for(parsed, 800, 10)), ends_on_average=True)
+    # An untrained decoder would mislead the parser, so it first learns from the parser's trees.
+    second = min(epochs, epochs_for(both, 400))
+    last = config.epochs or epochs_for(both, 2000, least=10)
     return Schedule(
         groups,
         [
-            Phase("parser", FromPrior(), parsed, first, model=guide.supervised),
-            Phase("decoder", relaxed, both[:1], first),
-            Phase(
-                "joint", relaxed, both, config.epochs or epochs_for(both, 2000, 10), time_share=6
-            ),
+            first,
+            Phase("decoder", relaxed, both, second, ["decoder"], frozen=[guide]),
+            Phase("joint", relaxed, both, last, ["both"], time_share=4),
         ],
     )
 
