@@ -51,10 +51,13 @@ class DecisionScorer(nn.Module):
         return scores
 
 
-class _Beam(NamedTuple):
-    paths: ndarray  # [K, B, T], best first
-    totals: ndarray  # [K, B]; -inf where the beam is not full
-    steps: ndarray  # [B]: how many decisions each row's paths have
+class _Beams(NamedTuple):
+    """S beams, each where a search stopped."""
+
+    paths: ndarray  # [K, S, T], best first
+    totals: ndarray  # [K, S]; -inf where a beam is not full
+    steps: ndarray  # [S]: how many decisions its paths have
+    sentences: ndarray  # [S], ascending
 
 
 class Decisions(TorchDistribution):
@@ -81,7 +84,7 @@ class Decisions(TorchDistribution):
 
     def beam_search(self, size: int) -> tuple[Tensor, Tensor]:
         """Sequences ``[size, B, T]``, best first, and the logs of their shares of the beam."""
-        paths, totals, _ = self._search(size)
+        paths, totals, *_ = self._search(size)
         return self._tensor(paths), self._tensor(totals).log_softmax(0)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
@@ -100,21 +103,39 @@ class Decisions(TorchDistribution):
             value.expand(*shape, -1).reshape(-1, len(self.lengths), value.size(-1)).cpu().numpy()
         )
         if self.local:
-            return self._totals(paths, self.steps).view(shape)
+            return self._totals(paths, self._step_scores).view(shape)
         beam = self._search(self.beam_size)
         return torch.stack([self._against(beam, path) for path in paths]).view(shape)
 
-    def early_loss(self, gold: Tensor) -> Tensor:
-        """-log of the share of gold's prefix in the beam, at the step where it first falls out."""
-        path = gold.cpu().numpy()
-        return -self._against(self._search(self.beam_size, path), path)
+    def local_loss(self, gold: Tensor, penalty: float) -> Tensor:
+        """The softmaxes' log-loss, plus ``penalty`` times the square of each log-normaliser.
 
-    def _against(self, beam: _Beam, gold: ndarray) -> Tensor:
-        """Gold's log-probability among the beam's paths and itself, which counts once."""
-        counted = np.arange(gold.shape[1]) < beam.steps[:, None]
-        rivals = np.isfinite(beam.totals) & ((beam.paths != gold) & counted).any(-1)
-        paths = np.concatenate([gold[None], np.where(rivals[..., None], beam.paths, gold)])
-        totals = self._totals(paths, beam.steps)
+        That draws the raw scores towards log-probabilities, so that they can then be summed.
+        """
+
+        def scores(sentences: ndarray, view: View) -> Tensor:
+            raw = self.scores(sentences, view)
+            total = raw.logsumexp(-1, keepdim=True)
+            return raw - total - penalty * total.square()
+
+        return -self._totals(gold.cpu().numpy()[None], scores)[0]
+
+    def early_loss(self, gold: Tensor, resume: bool = False) -> Tensor:
+        """-log of the share of gold's prefix in the beam, at the step where it first falls out.
+
+        :param resume: then search on from that prefix alone, and add each later loss.
+        """
+        path = gold.cpu().numpy()
+        beams = self._search(self.beam_size, path, resume)
+        losses = -self._against(beams, path)
+        return losses.new_zeros(len(path)).index_add(0, self._tensor(beams.sentences), losses)
+
+    def _against(self, beams: _Beams, gold: ndarray) -> Tensor:
+        """Gold's log-probability among each beam's paths and itself, which counts once."""
+        gold, counted = gold[beams.sentences], np.arange(gold.shape[1]) < beams.steps[:, None]
+        rivals = np.isfinite(beams.totals) & ((beams.paths != gold) & counted).any(-1)
+        paths = np.concatenate([gold[None], np.where(rivals[..., None], beams.paths, gold)])
+        totals = self._totals(paths, self._step_scores, beams)
         totals = torch.cat([totals[:1], totals[1:].where(self._tensor(rivals), -torch.inf)])
         return totals.log_softmax(0)[0].where(totals[0] > -torch.inf, -torch.inf)
 
@@ -122,8 +143,9 @@ class Decisions(TorchDistribution):
         scores = self.scores(sentences, view)
         return scores.log_softmax(-1) if self.local else scores
 
-    def _totals(self, paths: ndarray, steps: ndarray) -> Tensor:
-        """The scores ``[P, B]`` of the first ``steps`` decisions of ``paths [P, B, T]``."""
+    def _totals(self, paths: ndarray, score: Scores, beams: _Beams | None = None) -> Tensor:
+        """The scores ``[P, S]`` of ``paths [P, S, T]``, whole or as far as ``beams`` reach."""
+        steps, sentences = beams[2:] if beams else (self.steps, np.arange(len(self.steps)))
         paths = paths[..., : steps.max()]
         (count, size, length), counted = paths.shape, np.arange(steps.max()) < steps[:, None]
         # Paths share most of their states. The first path to reach one has it scored.
@@ -131,52 +153,60 @@ class Decisions(TorchDistribution):
         owners = np.zeros_like(paths)
         owners[..., 1:] = same.argmax(1)[..., :-1]
         own = ((owners == np.arange(count)[:, None, None]) & counted).reshape(-1, length).T
-        states = self.machine.start(np.tile(self.lengths, count), int(self.lengths.max()))
-        views, rows = [], np.arange(count * size)
+        states = self.machine.start(np.tile(self.lengths[sentences], count), self.lengths.max())
+        views, live, ends = [], np.arange(count * size), np.tile(steps, count)
         for step, decisions in enumerate(paths.reshape(-1, length).T):
-            view = self.machine.view(states)
-            views.append([part[own[step]] for part in view])
-            legal = view.legal[rows, decisions % self.machine.decisions]
+            if not (going := ends[live] > step).all():
+                states, live = states[going], live[going]
+            view, decisions = self.machine.view(states), decisions[live]
+            views.append([part[own[step, live]] for part in view])
+            legal = view.legal[np.arange(len(live)), decisions]
             self.machine.advance(states, np.where(legal, decisions, view.legal.argmax(-1)))
         seen = View(*map(np.concatenate, zip(*views, strict=True)))
-        scores = self._step_scores(own.nonzero()[1] % size, seen)
+        scores = score(sentences[own.nonzero()[1] % size], seen)
         numbers = (own.cumsum() - 1).reshape(own.shape).T.reshape(paths.shape)
         cells = np.take_along_axis(numbers, owners, 0) * scores.size(1) + paths * counted
         picked = scores.flatten().index_select(0, self._tensor(cells.ravel())).view(paths.shape)
         return picked.where(self._tensor(counted), 0.0).sum(-1)
 
     @torch.no_grad()
-    def _search(self, size: int, gold: ndarray | None = None, noisy: bool = False) -> _Beam:
-        """A row stops at its end, or at the step that leaves ``gold`` out of its beam."""
-        rows, machine = len(self.lengths), self.machine
-        paths, totals = np.zeros((rows, size, *self.event_shape), np.int64), np.zeros((rows, size))
-        totals[:, 1:], steps, live = -np.inf, self.steps.copy(), np.arange(rows)
-        states = machine.start(self.lengths.repeat(size), int(self.lengths.max()))
-        on_gold = totals == 0
-        for step in range(steps.max()):
+    def _search(
+        self, size: int, gold: ndarray | None = None, resume: bool = False, noisy: bool = False
+    ) -> _Beams:
+        """A search stops at its sentence's end, or at the step that leaves ``gold`` out."""
+        machine, live, stopped = self.machine, np.arange(len(self.lengths)), []
+        paths = np.zeros((len(live), size, *self.event_shape), np.int64)
+        first = np.arange(size) == 0
+        totals, on_gold = (np.tile(x, (len(live), 1)) for x in (np.where(first, 0, -np.inf), first))
+        states = machine.start(self.lengths.repeat(size), self.lengths.max())
+        for step in range(self.steps.max()):
             scores = self._step_scores(live.repeat(size), machine.view(states)).cpu()
             if noisy:
                 scores = scores - torch.empty_like(scores).exponential_().log()
-            options = scores.view(len(live), size, -1) + torch.from_numpy(totals[live, :, None])
-            best, chosen = (part.numpy() for part in options.flatten(1).topk(size))
-            # Where too few options are left, the best one fills the beam.
-            parents, decisions = np.divmod(
-                np.where(best > -np.inf, chosen, chosen[:, :1]), machine.decisions
-            )
-            paths[live], totals[live] = paths[live[:, None], parents], best
-            paths[live, :, step] = decisions
+            options = scores.view(len(live), size, -1) + torch.from_numpy(totals[..., None])
+            totals, chosen = (part.numpy() for part in options.flatten(1).topk(size))
+            chosen = np.where(totals > -np.inf, chosen, chosen[:, :1])  # The best fills any gaps.
+            (parents, decisions), rows = np.divmod(chosen, machine.decisions), np.arange(len(live))
+            paths = paths[rows[:, None], parents]
+            paths[..., step] = decisions
+            ended = lost = self.steps[live] == step + 1
             if gold is not None:
-                on_gold[live] = on_gold[live[:, None], parents] & (
-                    decisions == gold[live, step, None]
-                )
-                steps[live[~on_gold[live].any(-1)]] = step + 1
-            going = steps[live] > step + 1
-            if not going.any():
+                before, right = on_gold.argmax(-1), gold[live, step, None]
+                on_gold = on_gold[rows[:, None], parents] & (decisions == right)
+                lost = ended | ~on_gold.any(-1)
+            stopped.append((paths[lost], totals[lost], np.full(lost.sum(), step + 1), live[lost]))
+            if gold is not None and resume:
+                parents[lost], decisions[lost] = before[lost, None], right[lost]
+                paths[lost], on_gold[lost] = gold[live[lost], None], first
+                totals[lost] = np.where(first, 0, -np.inf)
+            if not (going := ~(ended if resume else lost)).any():
                 break
-            states = states[(parents + size * np.arange(len(live))[:, None])[going].ravel()]
+            states = states[(parents + size * rows[:, None])[going].ravel()]
             machine.advance(states, decisions[going].ravel())
-            live = live[going]
-        return _Beam(paths.swapaxes(0, 1), totals.T, steps)
+            live, paths, totals, on_gold = (x[going] for x in (live, paths, totals, on_gold))
+        paths, totals, steps, sentences = map(np.concatenate, zip(*stopped, strict=True))
+        order = sentences.argsort(kind="stable")
+        return _Beams(paths[order].swapaxes(0, 1), totals[order].T, steps[order], sentences[order])
 
     def _tensor(self, array: ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)

@@ -125,7 +125,7 @@ class Linking(Task):
             prepared = []
             for mention, sides in zip(example.mentions, _contexts(example), strict=True):
                 candidates = mention.candidates[: self.config.max_candidates]
-                for title in {c.title for c in candidates} - titles.keys():
+                for title in (c.title for c in candidates if c.title not in titles):
                     titles[title] = (keys(_title(title)) + [0] * _TITLE_WORDS)[:_TITLE_WORDS]
                 words = np.zeros((3, SIDE), np.int64)
                 for line, side in zip(words, sides, strict=True):

@@ -92,23 +92,26 @@ def test_a_beam_that_holds_everything_is_exact(machine, local):
         assert_close(seen, logs.exp(), atol=2 / len(drawn) ** 0.5, rtol=0)
 
 
+@pytest.mark.parametrize("resume", [False, True])
 @pytest.mark.parametrize("machine", [PARSER, TAGGER])
-def test_the_early_loss_is_that_of_the_step_where_gold_falls_out(machine):
+def test_the_early_loss_is_that_of_the_step_where_gold_falls_out(machine, resume):
     scorer, scores, layers = setting(machine, [4, 3])
     crf, stops = Decisions(machine, scores, torch.tensor([4, 3]), 2, False), set()
     for golds in zip(layers[0][-1], itertools.cycle(layers[1][-1])):
         expected = []
         for gold, steps in zip(golds, layers, strict=True):
-            beam = [()]
+            beam, loss = [()], 0.0
             for number, layer in enumerate(steps, 1):
-                options = [path for path in layer if path[:-1] in beam]
+                options, prefix = [path for path in layer if path[:-1] in beam], gold[:number]
                 beam = sorted(options, key=lambda path, layer=layer: -layer[path][0].item())[:2]
-                if gold[:number] not in beam:
-                    break
-            stops.add((gold[:number] in beam, number == len(steps)))
-            rivals = torch.stack([layer[path][0] for path in {*beam, gold[:number]}])
-            expected.append(rivals.logsumexp(0) - layer[gold[:number]][0])
-        sides = crf.early_loss(padded(golds, crf.event_shape[0])), torch.stack(expected)
+                if prefix not in beam or number == len(steps):
+                    stops.add((prefix in beam, number == len(steps)))
+                    rivals = torch.stack([layer[path][0] for path in {*beam, prefix}])
+                    beam, loss = [prefix], loss + rivals.logsumexp(0) - layer[prefix][0]
+                    if not resume:
+                        break
+            expected.append(loss)
+        sides = crf.early_loss(padded(golds, crf.event_shape[0]), resume), torch.stack(expected)
         assert_close(*sides)
         weights = list(scorer.parameters())
         assert_close(*(torch.autograd.grad(x.sum(), weights, retain_graph=True) for x in sides))

@@ -20,6 +20,7 @@ from ...tasks.taggings import Tagged, from_beam
 from .._supervised import WordOptions, embedding
 from ..entry import System
 
+_NORMALISER_PENALTY = 0.1
 PAPER = "Andor et al. (2016), Globally Normalized Transition-Based Neural Networks"
 
 
@@ -31,6 +32,7 @@ class TransitionOptions(WordOptions):
     hidden_size: Count = 128  # units in the hidden layer
     normalization: Literal["global", "local"] = "global"  # local keeps to a softmax at each step
     beam_size: Count = 8  # sequences kept, in training and in decoding
+    resume_search: bool = False  # after an early update, search on from the gold prefix
     global_rate: Positive = 0.001  # Adam's learning rate once the model is global
 
 
@@ -61,13 +63,13 @@ class GlobalTransitions(nn.Module):
     def gold(self, batch: Any) -> Tensor | None:
         return batch.tags
 
-    def decisions(self, batch: Any, local: bool = False) -> Decisions:
+    def decisions(self, batch: Any) -> Decisions:
         scores, lengths = self.rho(self.vectors(batch)), batch.text.lengths.clamp(min=1)
-        return Decisions(self.machine, scores, lengths, self.beam_size, local or self.local)
+        return Decisions(self.machine, scores, lengths, self.beam_size, self.local)
 
-    def forward(self, batch: Any, local: bool = False) -> Tensor:
+    def forward(self, batch: Any) -> Tensor:
         with pyro.plate("sentences", len(batch), dim=-1):
-            return pyro.sample("decisions", self.decisions(batch, local), obs=self.gold(batch))
+            return pyro.sample("decisions", self.decisions(batch), obs=self.gold(batch))
 
 
 def tagger(
@@ -93,14 +95,13 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     if config.normalization == "local":
         return Schedule(groups, [Phase("local", FromPrior(), streams, epochs)])
     groups["global"] = Group(parameters, config.global_rate)
-    first, local = config.epochs or epochs // 2, partial(model, local=True)
-    early = Surrogate("decisions", Decisions.early_loss)
+    first = config.epochs or epochs // 2
+    local = Surrogate("decisions", partial(Decisions.local_loss, penalty=_NORMALISER_PENALTY))
+    early = Surrogate("decisions", partial(Decisions.early_loss, resume=config.resume_search))
     return Schedule(
         groups,
         [
-            Phase(
-                "local", FromPrior(), streams, first, ["local"], model=local, ends_on_average=True
-            ),
+            Phase("local", local, streams, first, ["local"], ends_on_average=True),
             Phase("global", early, streams, epochs, ["global"], time_share=1.5),
         ],
     )
