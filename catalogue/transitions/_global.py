@@ -32,8 +32,9 @@ class TransitionOptions(WordOptions):
     hidden_size: Count = 128  # units in the hidden layer
     normalization: Literal["global", "local"] = "global"  # local keeps to a softmax at each step
     beam_size: Count = 8  # sequences kept, in training and in decoding
-    resume_search: bool = False  # after an early update, search on from the gold prefix
-    global_rate: Positive = 0.001  # Adam's learning rate once the model is global
+    # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
+    early_update: Literal["resume", "stop"] = "resume"
+    global_rate: Positive = 0.0003  # Adam's learning rate once the model is global
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,10 @@ class GlobalTransitions(nn.Module):
     A feed-forward network gives the raw scores rho, and a beam stands in for the sum Z. The
     network is first trained with a softmax at each step. It then trains on the beam's loss with
     early updates, whose gradient reaches every layer and is biased.
+
+    Departures, in every task: the first phase also draws each softmax's normaliser towards 1, so
+    that the second starts from a model as good. Unless ``early_update`` is "stop", the search
+    resumes after an early update, so that the ends of sentences are learned too.
     """
 
     def __init__(self, config: TransitionOptions, machine: Machine, inputs: nn.Module) -> None:
@@ -97,7 +102,9 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
     groups["global"] = Group(parameters, config.global_rate)
     first = config.epochs or epochs // 2
     local = Surrogate("decisions", partial(Decisions.local_loss, penalty=_NORMALISER_PENALTY))
-    early = Surrogate("decisions", partial(Decisions.early_loss, resume=config.resume_search))
+    early = Surrogate(
+        "decisions", partial(Decisions.early_loss, resume=config.early_update == "resume")
+    )
     return Schedule(
         groups,
         [

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data import InputError, Text
-from ...data.options import Weight
+from ...data.options import Positive, Weight
 from ...guides import PriorGuide
 from ...networks.arcs import TaggedEmbedding
 from ...networks.machines import ArcStandard
@@ -18,6 +18,7 @@ from ._global import PAPER, GlobalTransitions, TransitionOptions, schedule
 
 @dataclass(frozen=True, kw_only=True)
 class Config(DependencyOptions, TransitionOptions):
+    global_rate: Positive = 0.001  # Adam's learning rate once the model is global
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
 
 
@@ -26,9 +27,9 @@ class TransitionParser(GlobalTransitions):
 
     decisions ~ exp(sum of rho(state, decision)) / Z: shift, left arc or right arc    [B, 2N]
 
-    Departures: one hidden layer of 128 for two of 1,024, and a beam of 8 for 32. Words have a
-    character BiLSTM and no pre-trained vectors, and the file's own parts of speech replace a
-    tagger's k best. Training is by Adam, with dropout and averaged weights.
+    Departures, beside those of its base class: one hidden layer of 128 for two of 1,024, and a beam
+    of 8 for 32. Words have a character BiLSTM and no pre-trained vectors, and the file's own parts
+    of speech replace a tagger's k best. Training is by Adam, with dropout and averaged weights.
     """
 
     machine: ArcStandard

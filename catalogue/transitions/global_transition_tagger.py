@@ -17,9 +17,9 @@ class TransitionTagger(GlobalTransitions):
 
     decisions ~ exp(sum of rho(seven-word window, last four tags; tag)) / Z    [B, N]
 
-    Departures: a character BiLSTM replaces the character n-grams, and there are no word clusters.
-    The hidden layer has 128 units. Entity tags that IOBES forbids are illegal decisions. Training
-    is by Adam, with dropout and averaged weights.
+    Departures, beside those of its base class: a character BiLSTM replaces the character n-grams,
+    and there are no word clusters. The hidden layer has 128 units. Entity tags that IOBES forbids
+    are illegal decisions. Training is by Adam, with dropout and averaged weights.
     """
 
 
