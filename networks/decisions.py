@@ -99,9 +99,7 @@ class Decisions(TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         shape = torch.broadcast_shapes(value.shape[:-1], self.batch_shape)
-        paths = (
-            value.expand(*shape, -1).reshape(-1, len(self.lengths), value.size(-1)).cpu().numpy()
-        )
+        paths = value.expand(*shape, -1).cpu().numpy().reshape(-1, shape[-1], value.size(-1))
         if self.local:
             return self._totals(paths, self._step_scores).view(shape)
         beam = self._search(self.beam_size)

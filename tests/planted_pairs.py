@@ -42,7 +42,8 @@ PLANTED = {
     "deletion": (padded_sentences, ["f1", "rouge_2"]),
     "semantic-parsing": (questions, ["exact_match"]),
 }
+_QUICK = {"epochs": 6, "learning_rate": 0.02, "dropout": 0.1}
 VARIANTS = [
-    ("compression", {"labels": 120, "hidden_size": 32}),
-    ("structvae", {"labels": 150, "hidden_size": 32, "samples": 2}),
+    ("compression", {"labels": 120, "hidden_size": 32, **_QUICK}),
+    ("structvae", {"labels": 150, "hidden_size": 32, "samples": 2, **_QUICK}),
 ]

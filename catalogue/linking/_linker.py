@@ -1,7 +1,7 @@
 """What the entity linkers share: the model of Ganea and Hofmann (2017), less its pair scores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyro
@@ -58,9 +58,7 @@ class Linker(nn.Module):
         names = (entities @ F.normalize(sides[:, :, 0], dim=-1)[..., None])[..., 0]
         kept = self._shortlist(batch, entities, sides)
         entities = entities.take_along_dim(kept[..., None], 2)
-        chosen, priors, names = (
-            x.gather(-1, kept) for x in (batch.candidates, batch.priors, names)
-        )
+        chosen, priors = batch.candidates.gather(-1, kept), batch.priors.gather(-1, kept)
         real = (chosen > 0) | (kept == 0)  # A mention with no candidate has one that is nothing.
         context = F.embedding(batch.words[:, :, 1:].flatten(2), words)
         scores = _SHARPNESS * self.attention(entities, real, context)
@@ -68,12 +66,9 @@ class Linker(nn.Module):
             beliefs = scores.where(real, -torch.inf).log_softmax(-1)
         else:
             beliefs = self._beliefs(batch, chosen, entities, sides, scores.where(real, -torch.inf))
-        final = self.combine(
-            beliefs.where(real, 0.0), (priors + _LEAST_PRIOR).log(), _SHARPNESS * names
-        )
-        return torch.full_like(batch.priors, -torch.inf).scatter(
-            -1, kept, final.where(real, -torch.inf)
-        )
+        names, priors = _SHARPNESS * names.gather(-1, kept), (priors + _LEAST_PRIOR).log()
+        final = self.combine(beliefs.where(real, 0.0), priors, names).where(real, -torch.inf)
+        return torch.full_like(batch.priors, -torch.inf).scatter(-1, kept, final)
 
     def vectors(self, batch: Linkable) -> None:
         """Trains the space: a gold entity is nearer to its context than its rivals are."""
@@ -148,29 +143,12 @@ def schedule(
     rest = [p for name, p in model.named_parameters() if not name.startswith("space.")]
     objective = Surrogate("entities", ranking_hinge) if config.loss == "margin" else FromPrior()
     epochs = config.epochs or epochs_for(streams, 500, least=10)
-    first = min(config.vector_epochs, epochs)
+    larger, first = [Stream(labeled, 4 * config.batch_size)], min(config.vector_epochs, epochs)
+    vectors = Phase("vectors", FromPrior(), larger, first, ["space"], 0.4, model=model.vectors)
+    main = Phase(config.loss, objective, streams, epochs, ["linker"], penalty=penalty)
     return Schedule(
         {"space": Group(space, 0.002), "linker": Group(rest, config.learning_rate)},
-        [
-            Phase(
-                "vectors",
-                FromPrior(),
-                [Stream(labeled, 4 * config.batch_size)],
-                first,
-                ["space"],
-                0.4,
-                model=model.vectors,
-            ),
-            Phase(
-                config.loss,
-                objective,
-                streams,
-                epochs,
-                ["linker"],
-                penalty=penalty,
-                frozen=[model.space],
-            ),
-        ],
+        [vectors, replace(main, frozen=[model.space])],
     )
 
 
