@@ -78,7 +78,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **_both("transition-swedish", "global-transition", SWEDISH, 5),
     **_both("transition-english", "global-transition", ENGLISH, 2.5),
     **_both("transition-tagger", "global-transition-tagger", ENGLISH, 1.5),
-    **_both("transition-compressor", "global-transition-compressor", "compression-google", 3),
+    **_both("transition-compressor", "global-transition-compressor", "compression-google", 3.5),
     "perturb-all": partial(one, "perturb-and-parse", SWEDISH, 6),
     "perturb-429": partial(few_trees, "`perturb-and-parse`"),
     "perturb-429-alone": partial(

@@ -10,14 +10,13 @@ import pyro
 from torch import Tensor, nn
 
 from ...data.options import Count, Natural, Positive, Rate
-from ...guides import PriorGuide
 from ...inference import FromPrior, Group, Phase, Schedule, Stream, Surrogate
 from ...inference.schedule import epochs_for
 from ...networks.decisions import Decisions, DecisionScorer
 from ...networks.machines import Machine, Tagger
 from ...tasks import Example, Sentences
 from ...tasks.taggings import Tagged, from_beam
-from .._supervised import WordOptions, embedding
+from .._supervised import WordOptions
 from ..entry import System
 
 _NORMALISER_PENALTY = 0.1
@@ -77,14 +76,9 @@ class GlobalTransitions(nn.Module):
             return pyro.sample("decisions", self.decisions(batch), obs=self.gold(batch))
 
 
-def tagger(
-    kind: type[GlobalTransitions], config: WindowOptions, task: Any, allowed: np.ndarray
-) -> tuple[nn.Module, nn.Module]:
-    """A model that decides each word's tag in turn, and its guide."""
-    model = kind(
-        config, Tagger(allowed, 3, config.lookahead, config.history), embedding(config, task)
-    )
-    return model, PriorGuide("tags", model)
+def window(config: WindowOptions, allowed: np.ndarray) -> Machine:
+    """Decides each word's tag in turn."""
+    return Tagger(allowed, 3, config.lookahead, config.history)
 
 
 def predict_tags(system: System, batch: Sentences) -> Tagged:

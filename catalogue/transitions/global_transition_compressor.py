@@ -4,15 +4,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from torch import Tensor, nn
 
-from ...data.options import Positive
-from ...tasks import Deletion, PairOptions
+from ...data.options import Natural, Positive
+from ...guides import PriorGuide
+from ...networks import LSTMEncoder
+from ...tasks import Deletion, PairOptions, Sentences
+from .._supervised import embedding
 from ..entry import Entry
-from ._global import PAPER, GlobalTransitions, WindowOptions, predict_tags, schedule, tagger
+from ._global import PAPER, GlobalTransitions, WindowOptions, predict_tags, schedule, window
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(PairOptions, WindowOptions):
+    context_size: Natural = 64  # units each way in a BiLSTM over the sentence; 0 leaves it out
     # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
     early_update: Literal["resume", "stop"] = "stop"
     # Adam's learning rate once the model is global. Gold seldom stays in the beam, and at a higher
@@ -25,10 +30,21 @@ class TransitionCompressor(GlobalTransitions):
 
     decisions ~ exp(sum of rho(seven-word window, last four decisions; keep or drop)) / Z    [B, N]
 
-    Departures, beside those of its base class: the paper also reads each word's part of speech and
-    its parent in a dependency parse; this reads words and their characters alone. The hidden layer
-    has 128 units. Training is by Adam, with dropout and averaged weights.
+    Departures, beside those of its base class: the paper reads each word's part of speech and its
+    parent in a dependency parse. With no parser at hand, a BiLSTM over the sentence stands in for
+    those. The hidden layer has 128 units. Training is by Adam, with dropout and averaged weights.
     """
+
+    def vectors(self, batch: Sentences) -> Tensor:
+        vectors = self.inputs(batch.text)
+        return vectors.words if isinstance(self.inputs, LSTMEncoder) else vectors
+
+
+def build(config: Config, task: Deletion) -> tuple[nn.Module, nn.Module]:
+    words = embedding(config, task)
+    inputs = LSTMEncoder(words, config.context_size) if config.context_size else words
+    model = TransitionCompressor(config, window(config, np.ones((3, 3), bool)), inputs)
+    return model, PriorGuide("tags", model)
 
 
 ENTRY = Entry(
@@ -37,7 +53,7 @@ ENTRY = Entry(
     task=Deletion,
     config=Config,
     estimators=("beam",),
-    build=lambda config, task: tagger(TransitionCompressor, config, task, np.ones((3, 3), bool)),
+    build=build,
     schedule=schedule,
     predict=predict_tags,
 )

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+from torch import nn
+
+from ...guides import PriorGuide
 from ...tasks import Tagging, TaggingOptions
+from .._supervised import embedding
 from ..entry import Entry
-from ._global import PAPER, GlobalTransitions, WindowOptions, predict_tags, schedule, tagger
+from ._global import PAPER, GlobalTransitions, WindowOptions, predict_tags, schedule, window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +27,19 @@ class TransitionTagger(GlobalTransitions):
     """
 
 
+def build(config: Config, task: Tagging) -> tuple[nn.Module, nn.Module]:
+    machine = window(config, task.allowed().numpy())
+    model = TransitionTagger(config, machine, embedding(config, task))
+    return model, PriorGuide("tags", model)
+
+
 ENTRY = Entry(
     name="global-transition-tagger",
     paper=PAPER,
     task=Tagging,
     config=Config,
     estimators=("beam",),
-    build=lambda config, task: tagger(TransitionTagger, config, task, task.allowed().numpy()),
+    build=build,
     schedule=schedule,
     predict=predict_tags,
 )

@@ -26,7 +26,7 @@ def build() -> tuple[nn.Module, nn.Module, list[Sentences]]:
     config = global_transition_compressor.Config(hidden_size=16, character_size=16, beam_size=4)
     examples = Deletion.parse(config, Table(DATA), labels=True)
     task = Deletion.fit(config, examples)
-    model, guide = global_transition_compressor.ENTRY.build(config, task)
+    model, guide = global_transition_compressor.build(config, task)
     return model, guide, [task.collate(task.encode(examples))]
 
 

@@ -27,7 +27,7 @@ def build() -> tuple[nn.Module, nn.Module, list[Sentences]]:
     config = global_transition_tagger.Config(hidden_size=16, character_size=16, beam_size=4)
     examples = Tagging.parse(config, Table(DATA), labels=True)
     task = Tagging.fit(config, examples)
-    model, guide = global_transition_tagger.ENTRY.build(config, task)
+    model, guide = global_transition_tagger.build(config, task)
     return model, guide, [task.collate(task.encode(examples))]
 
 
