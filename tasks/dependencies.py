@@ -121,7 +121,9 @@ class DependencyParsing(SyntaxTask):
 
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Any]) -> Self:
-        arcs = [arc for e in cls.scorable(examples) for arc in zip(*e.label, strict=True)]
+        """The vocabularies are the parsed text's. Other words would keep untrained vectors."""
+        examples = cls.scorable(examples)
+        arcs = [arc for e in examples for arc in zip(*e.label, strict=True)]
         roots = {relation for head, relation in arcs if not head}
         inner = {relation for head, relation in arcs if head} or {"dep"}
         schema = cls.vocabularies(examples) | {

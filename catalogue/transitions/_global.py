@@ -33,6 +33,7 @@ class TransitionOptions(WordOptions):
     beam_size: Count = 8  # sequences kept, in training and in decoding
     # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
     early_update: Literal["resume", "stop"] = "resume"
+    global_time: Positive = 0.3  # of --max-minutes, as a multiple of the local phase's time
     global_rate: Positive = 0.0003  # Adam's learning rate once the model is global
 
 
@@ -103,6 +104,6 @@ def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Exa
         groups,
         [
             Phase("local", local, streams, first, ["local"], ends_on_average=True),
-            Phase("global", early, streams, epochs, ["global"], time_share=1.5),
+            Phase("global", early, streams, epochs, ["global"], time_share=config.global_time),
         ],
     )

@@ -18,6 +18,7 @@ from ._global import PAPER, GlobalTransitions, TransitionOptions, schedule
 
 @dataclass(frozen=True, kw_only=True)
 class Config(DependencyOptions, TransitionOptions):
+    global_time: Positive = 1.5  # of --max-minutes, as a multiple of the local phase's time
     global_rate: Positive = 0.001  # Adam's learning rate once the model is global
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
 
