@@ -122,7 +122,7 @@ class DependencyParsing(SyntaxTask):
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Any]) -> Self:
         """The vocabularies are the parsed text's. Other words would keep untrained vectors."""
-        examples = cls.scorable(examples)
+        examples = [example for example in examples if example.label is not None]
         arcs = [arc for e in examples for arc in zip(*e.label, strict=True)]
         roots = {relation for head, relation in arcs if not head}
         inner = {relation for head, relation in arcs if head} or {"dep"}
