@@ -174,6 +174,7 @@ def test_its_script_trains_with_stock_svi(name):
     *first, batches = script["build"]()
     for program in pyro_nlp.register(*first):  # The second instance shares Pyro's store with this.
         program(batches[0])
+    pyro.set_rng_seed(0)  # as the script has it
     model, guide, batches = script["build"]()
     before = weights(model), weights(guide)
     losses = script["train"](model, guide, batches)

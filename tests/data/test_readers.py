@@ -114,9 +114,9 @@ def test_errors_name_the_file_and_line(tmp_path, read, name, content, message):
 def test_conllu_changes_only_its_tags(tmp_path, name, content):
     table = read_sentences(saved(tmp_path, name, content))
     assert table.frame.values.tolist() == [[["Ca", "n't", "go"], ["AUX", "PART", "VERB"]]]
-    table.write(tmp_path / "out", [["AUX", "ADV", "VERB"]])
+    table.write(tmp_path / "out", {table.tag_field: [["AUX", "ADV", "VERB"]]})
     assert (tmp_path / "out").read_bytes() == content.replace("PART", "ADV").encode()
-    table.write(tmp_path / "out", [["AUX"] * 3], [[{"Confidence": "0.5"}] * 3])
+    table.write(tmp_path / "out", {table.tag_field: [["AUX"] * 3]}, [[{"Confidence": "0.5"}] * 3])
     assert "\tSpaceAfter=No|Confidence=0.5\n" in (tmp_path / "out").read_text()
     assert read_sentences(tmp_path / name, "xpos").find("tags") == [["MD", "RB", "VB"]]
 
