@@ -78,7 +78,7 @@ PLANTED = {
 }
 SMALL = {"embedding_size": 16, "character_size": 16, "hidden_size": 32, "learning_rate": 0.02}
 _UNSPELLED = {**SMALL, "character_size": 0, "dropout": 0.1, "epochs": 4}
-_LINKER = {"embedding_size": 32, "batch_size": 4, "epochs": 4, "vector_epochs": 4, "rounds": 2}
+_LINKER = {"embedding_size": 32, "batch_size": 4, "epochs": 10, "vector_epochs": 8, "rounds": 2}
 OPTIONS = {
     "partial-crf": {**SMALL, "epochs": 5},
     "semi-markov-crf": {**SMALL, "epochs": 5, "max_segment": 3},

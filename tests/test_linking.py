@@ -51,7 +51,7 @@ def linked(rows, seed=0, size=3):
 
 @pytest.mark.parametrize("name", LINKERS)
 def test_links_are_learned_through_belief_propagation_whatever_the_candidates_order(name):
-    run, unseen = train(name, linked(24), epochs=2, rounds=4), linked(20, seed=1)
+    run, unseen = train(name, linked(24), epochs=2, rounds=4, vector_share=0), linked(20, seed=1)
     assert run.evaluate(unseen)["f1"] > 0.95
     shuffled = copy.deepcopy(unseen.mentions.tolist())
     for mention in (mention for row in shuffled for mention in row):
@@ -228,3 +228,11 @@ def test_pprforned_is_shuffled_and_checked(tmp_path):
     ]
     with pytest.raises(InputError, match="checksum"):
         read_pprforned(tmp_path / "a.tar.gz", range(1, 2), "0")
+
+
+def test_the_linker_learns_on_documents_that_its_vectors_never_saw():
+    run = train("entity-linker", linked(4), epochs=1)
+    examples = run._examples(run._table(linked(20), "train"), True)
+    first, second = run._entry.schedule(run._system, examples, []).phases
+    sides = [{id(e) for e in phase.streams[0].examples} for phase in (first, second)]
+    assert list(map(len, sides)) == [15, 5] and sides[0].isdisjoint(sides[1])

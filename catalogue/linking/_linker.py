@@ -1,5 +1,6 @@
 """What the entity linkers share: the model of Ganea and Hofmann (2017), less its pair scores."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -30,6 +31,7 @@ class LinkerOptions(LinkingOptions, TrainingOptions):
     loss: Literal["margin", "likelihood"] = "margin"  # the paper's is the margin
     embedding_size: Count = 128  # of words and entities, unless --entity-vectors has its own
     vector_epochs: Count = 2  # passes that train words and entities into one space
+    vector_share: Rate = 0.75  # of the documents train that space, the rest the linker
     attended_words: Count = 25  # of a mention's context, which has up to 100
     by_prior: Count = 4  # candidates kept for their prior
     by_context: Count = 3  # further candidates kept for their context
@@ -138,17 +140,23 @@ def schedule(
     system: System, labeled: Sequence[Example], penalty: Callable[[], Tensor] | None = None
 ) -> Schedule:
     config, _, model, _ = system
-    streams = [Stream(labeled, config.batch_size)]
+    # On documents that the space has seen, the linker would learn to trust the context too much.
+    shuffled = random.Random(config.seed).sample(labeled, len(labeled))
+    cut = int(config.vector_share * len(labeled))
+    streams = [Stream(shuffled[cut:], config.batch_size)]
     space = list(model.space.parameters())
     rest = [p for name, p in model.named_parameters() if not name.startswith("space.")]
     objective = Surrogate("entities", ranking_hinge) if config.loss == "margin" else FromPrior()
     epochs = config.epochs or epochs_for(streams, 500, least=10)
-    larger, first = [Stream(labeled, 4 * config.batch_size)], min(config.vector_epochs, epochs)
+    larger, first = (
+        [Stream(shuffled[:cut], 4 * config.batch_size)],
+        min(config.vector_epochs, epochs),
+    )
     vectors = Phase("vectors", FromPrior(), larger, first, ["space"], 0.4, model=model.vectors)
     main = Phase(config.loss, objective, streams, epochs, ["linker"], penalty=penalty)
     return Schedule(
         {"space": Group(space, 0.002), "linker": Group(rest, config.learning_rate)},
-        [vectors, replace(main, frozen=[model.space])],
+        [vectors] * bool(cut) + [replace(main, frozen=[model.space])],
     )
 
 

@@ -27,11 +27,12 @@ class EntityLinker(Linker):
     likelihood is a variant. Words and entities are first trained into one space, and then frozen.
 
     Departures: with no Wikipedia to train on, an entity's vector is built from its title's words,
-    unless a file gives it, and the space is trained on the labelled mentions' contexts. Where a
-    document has no running text, its other mentions are the context. Links between candidates
-    are further pair features, and the final network also sees how well a candidate matches the
-    mention's own words. Scores are scaled so that the margin is 1. A message leaves out what its
-    recipient sent. A document of many mentions is linked in runs.
+    unless a file gives it, and the space is trained on the contexts in a share of the labelled
+    documents, which the linker then leaves alone. Where a document has no running text, its other
+    mentions are the context. Links between candidates are further pair features, and the final
+    network also sees how well a candidate matches the mention's own words. Scores are scaled so
+    that the margin is 1. A message leaves out what its recipient sent. A document of many mentions
+    is linked in runs.
     """
 
 
