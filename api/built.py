@@ -24,6 +24,10 @@ _PER_CALL = (
     "request_bonus",
     "untuned",
     "importance_samples",
+    "align",
+    "positions",
+    "given_parse",
+    "given_predicates",
 )
 
 

@@ -129,6 +129,20 @@ class Run(LatentMethods):
 
         return Conversation(respond)
 
+    def attention(self, data: Source, *, split: str = "test") -> list[dict[str, pd.DataFrame]]:
+        """For each row, its attention weights by name, labelled with the words on both axes.
+
+        A translator follows a row's target if the table has them, and otherwise its own.
+        """
+        if (attend := self._entry.attention) is None:
+            raise InputError(f"{self.name} has no attention to show. Use predict.")
+        table = self._table(data, split)
+        follows = self._task.name == "translation" and table.find(
+            self.config.target_column, "target"
+        )
+        with self._evaluating():
+            return [attend(self._system, e) for e in self._examples(table, bool(follows))]
+
     def top_words(self, n: int = 10) -> dict[Any, list[str]]:
         """Each class's or topic's most telling words; empty if the model keeps none."""
         with self._evaluating():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import attention_jobs
 import dialogue_jobs
 import pair_jobs
 import parsing_jobs
@@ -78,6 +79,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-independent": partial(rationale_variant, "--gate independent", gate="independent"),
     "rationale-dependent": partial(rationale_variant, "--gate dependent", gate="dependent"),
     "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
+    **attention_jobs.JOBS,
     **dialogue_jobs.JOBS,
     **pair_jobs.JOBS,
     **tagging_jobs.JOBS,

@@ -35,11 +35,15 @@ def embedding(config: WordOptions, task: Any) -> WordEmbedding:
 
 
 def one_phase(
-    system: System, labeled: Sequence[Example], objective: Objective, name: str = "likelihood"
+    system: System,
+    labeled: Sequence[Example],
+    objective: Objective,
+    name: str = "likelihood",
+    epochs: int = 30,
 ) -> Schedule:
     config = system.config
     streams = [Stream(labeled, config.batch_size)]
-    epochs = config.epochs or epochs_for(streams, 500, least=30)
+    epochs = config.epochs or epochs_for(streams, 500, least=epochs)
     return Schedule(
         {"all": Group(list(system.model.parameters()), config.learning_rate)},
         [Phase(name, objective, streams, epochs)],

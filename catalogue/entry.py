@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import pandas as pd
 from torch import Tensor, nn
 
 from ..inference import Schedule
@@ -47,3 +48,4 @@ class Entry:
     impute: Callable[[System, Example], str] | None = None
     # A prototype, and perhaps a text before and after an edit; how many.
     edit: Callable[[System, Examples, int], Rows] | None = None
+    attention: Callable[[System, Example], dict[str, pd.DataFrame]] | None = None

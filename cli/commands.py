@@ -148,6 +148,8 @@ def evaluate(
     word_bonus: float | None = None,
     untuned: bool = False,
     importance_samples: int | None = None,
+    given_parse: bool = False,
+    given_predicates: bool = False,
     accept_terms: bool = False,
     device: str = "cpu",
 ) -> None:
@@ -165,9 +167,11 @@ def evaluate(
         target_column: likewise for its target
         beam_size: hypotheses kept by a model that writes sequences
         decoding: extractive or abstractive, for compression
-        word_bonus: nats for each word of a compression; below 0 it shortens
+        word_bonus: nats for each word that is written; below 0 it shortens
         untuned: use a dialogue model's policy as it was before tuning
         importance_samples: draws for an autoencoder's NLL
+        given_parse: let lisa attend along the file's heads
+        given_predicates: let lisa take the file's predicates
         accept_terms: agree to the corpus's terms, should it need downloading
         device: a torch device
     """
@@ -186,6 +190,8 @@ def evaluate(
         word_bonus=word_bonus,
         untuned=untuned or None,
         importance_samples=importance_samples,
+        given_parse=given_parse or None,
+        given_predicates=given_predicates or None,
     )
     lines = [
         f"{name:{max(map(len, figures))}}  {round(value, 4)}" for name, value in figures.items()
@@ -200,10 +206,14 @@ def predict(
     confidence: bool = False,
     text_column: str | None = None,
     source_column: str | None = None,
+    target_column: str | None = None,
     beam_size: int | None = None,
     decoding: str | None = None,
     word_bonus: float | None = None,
     untuned: bool = False,
+    align: Literal["guide", "prior", "posterior"] | None = None,
+    given_parse: bool = False,
+    given_predicates: bool = False,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with the predictions filled in.
@@ -215,10 +225,14 @@ def predict(
         confidence: add confidences to a CoNLL file too; a table always has them
         text_column: where the text is, if not where it was in training
         source_column: likewise for a pair's source
+        target_column: likewise for its target, where that is input
         beam_size: hypotheses kept by a model that writes sequences
         decoding: extractive or abstractive, for compression
-        word_bonus: nats for each word of a compression; below 0 it shortens
+        word_bonus: nats for each word that is written; below 0 it shortens
         untuned: use a dialogue model's policy as it was before tuning
+        align: make a translator link the words of the file's pairs, by this distribution
+        given_parse: let lisa attend along the file's heads
+        given_predicates: let lisa take the file's predicates
         device: a torch device
     """
     rows = api.load(run, device=device).predict(
@@ -227,10 +241,14 @@ def predict(
         confidence=confidence,
         text_column=text_column,
         source_column=source_column,
+        target_column=target_column,
         beam_size=beam_size,
         decoding=decoding,
         word_bonus=word_bonus,
         untuned=untuned or None,
+        align=align,
+        given_parse=given_parse or None,
+        given_predicates=given_predicates or None,
     )
     _log.info("Wrote %d predictions to %s", len(rows), output)
 

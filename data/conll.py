@@ -16,7 +16,7 @@ from .tables import JSON_SUFFIXES, Table, read_table
 
 Column = Sequence[Sequence[str]]  # for each sentence and token
 Notes = Sequence[Sequence[dict[str, str]]]
-_TREE_FIELDS = {"upos": 3, "heads": 6, "relations": 7}
+TREE_FIELDS = {"upos": 3, "heads": 6, "relations": 7}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +35,28 @@ class ConllTable(Table):
     def column(self, number: int) -> list[list[str]]:
         return [[_fields(self.source[i])[number] for i in lines] for lines in self.token_lines]
 
-    def write(self, path: Path, answers: Mapping[int, Column], notes: Notes | None = None) -> None:
-        """Write the file with ``answers`` in their fields. ``notes`` join MISC, or add columns."""
+    def fields(self, row: int) -> list[list[str]]:
+        return [_fields(self.source[i]) for i in self.token_lines[row]]
+
+    def write(
+        self,
+        path: Path,
+        answers: Mapping[int, Column],
+        notes: Notes | None = None,
+        tails: Sequence[Column] | None = None,
+    ) -> None:
+        """Write the file with ``answers`` in their fields. ``notes`` join MISC, or add columns.
+
+        ``tails`` replace whatever follows a token's tenth field.
+        """
         lines = list(self.source)
         for row, indices in enumerate(self.token_lines):
             for token, index in enumerate(indices):
                 fields = _fields(lines[index])
                 for number, column in answers.items():
                     fields[number : number + 1] = [column[row][token]]
+                if tails:
+                    fields[10:] = tails[row][token]
                 note = notes[row][token] if notes else {}
                 if not self.universal:
                     fields += note.values()
@@ -54,8 +68,11 @@ class ConllTable(Table):
         write_file(path, self.newline.join(lines).encode())
 
 
-def read_sentences(path: Path, tag_column: str | None = None) -> Table:
-    """Read a CoNLL-U file, a CoNLL column file or a table, as its suffix and content say."""
+def read_sentences(path: Path, tag_column: str | None = None, wide: bool = False) -> Table:
+    """Read a CoNLL-U file, a CoNLL column file or a table, as its suffix and content say.
+
+    :param wide: let CoNLL-U have more than ten fields.
+    """
     suffix = path.suffix.lower()
     if suffix in (".csv", *JSON_SUFFIXES):
         return read_table(path)
@@ -63,8 +80,8 @@ def read_sentences(path: Path, tag_column: str | None = None) -> Table:
     lines, newline = split_lines(text), "\r\n" if "\r\n" in text else "\n"
     rows = [_fields(line) for line in lines if line.strip()]
     first = next((row for row in rows if not row[0].startswith("#")), [])
-    if suffix == ".conllu" or (len(first) == 10 and first[0].split("-")[0] == "1"):
-        return replace(_universal(path, lines, tag_column), newline=newline)
+    if suffix == ".conllu" or (_ten(first, wide) and first[0].split("-")[0] == "1"):
+        return replace(_universal(path, lines, tag_column, wide), newline=newline)
     if not rows or (suffix == ".tsv" and _is_header(rows[0], lines)):
         return read_table(path)
     if suffix in (".txt", ".text", "") and _is_prose(rows, lines):
@@ -80,29 +97,34 @@ def read_treebank(path: Path) -> Table:
 def with_trees(table: Table) -> Table:
     if not (isinstance(table, ConllTable) and table.universal):
         return table
-    columns: dict[str, Any] = {name: table.column(number) for name, number in _TREE_FIELDS.items()}
+    columns: dict[str, Any] = {name: table.column(number) for name, number in TREE_FIELDS.items()}
     return replace(table, frame=table.frame[["tokens"]].assign(**columns))
+
+
+def as_universal(table: Table) -> ConllTable:
+    """The table's own file if that is CoNLL-U, or else a new one."""
+    if isinstance(table, ConllTable) and table.universal:
+        return table
+    lines, sentences = list[str](), []
+    for row, (tokens, tags) in enumerate(
+        zip(table.sentences(), table.find("upos") or repeat(None), strict=False)
+    ):
+        forms = [" ".join(token.split()) or "_" for token in tokens]
+        lines += [f"# sent_id = {row + 1}", f"# text = {' '.join(forms)}"] * bool(forms)
+        sentences.append(list(range(len(lines), len(lines) + len(forms))))
+        words = zip(count(1), forms, table.items(tags, row) or repeat("_"))
+        lines += [f"{n}\t{form}\t_\t{tag}" + "\t_" * 6 for n, form, tag in words]
+        lines += [""] * bool(forms)
+    return ConllTable(
+        table.frame, source=[*lines, ""], token_lines=sentences, tag_field=3, universal=True
+    )
 
 
 def write_treebank(
     table: Table, path: Path, heads: Column, relations: Column, notes: Notes | None
 ) -> None:
-    """Write CoNLL-U: the table's own file if it is that, or else a new one."""
-    if not (isinstance(table, ConllTable) and table.universal):
-        lines, sentences = list[str](), []
-        for row, (tokens, tags) in enumerate(
-            zip(table.sentences(), table.find("upos") or repeat(None), strict=False)
-        ):
-            forms = [" ".join(token.split()) or "_" for token in tokens]
-            lines += [f"# sent_id = {row + 1}", f"# text = {' '.join(forms)}"] * bool(forms)
-            sentences.append(list(range(len(lines), len(lines) + len(forms))))
-            words = zip(count(1), forms, table.items(tags, row) or repeat("_"))
-            lines += [f"{n}\t{form}\t_\t{tag}" + "\t_" * 6 for n, form, tag in words]
-            lines += [""] * bool(forms)
-        table = ConllTable(
-            table.frame, source=[*lines, ""], token_lines=sentences, tag_field=3, universal=True
-        )
-    table.write(path, {_TREE_FIELDS["heads"]: heads, _TREE_FIELDS["relations"]: relations}, notes)
+    answers = {TREE_FIELDS["heads"]: heads, TREE_FIELDS["relations"]: relations}
+    as_universal(table).write(path, answers, notes)
 
 
 def _fields(line: str) -> list[str]:
@@ -134,7 +156,11 @@ def _blocks(lines: list[str]) -> list[list[int]]:
     return [list(block) for filled, block in runs if filled]
 
 
-def _universal(path: Path, lines: list[str], tag_column: str | None) -> ConllTable:
+def _ten(fields: list[str], wide: bool) -> bool:
+    return len(fields) == 10 or (wide and len(fields) > 10)
+
+
+def _universal(path: Path, lines: list[str], tag_column: str | None, wide: bool) -> ConllTable:
     column = (tag_column or "upos").lower()
     if column not in ("upos", "xpos", "feats", "deprel"):
         raise InputError(f"{path} is CoNLL-U, so --tag-column is upos, xpos, feats or deprel.")
@@ -145,7 +171,7 @@ def _universal(path: Path, lines: list[str], tag_column: str | None) -> ConllTab
             if lines[i].startswith("#"):
                 continue
             fields, where = _fields(lines[i]), f"{path}, line {i + 1}"
-            if len(fields) != 10:
+            if not _ten(fields, wide):
                 raise InputError(f"{where}: {len(fields)} fields. CoNLL-U has ten, between tabs.")
             try:
                 number = parse_id_value(fields[0])

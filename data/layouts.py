@@ -4,6 +4,7 @@ A layout takes the folder and "train", "dev" or "test", and returns a table or N
 """
 
 import csv
+import html
 import io
 import re
 import zipfile
@@ -24,6 +25,8 @@ from .errors import InputError
 from .files import read_text, split_lines
 from .mentions import read_pprforned
 from .pairs import read_aligned, read_pairs
+from .propositions import read_propositions
+from .stories import read_stories
 from .tables import Table, read_table
 
 _POLARITY = ("negative", "positive")
@@ -111,6 +114,53 @@ def craft(folder: Path, split: str) -> Table | None:
 
 def pairs(pattern: str) -> Callable[[Path, str], Table | None]:
     return lambda folder, split: read_pairs(folder / pattern.format(split))
+
+
+def multi30k(folder: Path, split: str) -> Table | None:
+    """German to English, with the tokeniser's escapes undone."""
+    stem = {"dev": "val", "test": "test_2016_flickr"}.get(split, split)
+    table = read_aligned(*(folder / f"{stem}.lc.norm.tok.{side}" for side in ("de", "en")))
+    return replace(table, frame=table.frame.map(html.unescape))
+
+
+def xlwa(folder: Path, split: str) -> Table | None:
+    """The training file's links are automatic, and are left out."""
+    rows = [line.split("\t") for line in _lines(folder / "es" / f"{split}.tsv")]
+    frame = pd.DataFrame(rows, columns=["source", "target", "links"])
+    frame = frame.drop(columns="links") if split == "train" else frame
+    return Table(frame, f"{folder.name} ({split})", fixed_columns=True)
+
+
+def sick(folder: Path, split: str) -> Table | None:
+    name = {"dev": "trial", "test": "test_annotated"}.get(split, split)
+    rows = [line.split("\t") for line in _lines(folder / f"SICK_{name}.txt")[1:]]
+    frame = pd.DataFrame(
+        [(*row[1:3], row[4]) for row in rows], columns=["source", "target", "label"]
+    )
+    return Table(frame, f"{folder.name} ({split})", fixed_columns=True)
+
+
+def babi(folder: Path, split: str) -> Table | None:
+    """All the tasks, each with its number. A task's last 100 training questions are for dev."""
+    part = {"train": slice(900), "dev": slice(900, None), "test": slice(None)}[split]
+    paths = folder.glob(f"qa*_{'test' if split == 'test' else 'train'}.txt")
+    tasks = sorted((int(path.name[2:].split("_")[0]), path) for path in paths)
+    if not tasks:
+        raise InputError(f"{folder} holds no bAbI task. Restore the folder.")
+    frames = [read_stories(path).frame[part].assign(task=number) for number, path in tasks]
+    return Table(
+        pd.concat(frames, ignore_index=True), f"{folder.name} ({split})", fixed_columns=True
+    )
+
+
+def propositions(folder: Path, split: str) -> Table | None:
+    """The published dev file trains, but every tenth run of 20 sentences is for development."""
+    table = read_propositions(folder / f"en_ewt-up-{'test' if split == 'test' else 'dev'}.conllu")
+    if split == "test":
+        return table
+    rows = [i for i in range(len(table.frame)) if (i // 20 % 10 == 9) == (split == "dev")]
+    frame = table.frame.iloc[rows].reset_index(drop=True)
+    return Table(frame, table.name, [(table.lines or ())[i] for i in rows], fixed_columns=True)
 
 
 def google_compression(folder: Path, split: str) -> Table | None:

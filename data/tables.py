@@ -110,8 +110,8 @@ class Table:
             return [[] if cell is None else tokenize(str(cell)) for cell in cells]
         raise InputError(f"{self.name} needs a column named tokens or text. Rename one.")
 
-    def texts(self, column: str) -> list[str]:
-        return ["" if cell is None else str(cell) for cell in self.scalars(column, "text")]
+    def texts(self, column: str, usual: str = "text") -> list[str]:
+        return ["" if cell is None else str(cell) for cell in self.scalars(column, usual)]
 
 
 def _absent(cell: Any) -> bool:

@@ -1,6 +1,7 @@
 """Words from text in any script."""
 
 import unicodedata
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib.resources import files
 
@@ -15,6 +16,7 @@ _LETTER = rf"[[\w\u200c\u200d\u00ad]--[{_UNSPACED}]]"
 _TOKEN = regex.compile(
     rf"(?V1){_LETTER}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTER}+)*|(?![\s\u200b\ufeff])\X"
 )
+JOINER = "\u200b"  # No token starts with this.
 _ANY_LETTER = regex.compile(r"\p{L}|\p{Extended_Pictographic}")
 
 
@@ -26,6 +28,17 @@ def tokenize(text: str) -> list[str]:
 def offsets(text: str) -> list[tuple[int, int]]:
     """The (start, end) characters of each token of ``tokenize``."""
     return [match.span() for match in _TOKEN.finditer(text)]
+
+
+def joined_tokens(text: str) -> list[str]:
+    """As ``tokenize``, with ``JOINER`` before each token that follows no space."""
+    words = map(tokenize, text.split())
+    return [JOINER * bool(i) + token for word in words for i, token in enumerate(word)]
+
+
+def spelled_out(tokens: Iterable[str]) -> str:
+    """The text of ``joined_tokens``."""
+    return "".join(x[1:] if x[0] == JOINER else f" {x}" for x in tokens).lstrip()
 
 
 @lru_cache(maxsize=2**18)

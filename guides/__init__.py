@@ -1,5 +1,6 @@
 """Variational families: modules that map an input to a distribution over a latent."""
 
+from .alignment import AlignmentGuide
 from .code import CodeGuide, RefinedGuide
 from .edits import EditGuide
 from .exact import ExactGuide, NoGuide, PriorGuide, Updated
@@ -12,6 +13,7 @@ from .sequences import PointerGuide, SequenceGuide
 from .trees import TreeGuide
 
 __all__ = [
+    "AlignmentGuide",
     "CategoricalHead",
     "ChainGates",
     "ClassAndCodeGuide",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pyro
+from pyro import poutine
 from torch import nn
 
 
@@ -23,16 +24,19 @@ class ExactGuide(nn.Module):
 class PriorGuide(nn.Module):
     """For a model whose sites are observed all together, with the batch's ``field``, or not at all.
 
-    With nothing observed, the exact posterior is the model itself.
+    With nothing observed, the exact posterior is the model itself. If it also ``has_latents``,
+    which are never observed, the guide proposes them from their prior.
     """
 
-    def __init__(self, field: str, model: nn.Module) -> None:
+    def __init__(self, field: str, model: nn.Module, has_latents: bool = False) -> None:
         super().__init__()
-        self.field, self.model = field, model
+        self.field, self.model, self.has_latents = field, model, has_latents
 
     def forward(self, batch: Any) -> None:
         if getattr(batch, self.field) is None:
             self.model(batch)
+        elif self.has_latents:
+            poutine.block(self.model, hide_fn=lambda site: bool(site["is_observed"]))(batch)
 
 
 class Updated(nn.Module):

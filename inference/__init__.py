@@ -1,12 +1,20 @@
 """Objectives, and the one training loop."""
 
-from .baselines import AffineBaseline, Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut
-from .bounds import ImportanceWeighted, importance_bound
+from .baselines import (
+    AffineBaseline,
+    Baseline,
+    ConstantBaseline,
+    LearnedBaseline,
+    LeaveOneOut,
+    ModelBaseline,
+)
+from .bounds import ImportanceWeighted, PriorSamples, importance_bound
 from .kl import KLControl
 from .objectives import (
     Enumerated,
     FromPrior,
     Gumbel,
+    Marginalized,
     Objective,
     Pathwise,
     ScoreFunction,
@@ -36,11 +44,14 @@ __all__ = [
     "KLControl",
     "LearnedBaseline",
     "LeaveOneOut",
+    "Marginalized",
+    "ModelBaseline",
     "NonFiniteLoss",
     "Objective",
     "Pathwise",
     "Periodic",
     "Phase",
+    "PriorSamples",
     "Schedule",
     "ScoreFunction",
     "SelfTraining",

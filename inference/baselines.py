@@ -12,6 +12,28 @@ class Baseline(nn.Module):
         """What to subtract from ``rewards`` (``[B]`` or ``[samples, B]``), and its own loss."""
         raise NotImplementedError
 
+    def inputs(self, batch: Any, returned: Any) -> Any:
+        """What ``forward`` reads, of the batch and of what the model ``returned``."""
+        return batch
+
+
+class ModelBaseline(Baseline):
+    """``guess(returned, batch)``, from what the model returned, such as the reward at the mean.
+
+    It takes no gradient, and must not depend on the draw.
+    """
+
+    def __init__(self, guess: Callable[[Any, Any], Tensor]) -> None:
+        super().__init__()
+        self.guess = guess
+
+    def inputs(self, batch: Any, returned: Any) -> Any:
+        with torch.no_grad():
+            return self.guess(returned, batch)
+
+    def forward(self, rewards: Tensor, batch: Tensor) -> tuple[Tensor, float]:
+        return batch, 0.0
+
 
 class LeaveOneOut(Baseline):
     """The mean reward of the same example's other samples."""

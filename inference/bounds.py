@@ -73,12 +73,32 @@ class ImportanceWeighted(Objective):
             raise ValueError(f"samples is {samples}; give 2 or more, or use an ELBO objective.")
         self.samples = samples
 
+    def _draw(self, model: Program, guide: Program, batch: Any) -> tuple[Tensor, Tensor]:
+        return _log_weights(model, guide, batch, self.samples, self.max_plate_nesting)
+
     def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
         count = self.samples
-        weights, scores = _log_weights(model, guide, batch, count, self.max_plate_nesting)
+        weights, scores = self._draw(model, guide, batch)
         total = weights.logsumexp(0)
         with torch.no_grad():  # A sample's baseline puts the others' mean in its place.
             others = (weights.sum(0) - weights) / (count - 1)
             own = torch.eye(count, dtype=torch.bool, device=weights.device)[..., None]
             credit = total - torch.where(own, others, weights).logsumexp(1)
         return -(total - math.log(count) + (credit * (scores - scores.detach())).sum(0)).sum()
+
+
+class PriorSamples(ImportanceWeighted):
+    """That bound with the prior over discrete latents as its proposal, in one run of the model.
+
+    It needs no guide. All sites lie in the plate at ``dim=-1``, and in no other.
+    """
+
+    def _draw(self, model: Program, guide: Program, batch: Any) -> tuple[Tensor, Tensor]:
+        drawn = poutine.trace(pyro.plate("_importance_samples", self.samples, dim=-2)(model))
+        trace: Any = poutine.util.prune_subsample_sites(drawn.get_trace(batch))
+        trace.compute_log_prob()
+        weights, scores = (
+            torch.as_tensor(sum(trace.nodes[name]["log_prob"] for name in names))
+            for names in (trace.observation_nodes, trace.stochastic_nodes)
+        )
+        return weights, scores

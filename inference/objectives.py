@@ -81,6 +81,15 @@ class Enumerated(Objective):
         return elbo.differentiable_loss(model, poutine.infer_config(guide, _enumerate), batch)
 
 
+class Marginalized(Objective):
+    """The exact -log p(x), summed over each latent that can list its support. It has no guide."""
+
+    def loss(self, model: Program, guide: Program, batch: Any, step: int) -> Tensor:
+        elbo = TraceEnum_ELBO(max_plate_nesting=self.max_plate_nesting)
+        listed = poutine.infer_config(model, _enumerate)
+        return elbo.differentiable_loss(listed, lambda _: None, batch)
+
+
 def _enumerate(site: Any) -> Any:
     latent = site["type"] == "sample" and not site["is_observed"]
     listed = latent and getattr(site["fn"], "has_enumerate_support", False)
@@ -206,7 +215,9 @@ class ScoreFunction(Objective):
                 score = detach_provenance(traces[1].nodes[name]["score_parts"].score_function)
                 offset, error = torch.zeros_like(reward), 0.0
                 if name in self.baselines:
-                    offset, error = self.baselines[name](reward.expand(score.shape), batch)
+                    baseline: Any = self.baselines[name]
+                    inputs = baseline.inputs(batch, traces[0].nodes["_RETURN"]["value"])
+                    offset, error = baseline(reward.expand(score.shape), inputs)
                 if self.floor is not None:
                     offset = torch.minimum(offset, reward - self.floor)
                 surrogate = surrogate + (score * offset).sum() + error

@@ -1,5 +1,6 @@
 """Torch modules with no sample sites."""
 
+from .attention import Attended, ChainAttention, SegmentationAttention, SyntacticAttention
 from .attentional import AttentionalDecoder, Memory
 from .bag_decoders import BernoulliDecoder, CountDecoder, LinearDecoder
 from .decoders import BagDecoder, Decoder
@@ -11,6 +12,7 @@ from .encoders import (
     Encoder,
     LastStateEncoder,
     LSTMEncoder,
+    PositionEncoder,
     WindowEncoder,
     WordEmbedding,
 )
@@ -23,10 +25,12 @@ from .sequences import Sequences
 from .topics import FactorisedTopics, FreeTopics, TopicDecoder
 
 __all__ = [
+    "Attended",
     "AttentionalDecoder",
     "BagDecoder",
     "BagEncoder",
     "BernoulliDecoder",
+    "ChainAttention",
     "ConvEncoder",
     "CountDecoder",
     "CountEncoder",
@@ -42,12 +46,15 @@ __all__ = [
     "LastStateEncoder",
     "LinearDecoder",
     "Memory",
+    "PositionEncoder",
     "Prototypes",
     "Reconstruction",
     "RecurrentStickBreaking",
+    "SegmentationAttention",
     "Sequences",
     "Softmax",
     "StickBreaking",
+    "SyntacticAttention",
     "TopicDecoder",
     "TreeDecoder",
     "WindowEncoder",

@@ -150,6 +150,20 @@ def _window(vectors: Tensor) -> Tensor:
     return torch.cat([padded[..., :-2, :], vectors, padded[..., 2:, :]], -1)
 
 
+class PositionEncoder(Encoder):
+    """A sum of word vectors, with dimensions weighted by position (Sukhbaatar et al., 2015)."""
+
+    def __init__(self, embedding: WordEmbedding) -> None:
+        super().__init__()
+        self.embedding, self.size = embedding, embedding.size
+
+    def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
+        places = (text.real.cumsum(-1) - 0.5) / text.lengths.clamp(min=1)[:, None] - 0.5
+        slopes = torch.linspace(-4, 4, self.size, device=places.device)
+        words = self.embedding(text, keep) * (1 + places[..., None] * slopes)
+        return Encoded(words, words.sum(-2))
+
+
 class BagEncoder(Encoder):
     """A linear map of the text's log-TF-IDF vector, scaled to a fixed length."""
 

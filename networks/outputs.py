@@ -1,6 +1,11 @@
 """Output layers: from states ``[T, H]`` to the probabilities of words."""
 
+from typing import Any
+
+import torch
 import torch.nn.functional as F
+from pyro.distributions import Categorical, TorchDistribution, constraints
+from pyro.ops.provenance import extract_provenance, track_provenance
 from torch import Tensor, nn
 
 from ..data.vocabulary import END, Vocabulary
@@ -48,3 +53,33 @@ class ClusteredSoftmax(nn.AdaptiveLogSoftmaxWithLoss):
 
     def score(self, states: Tensor, ids: Tensor) -> Tensor:
         return self(states, ids).output
+
+
+class Words(TorchDistribution):
+    """A word for each of ``states [..., H]``. Scoring one needs no table of all the others'."""
+
+    arg_constraints: dict[str, Any] = {}
+    support = constraints.nonnegative_integer
+
+    def __init__(self, output: FullSoftmax | ClusteredSoftmax, states: Tensor) -> None:
+        self.output, self.states = output, states
+        super().__init__(states.shape[:-1])
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Words":
+        return Words(self.output, self.states.expand(*batch_shape, -1))
+
+    @property
+    def logits(self) -> Tensor:
+        """Normalised, ``[..., V]``."""
+        return self.output.log_prob(self.states.flatten(0, -2)).view(*self.batch_shape, -1)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return Categorical(logits=self.logits).sample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        found: Any = extract_provenance((self.states, value))
+        (states, value), origin = found
+        shape = torch.broadcast_shapes(self.batch_shape, value.shape)
+        states = states.expand(*shape, -1).reshape(shape.numel(), -1)
+        scores = self.output.score(states, value.expand(shape).flatten())
+        return track_provenance(scores.view(shape), origin)

@@ -10,24 +10,31 @@ from .deletion import Deletion
 from .dependencies import Attached, DependencyOptions, DependencyParsing, Treebanked
 from .dialogue import DialogueOptions, Dialogues
 from .edits import EditOptions, Edits, SentenceEditing
+from .entailment import Compared, Entailment, EntailmentOptions
 from .language import LanguageModelling, SentenceOptions
 from .linking import Linked, Linking, LinkingOptions
 from .links import Linkable
 from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
 from .partial_tagging import PartialOptions, PartialSentences, PartialTagging
+from .questions import Answered, QuestionAnswering, QuestionOptions, Stories
 from .rationales import Explanation, RationaleOptions, Rationales
+from .roles import Labelled, Propositions, RoleLabelling, RoleOptions
 from .segmentation import Segmentation, Segmented, SegmentOptions
 from .syntax import SyntaxOptions
 from .tagging import Sentences, Tagging, TaggingOptions
 from .texts import TextOptions, Texts
 from .topics import TopicModelling, TopicOptions
+from .translation import Bitext, Translated, Translation, TranslationOptions
 from .turns import Turns
 
 __all__ = [
+    "Answered",
     "Attached",
+    "Bitext",
     "Bracketed",
     "Classification",
+    "Compared",
     "Compression",
     "CompressionOptions",
     "Constituency",
@@ -41,10 +48,13 @@ __all__ = [
     "Documents",
     "EditOptions",
     "Edits",
+    "Entailment",
+    "EntailmentOptions",
     "Example",
     "Explanation",
     "FewTagsOptions",
     "GrammarParsing",
+    "Labelled",
     "LanguageModelling",
     "Linkable",
     "Linked",
@@ -57,10 +67,15 @@ __all__ = [
     "PartialOptions",
     "PartialSentences",
     "PartialTagging",
+    "Propositions",
+    "QuestionAnswering",
+    "QuestionOptions",
     "RationaleOptions",
     "Rationales",
     "Regenerated",
     "Reply",
+    "RoleLabelling",
+    "RoleOptions",
     "SegmentOptions",
     "Segmentation",
     "Segmented",
@@ -69,6 +84,7 @@ __all__ = [
     "SentenceEditing",
     "SentenceOptions",
     "Sentences",
+    "Stories",
     "SyntaxOptions",
     "Tagging",
     "TaggingOptions",
@@ -77,6 +93,9 @@ __all__ = [
     "Texts",
     "TopicModelling",
     "TopicOptions",
+    "Translated",
+    "Translation",
+    "TranslationOptions",
     "Treebanked",
     "Turns",
 ]

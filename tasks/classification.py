@@ -55,13 +55,12 @@ class Classification(Task):
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
-        texts = table.texts(config.text_column)
-        cells = table.scalars(config.label_column, "label") if labels else [None] * len(texts)
-        return [Example(tokenize(x), _label(cell), x) for x, cell in zip(texts, cells, strict=True)]
+        rows = zip(table.texts(config.text_column), read_labels(config, table, labels), strict=True)
+        return [Example(tokenize(text), label, text) for text, label in rows]
 
     @classmethod
     def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
-        if config.labels_per_class is None:
+        if getattr(config, "labels_per_class", None) is None:
             return examples
         members = defaultdict(list)
         for i, example in enumerate(examples):
@@ -84,7 +83,7 @@ class Classification(Task):
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
         texts = [[normalize(token) for token in example.tokens] for example in examples]
-        if config.content_words_only:
+        if getattr(config, "content_words_only", False):
             texts = [list(filter(is_content, text)) for text in texts]
         words = Vocabulary.fit((word for text in texts for word in text), config.vocabulary_size)
         if not words.counts:
@@ -125,9 +124,11 @@ class Classification(Task):
         return ((1 + self.schema["documents"]) / (1 + spread)).log() + 1
 
     def collate(self, examples: Sequence[Example]) -> Documents:
+        return Documents(self.text(examples), self.targets(examples))
+
+    def targets(self, examples: Sequence[Example]) -> Tensor | None:
         targets = [None if e.label is None else self._target(e.label) for e in examples]
-        labels = None if None in targets else torch.tensor(targets, device=self.config.device)
-        return Documents(self.text(examples), labels)
+        return None if None in targets else torch.tensor(targets, device=self.config.device)
 
     def _target(self, label: Any) -> float | None:
         return self.numbers.get(str(label))
@@ -148,6 +149,13 @@ class Classification(Task):
 
     def score(self, figures: dict[str, float]) -> float:
         return figures["accuracy"]
+
+
+def read_labels(config: Any, table: Table, labels: bool) -> list[Any]:
+    """Each row's label or None. Unless ``labels``, none is read."""
+    if not labels:
+        return [None] * len(table.frame)
+    return [_label(cell) for cell in table.scalars(config.label_column, "label")]
 
 
 def _label(cell: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -74,30 +74,12 @@ class DependencyParsing(SyntaxTask):
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
-        names = ["upos", *(["heads", "relations"] if labels else [])]
         if labels and table.find("heads") is None:
             raise InputError(f"{table.name} has no trees. Give CoNLL-U, or a column named heads.")
-        columns = {name: table.find(name) for name in names}
-        examples: list[Example] = []
-        for row, tokens in enumerate(table.sentences()):
-            cls.check_length(tokens, table.where(row))
-            given = {}
-            for name, cells in columns.items():
-                cell = cells and cells[row]
-                if name == "heads" and isinstance(cell, str):  # Perhaps a list in JSON.
-                    cell = re.sub(r'[][,"]', " ", cell)
-                given[name] = table.items(cell, row) or ["_"] * len(tokens)
-                if len(given[name]) != len(tokens):
-                    raise InputError(
-                        f"{table.where(row)}: this sentence has {len(tokens)} tokens and "
-                        f"{len(given[name])} {name}. Give one for each token."
-                    )
-            heads = _heads(given["heads"], table, row) if labels else None
-            arcs = Arcs(heads, given["relations"]) if heads else None
-            examples.append(
-                Sentence(tokens, arcs, upos=() if config.ignore_upos else given["upos"])
-            )
-        return examples
+        return [
+            Sentence(tokens, arcs, upos=() if config.ignore_upos else upos)
+            for tokens, upos, arcs in read_arcs(table, labels)
+        ]
 
     @classmethod
     def screen(cls, config: Any, example: Example) -> tuple[Example | None, str]:
@@ -185,6 +167,27 @@ class DependencyParsing(SyntaxTask):
         relations = predicted["predicted_relations"].tolist()
         notes = [[{"Confidence": f"{p:.4f}"} for p in row] for row in predicted["confidence"]]
         return write_treebank(table, path, heads, relations, notes if confidence else None)
+
+
+def read_arcs(table: Table, trees: bool) -> Iterator[tuple[list[str], list[str], Arcs | None]]:
+    """Each row's tokens and parts of speech, and if ``trees`` any tree that it has."""
+    names = ["upos", *(["heads", "relations"] if trees else [])]
+    columns = {name: table.find(name) for name in names}
+    for row, tokens in enumerate(table.sentences()):
+        SyntaxTask.check_length(tokens, table.where(row))
+        given = {}
+        for name, cells in columns.items():
+            cell = cells and cells[row]
+            if name == "heads" and isinstance(cell, str):  # Perhaps a list in JSON.
+                cell = re.sub(r'[][,"]', " ", cell)
+            given[name] = table.items(cell, row) or ["_"] * len(tokens)
+            if len(given[name]) != len(tokens):
+                raise InputError(
+                    f"{table.where(row)}: this sentence has {len(tokens)} tokens and "
+                    f"{len(given[name])} {name}. Give one for each token."
+                )
+        heads = _heads(given["heads"], table, row) if trees else None
+        yield tokens, given["upos"], Arcs(heads, given["relations"]) if heads else None
 
 
 def _heads(given: Sequence[str], table: Table, row: int) -> list[int] | None:

@@ -21,9 +21,13 @@ _MOST_RECONSTRUCTED = 80  # words at the start of a source
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairOptions(Options):
+class PairColumns(Options):
     source_column: str = "source"  # the column that holds the input
     target_column: str = "target"  # the column that holds the output; an empty cell has none
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairOptions(PairColumns):
     labels: Count | None = None  # for experiments: hide all but this many targets
 
 
@@ -52,20 +56,10 @@ class Pairs:
         return len(self.text)
 
 
-class PairTask(Task):
-    """An entry's ``predict`` gives sequences ``[B, target_length]`` and their log-probabilities.
-
-    ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder.
-    """
+class TextPairs(Task):
+    """Reads a source and a target from each row."""
 
     min_labels_for_dev = 2000
-
-    def __init__(self, config: Any, schema: dict[str, Any]) -> None:
-        super().__init__(config, schema)
-        self.symbols, self.characters = (Vocabulary(schema[k]) for k in ("symbols", "characters"))
-        self.source_length: int = schema["source_length"]
-        self.target_length: int = schema["target_length"]
-        self.rare_words: int = schema["rare_words"]
 
     @classmethod
     def read(cls, config: Any, path: Path) -> Table:
@@ -93,12 +87,26 @@ class PairTask(Task):
         return examples
 
     @classmethod
-    def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
-        return keep_labels(examples, config.labels, config.seed)
-
-    @classmethod
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
         return ()
+
+
+class PairTask(TextPairs):
+    """An entry's ``predict`` gives sequences ``[B, target_length]`` and their log-probabilities.
+
+    ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder.
+    """
+
+    def __init__(self, config: Any, schema: dict[str, Any]) -> None:
+        super().__init__(config, schema)
+        self.symbols, self.characters = (Vocabulary(schema[k]) for k in ("symbols", "characters"))
+        self.source_length: int = schema["source_length"]
+        self.target_length: int = schema["target_length"]
+        self.rare_words: int = schema["rare_words"]
+
+    @classmethod
+    def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
+        return keep_labels(examples, config.labels, config.seed)
 
     @staticmethod
     def _schema(

@@ -3,6 +3,7 @@
 import random
 
 import pandas as pd
+import planted_attention
 import planted_dialogues
 import planted_pairs
 import planted_structures
@@ -67,6 +68,7 @@ PLANTED = {
     "partial-tagging": (partly_tagged, ["f1"]),
     "segmentation": (entities, ["f1"]),
     "semi-supervised-tagging": (entities, ["f1"]),
+    **planted_attention.PLANTED,
     **planted_pairs.PLANTED,
     **planted_structures.PLANTED,
     **planted_texts.PLANTED,
@@ -75,6 +77,7 @@ PLANTED = {
 OPTIONS = {
     "lidm": {**planted_dialogues.OPTIONS, "epochs": 7, "batch_size": 24},
     "lstm-crf": {**planted_structures.SMALL, "epochs": 5},
+    **planted_attention.OPTIONS,
     **planted_structures.OPTIONS,
     **planted_texts.OPTIONS,
 }

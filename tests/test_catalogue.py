@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import pandas as pd
+import planted_attention
 import planted_pairs
 import planted_structures
 import planted_texts
@@ -28,11 +29,12 @@ VARIANTS = [
     ("rationale", {"gate": "independent"}),
     ("rationale", {"gate": "dependent"}),
     ("rationale", {"warm_up_steps": 0}),
+    *planted_attention.VARIANTS,
     *planted_pairs.VARIANTS,
     *planted_structures.VARIANTS,
     *planted_texts.VARIANTS,
 ]
-PER_WORD = {"gates", "tags"}  # latents with a value for each token
+PER_WORD = {"gates", "tags", "source_tree", "selection"}  # latents with a value for each token
 CASES = [(name, {}) for name in entries()] + VARIANTS
 
 
@@ -121,11 +123,14 @@ def test_the_joint_of_a_row_ignores_its_batch_mates(trained):
 
     latents, together = observed(unseen[:8])
     batch = run.batch(unseen[:8])
-    lengths = getattr(batch, "text", batch).lengths
+    lengths = getattr(batch, "text", getattr(batch, "facts", batch)).lengths
     row = int(lengths.argmin())
-    own = {name: value[row : row + 1] for name, value in latents.items()}
+    place = slice(row, row + 1)
+    if entries()[run.name].task.name == "translation":  # Its plate has a row for each word.
+        place = torch.repeat_interleave(batch.target.lengths) == row
+    own = {name: value[place] for name, value in latents.items()}
     own |= {name: own[name][:, : lengths[row]] for name in PER_WORD & own.keys()}
-    assert_same(observed(unseen[row : row + 1], own)[1].item(), together[row].item())
+    assert_same(observed(unseen[row : row + 1], own)[1].tolist(), together[place].tolist())
 
 
 def test_accepts_empty_and_unknown_text(trained):
@@ -136,6 +141,10 @@ def test_accepts_empty_and_unknown_text(trained):
             frame = pd.DataFrame({"turns": [[{"user": text} for text in texts], []]})
         if entries()[run.name].task.name == "linking":
             frame["mentions"] = [t and [{"start": 0, "end": 2, "candidates": [t]}] for t in texts]
+        if entries()[run.name].task.name == "entailment":
+            frame = pd.DataFrame({"source": texts, "target": texts[::-1]})
+        if entries()[run.name].task.name == "question-answering":
+            frame = pd.DataFrame({"facts": texts, "question": texts[::-1]})
         assert run.predict(frame).prediction.notna().all()
 
 

@@ -7,7 +7,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from forcing import mean_gradient
+from forcing import Force, mean_gradient
 from torch import nn
 from torch.testing import assert_close
 
@@ -19,7 +19,9 @@ from pyro_nlp.inference import (
     KLControl,
     LearnedBaseline,
     LeaveOneOut,
+    Marginalized,
     Pathwise,
+    PriorSamples,
     ScoreFunction,
     importance_bound,
 )
@@ -225,3 +227,26 @@ def test_pathwise_without_validation_has_pyros_loss_and_gradient():
             loss = Pathwise()(weighted(model), weighted(guide), torch.ones(3))
         found.append([loss.item(), *torch.autograd.grad(loss, loc)[0].tolist()])
     assert found[1] == pytest.approx(found[0], rel=1e-5)
+
+
+def test_marginalizing_gives_the_exact_evidence():
+    mixture = Mixture()
+    loss = Marginalized()(mixture.model, None, DATA)
+    exact = -sum(mixture.tables(DATA)[1:]).logsumexp(-1).sum()
+    assert_close(loss, exact)
+    assert_close(*(torch.autograd.grad(x, mixture.parameters[:2]) for x in (loss, exact)))
+
+
+def test_prior_samples_give_the_gradient_of_their_bound():
+    mixture, x = Mixture(), DATA[:1]
+    _, log_p, (fit,) = mixture.tables(x)
+    exact, found = 0.0, 0.0
+    for drawn in map(list, itertools.product(range(3), repeat=3)):
+        chance = log_p[drawn].sum().exp()
+        exact = exact - chance * (fit[drawn].logsumexp(0) - math.log(3))
+        forced = Force("z", CHOICES[drawn][:, None])(mixture.model)
+        found = found + chance.detach() * PriorSamples(3)(forced, None, x)
+    assert_close(found, exact)
+    assert_close(
+        *(torch.autograd.grad(x, mixture.parameters[:2], None, True) for x in (found, exact))
+    )

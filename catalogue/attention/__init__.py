@@ -1,0 +1,1 @@
+"""Attention as a structure, or as a latent variable."""

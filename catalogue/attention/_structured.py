@@ -1,0 +1,64 @@
+"""What the three uses of structured attention share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyro
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from ...data import InputError
+from ...data.options import Count, Options
+from ...inference import FromPrior, Objective, PriorSamples
+from ...inference.schedule import in_batches
+from ...tasks import Example
+from ..entry import System
+
+PAPER = "Kim et al. (2017), Structured Attention Networks"
+ESTIMATORS = "marginals", "score"
+_DRAWS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class StructureOptions(Options):
+    attention: Literal["structured", "softmax", "sigmoid"] = "structured"  # the layer's kind
+    latent: bool = False  # draw the structure at a sample site, in place of its marginals
+    samples: Count = 4  # structures drawn for each example under --latent
+    backend: Literal["auto", "compiled", "torch-struct"] = "auto"  # of the CRF
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.latent and (self.attention != "structured" or self.samples < 2):
+            raise InputError("--latent needs --attention structured, and --samples 2 or more.")
+
+
+def objective(config: StructureOptions) -> Objective:
+    return PriorSamples(config.samples) if config.latent else FromPrior()
+
+
+def class_figures(predict: Callable[[System, Any], Any]) -> Any:
+    """A classifier's ``measure``. A latent structure adds the accuracy of the mean over draws."""
+
+    def measure(system: System, examples: Sequence[Example], thorough: bool) -> dict[str, float]:
+        config, task, model, _ = system
+        ordered, rows, right = list[Example](), [], 0
+        for numbers in in_batches(examples, 4 * config.batch_size):
+            part = [examples[i] for i in numbers]
+            batch = task.collate(part)
+            ordered += part
+            rows += task.decode(predict(system, batch), part)
+            if thorough and config.latent:
+                guesses = _mean_probabilities(model, batch).argmax(-1).tolist()
+                pairs = zip(guesses, part, strict=True)
+                right += sum(str(task.labels[guess]) == str(e.label) for guess, e in pairs)
+        sampled = {"sampled_accuracy": right / len(examples)} if thorough and config.latent else {}
+        return task.measure(ordered, rows) | sampled
+
+    return measure
+
+
+def _mean_probabilities(model: Any, batch: Any) -> Tensor:
+    trace: Any = poutine.trace(pyro.plate("draws", _DRAWS, dim=-2)(model)).get_trace(batch)
+    return torch.as_tensor(trace.nodes["label"]["fn"].probs).mean(0)

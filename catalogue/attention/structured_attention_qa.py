@@ -1,0 +1,119 @@
+"""Question answering through a chain of supporting facts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyro
+import torch
+import torch.nn.functional as F
+from pyro.distributions import Categorical
+from torch import Tensor, nn
+
+from ...data.options import Count, Positive, Rate
+from ...guides import PriorGuide
+from ...inference import TrainingOptions
+from ...networks import ChainAttention, PositionEncoder, WordEmbedding
+from ...networks.comparison import perceptron
+from ...tasks import Answered, QuestionAnswering, QuestionOptions, Stories
+from .._supervised import one_phase
+from ..entry import Entry, System
+from ._structured import ESTIMATORS, PAPER, StructureOptions, class_figures, objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(QuestionOptions, StructureOptions, TrainingOptions):
+    learning_rate: Positive = 0.002  # of Adam
+    average: Rate = 0.998  # the saved weights are a running average that decays at this rate
+    patience: Count = 15  # stop after this many epochs without a better development score
+    hops: Count = 3  # facts in a chain
+    hidden_size: Count = 64  # of every vector
+    time_noise: Rate = 0.1  # in training, the chance of an empty moment after each fact
+
+
+class FactChain(nn.Module):
+    """A chain CRF over supporting facts (Kim et al., 2017).
+
+    context = the expected sum of the facts' values, under a LinearChainCRF with a step for each
+              hop, whose scores are question . fact and fact . next fact        [B, size]
+    label   ~ Categorical(MLP(question, context))                               [B]
+
+    No fact is supervised. With ``latent``, the chain is the sample site "facts"; prediction then
+    puts the marginals in its place. Softmax attention makes this an end-to-end memory network.
+
+    Departures: each hop's keys and values are linear maps of one position-encoded bag of words,
+    and not tables of their own. The answer comes from a perceptron. Training is by Adam, once,
+    where the paper keeps the best of many starts.
+    """
+
+    def __init__(self, config: Config, task: QuestionAnswering) -> None:
+        super().__init__()
+        self.latent, self.time_noise, size = config.latent, config.time_noise, config.hidden_size
+        self.encoder = PositionEncoder(WordEmbedding(task.words, size))
+        self.ages = nn.Parameter(0.1 * torch.randn(config.max_facts, size))
+        self.attention = ChainAttention(
+            size, size, config.attention, hops=config.hops, size=size, backend=config.backend
+        )
+        self.answer = nn.Sequential(
+            perceptron(2 * size, size, 0.0), nn.Linear(size, len(task.labels))
+        )
+
+    def forward(self, batch: Stories) -> Tensor:
+        question, facts = self.read(batch)
+        with pyro.plate("questions", len(batch), dim=-1):
+            if self.latent:
+                chains = self.attention.structure(question, facts, batch.facts.lengths)
+                context = self.attention.given(pyro.sample("facts", chains), facts).context
+            else:
+                context = self.attention(question, facts, batch.facts.lengths).context
+            answers = Categorical(logits=self.logits(question, context))
+            return pyro.sample("label", answers, obs=batch.labels)
+
+    def read(self, batch: Stories) -> tuple[Tensor, Tensor]:
+        """The questions ``[B, size]``, and their facts ``[B, N, size]`` marked with their ages."""
+        sentences, rows = self.encoder.pool(batch.sentences), batch.facts.ids
+        gaps = torch.ones_like(rows)
+        if self.training:
+            gaps = gaps + (torch.rand(rows.shape, device=rows.device) < self.time_noise)
+        ages = (gaps.cumsum(-1) - 1).clamp(max=len(self.ages) - 1)
+        facts = F.embedding(rows, sentences) + F.embedding(ages, self.ages)
+        return F.embedding(batch.questions, sentences), facts
+
+    def logits(self, question: Tensor, context: Tensor) -> Tensor:
+        return self.answer(torch.cat([question.expand_as(context), context], -1))
+
+
+def build(config: Config, task: QuestionAnswering) -> tuple[nn.Module, nn.Module]:
+    model = FactChain(config, task)
+    return model, PriorGuide("labels", model, has_latents=config.latent)
+
+
+def predict(system: System, batch: Stories) -> Answered:
+    model, layer = system.model, system.model.attention
+    inputs = *model.read(batch), batch.facts.lengths
+    context, weights = layer(*inputs)
+    facts = layer.structure(*inputs).mode if layer.kind == "structured" else weights.argmax(-1)
+    return Answered(model.logits(inputs[0], context).softmax(-1), facts)
+
+
+def attention(system: System, example: Any) -> dict[str, pd.DataFrame]:
+    facts = [" ".join(part.tokens) for part in example.parts()[1:]]
+    weights = system.model.attention(*system.model.read(system.task.collate([example]))).weights
+    hops = [f"hop {number + 1}" for number in range(weights.size(1))]
+    return {"facts": pd.DataFrame(weights[0, :, : len(facts)].flip(-1).cpu().numpy(), hops, facts)}
+
+
+ENTRY = Entry(
+    name="structured-attention-qa",
+    paper=PAPER,
+    task=QuestionAnswering,
+    config=Config,
+    estimators=ESTIMATORS,
+    build=build,
+    schedule=lambda system, labeled, _: one_phase(
+        system, labeled, objective(system.config), epochs=60
+    ),
+    predict=predict,
+    measure=class_figures(predict),
+    attention=attention,
+)

@@ -1,0 +1,96 @@
+"""Translation, with each word attending to runs of the source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyro
+from torch import Tensor, nn
+
+from ...data.options import Positive, Weight
+from ...guides import PriorGuide
+from ...inference import Schedule
+from ...networks.translator import Translations
+from ...tasks import Bitext, Example, Translation
+from ..entry import Entry, System
+from . import _translating
+from ._structured import ESTIMATORS, PAPER, StructureOptions, objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(StructureOptions, _translating.TranslatorOptions):
+    total: Positive = 2.0  # what a word's structured or sigmoid weights are rescaled to sum to
+    transition_penalty: Weight = 0.005  # on the squares of the chain's transitions
+
+
+class SegmentingTranslator(nn.Module):
+    """Segmentation attention for translation (Kim et al., 2017). For each of the W target words:
+
+    context = the source's states, under the marginals of a chain of on and off    [W, size]
+    target  ~ softmax(MLP(decoder state, context))                                 [W]
+
+    With ``latent``, each word's "selection" ``[W, N]`` is a sample site. The recurrence still
+    receives the expected context, and so does prediction. If the batch has no target, "target" is
+    a whole translation ``[B, length]``, from expected contexts.
+
+    Departures: one small layer on each side, with a bidirectional encoder; words in place of
+    Japanese characters; a clustered softmax; Adam, with averaged weights.
+    """
+
+    def __init__(self, config: Config, task: Translation) -> None:
+        super().__init__()
+        self.latent = config.latent
+        self.translator = _translating.translator(
+            config, task, kind=config.attention, total=config.total, backend=config.backend
+        )
+
+    def forward(self, batch: Bitext) -> Tensor:
+        if batch.target is None:
+            with pyro.plate("pairs", len(batch), dim=-1):
+                return pyro.sample("target", self.translations(batch))
+        steps, layer = self.translator(batch.text, batch.target), self.translator.attention
+        with pyro.plate("words", len(steps.rows), dim=-1):
+            contexts = steps.contexts
+            if self.latent:
+                selection = pyro.sample("selection", layer.chain(steps.scores, steps.lengths))
+                contexts = steps.under(layer.rescaled(selection.to(contexts.dtype)))
+            words = self.translator.words(steps.states, contexts)
+            return pyro.sample("target", words, obs=batch.target.flat)
+
+    def translations(self, batch: Bitext, config: Config | None = None) -> Translations:
+        return Translations(self.translator, batch.text)
+
+    def read(self, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
+        assert batch.target is not None
+        steps = self.translator(batch.text, batch.target)
+        words = self.translator.words(steps.states, steps.contexts)
+        shares = steps.weights / steps.weights.sum(-1, keepdim=True).clamp(min=1e-12)
+        return words.log_prob(batch.target.flat), {"prior": shares}
+
+
+def build(config: Config, task: Translation) -> tuple[nn.Module, nn.Module]:
+    model = SegmentingTranslator(config, task)
+    return model, PriorGuide("target", model, has_latents=config.latent)
+
+
+def schedule(system: System, labeled: Sequence[Example], _: Sequence[Example]) -> Schedule:
+    config, transitions = system.config, system.model.translator.attention.transitions
+    return _translating.schedule(
+        system,
+        labeled,
+        objective(config),
+        lambda: config.transition_penalty * transitions.square().sum(),
+    )
+
+
+ENTRY = Entry(
+    name="structured-attention-translation",
+    paper=PAPER,
+    task=Translation,
+    config=Config,
+    estimators=ESTIMATORS,
+    build=build,
+    schedule=schedule,
+    predict=_translating.predict,
+    measure=_translating.measure,
+    attention=_translating.attention,
+)

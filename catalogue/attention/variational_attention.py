@@ -1,0 +1,132 @@
+"""Translation, with each word's alignment as a latent variable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyro
+import torch
+from pyro.distributions import Categorical
+from torch import Tensor, nn
+
+from ...data.options import Count
+from ...guides import AlignmentGuide, NoGuide
+from ...inference import (
+    Enumerated,
+    FromPrior,
+    Marginalized,
+    ModelBaseline,
+    Objective,
+    Schedule,
+    ScoreFunction,
+)
+from ...networks import LSTMEncoder, WordEmbedding
+from ...networks.translator import Steps, Translations
+from ...tasks import Bitext, Example, Translation
+from ..entry import Entry, System
+from . import _translating
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(_translating.TranslatorOptions):
+    # The bound, enumerated or sampled; the exact marginal; or soft attention, with no latent.
+    estimator: Literal["enumerate", "score", "exact", "soft"] = "enumerate"
+    guide_size: Count = 48  # units each way in the guide's two BiLSTMs
+    positions: Count = 5  # decoding sums over this many of the likeliest source positions
+
+
+class LatentAlignment(nn.Module):
+    """Variational attention (Deng et al., 2018). For each of the W target words:
+
+    alignment ~ Categorical(attention over the source)                  [..., W]
+    target    ~ softmax(MLP(decoder state, that position's state))      [W]
+
+    The recurrence receives the soft context, never the draw, so the words are a plate. The guide
+    reads the whole target. Its sampled gradient has soft attention's log-probability as a baseline.
+    Perplexity is from the exact marginal, and decoding uses no guide. If the batch has no target,
+    "target" is a whole translation ``[B, length]``, with its alignments summed out.
+
+    Departures: one small layer on each side, bilinear attention, whole words under a clustered
+    softmax, and averaged weights. The guide shares the model's word vectors, and has a learned
+    pull towards the diagonal. There are no Gumbel or Dirichlet variants.
+    """
+
+    def __init__(self, config: Config, task: Translation) -> None:
+        super().__init__()
+        self.soft = config.estimator == "soft"
+        self.translator = _translating.translator(config, task, kind="softmax")
+
+    def forward(self, batch: Bitext) -> Steps | Tensor:
+        if batch.target is None:
+            with pyro.plate("pairs", len(batch), dim=-1):
+                return pyro.sample("target", self.translations(batch))
+        steps = self.translator(batch.text, batch.target)
+        with pyro.plate("words", len(steps.rows), dim=-1):
+            contexts = steps.contexts
+            if not self.soft:
+                contexts = steps.at(pyro.sample("alignment", Categorical(logits=steps.logits)))
+            words = self.translator.words(steps.states, contexts)
+            pyro.sample("target", words, obs=batch.target.flat)
+        return steps
+
+    def soft_log_probs(self, steps: Steps, batch: Bitext) -> Tensor:
+        """``[W]``, with the expected context inside the network."""
+        assert batch.target is not None
+        return self.translator.words(steps.states, steps.contexts).log_prob(batch.target.flat)
+
+    def translations(self, batch: Bitext, config: Config | None = None) -> Translations:
+        positions = config.positions if config else batch.text.real.size(1)
+        return Translations(self.translator, batch.text, 0 if self.soft else positions)
+
+    def read(self, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
+        assert batch.target is not None
+        steps = self.translator(batch.text, batch.target)
+        if self.soft:
+            return self.soft_log_probs(steps, batch), {"prior": steps.weights}
+        everywhere = torch.arange(steps.scores.size(1), device=steps.rows.device)[:, None]
+        fits = [  # A few positions at a time, since a long pair has very many.
+            self.translator.words(steps.states, steps.at(part)).log_prob(batch.target.flat)
+            for part in everywhere.split(max(20_000 // len(steps.rows), 1))
+        ]
+        joint = steps.logits.log_softmax(-1) + torch.cat(fits).T
+        return joint.logsumexp(-1), {"prior": steps.weights, "posterior": joint.softmax(-1)}
+
+
+def build(config: Config, task: Translation) -> tuple[nn.Module, nn.Module]:
+    model = LatentAlignment(config, task)
+    if config.estimator in ("soft", "exact"):
+        return model, NoGuide()
+    source, target = (
+        WordEmbedding(words, config.embedding_size, config.dropout)
+        for words in (task.words, task.symbols)
+    )
+    source.words.weight = model.translator.encoder.get_parameter("embedding.words.weight")
+    target.words.weight = model.translator.embed.weight
+    encoders = (LSTMEncoder(side, config.guide_size) for side in (source, target))
+    return model, AlignmentGuide(*encoders, dropout=config.dropout)
+
+
+def objective(system: System) -> Objective:
+    if system.config.estimator == "score":
+        baseline = ModelBaseline(system.model.soft_log_probs)
+        return ScoreFunction({"alignment": baseline}, exact_kl=True)
+    kinds = {"enumerate": Enumerated, "exact": Marginalized, "soft": FromPrior}
+    return kinds[system.config.estimator]()
+
+
+def schedule(system: System, labeled: Sequence[Example], _: Sequence[Example]) -> Schedule:
+    return _translating.schedule(system, labeled, objective(system))
+
+
+ENTRY = Entry(
+    name="variational-attention",
+    paper="Deng et al. (2018), Latent Alignment and Variational Attention",
+    task=Translation,
+    config=Config,
+    estimators=("enumerate", "score", "exact", "soft"),
+    build=build,
+    schedule=schedule,
+    predict=_translating.predict,
+    measure=_translating.measure,
+    attention=_translating.attention,
+)
