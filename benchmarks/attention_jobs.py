@@ -42,7 +42,7 @@ def _train(model: str, data: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def translation(model: str, **options: Any) -> Systems:
-    run, figures = _train(model, MULTI30K, epochs=3, **options)
+    run, figures = _train(model, MULTI30K, epochs=4, **options)
     scorer = BLEU(force=True)
     scorer.corpus_score(["a"], [["a"]])  # It has a signature only once it has scored.
     figures |= run.evaluate(MULTI30K) | {"signature": str(scorer.get_signature())}
@@ -106,7 +106,7 @@ def step_times() -> Systems:
 
 
 def roles(syntax: str) -> Systems:
-    run, cost = _train("lisa", ROLES, syntax=syntax, epochs=40)
+    run, cost = _train("lisa", ROLES, syntax=syntax, epochs=28)
     systems = {}
     for given in [False] if syntax == "none" else [False, True]:
         figures = run.evaluate(ROLES, given_parse=given)
@@ -194,6 +194,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
         f"multi30k-{name}": partial(translation, VARIATIONAL, estimator=name)
         for name in ("soft", "exact", "enumerate", "score")
     },
+    "multi30k-score-4": partial(translation, VARIATIONAL, estimator="score", samples=4),
     # Softmax attention is the very network of multi30k-soft.
     **{
         f"multi30k-{name}": partial(translation, SEGMENTS, **_KINDS[name])

@@ -1,5 +1,6 @@
 """Output layers: from states ``[T, H]`` to the probabilities of words."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,9 +40,12 @@ class ClusteredSoftmax(nn.AdaptiveLogSoftmaxWithLoss):
     """The adaptive softmax (Grave et al., 2017). A rare word is a cluster and then a word in it,
     so most tokens need only the common words' logits. The probabilities are exact."""
 
-    def __init__(self, size: int, words: Vocabulary) -> None:
-        cutoffs = [cutoff for cutoff in _CUTOFFS if 2 * cutoff < len(words)]
-        super().__init__(size, len(words), cutoffs, 2.0 if size >= 16 else 1.0, head_bias=True)
+    def __init__(
+        self, size: int, words: Vocabulary, cutoffs: Sequence[int] = _CUTOFFS, taper: float = 2.0
+    ) -> None:
+        """Each cluster starts at one of ``cutoffs``, and is narrower by the factor ``taper``."""
+        cutoffs = [cutoff for cutoff in cutoffs if 2 * cutoff < len(words)]
+        super().__init__(size, len(words), cutoffs, taper if size >= 16 else 1.0, head_bias=True)
         common, *clusters = _log_counts(words).tensor_split(cutoffs)
         self.head.bias.data = F.pad(common, (0, len(clusters)))
         for number, cluster in enumerate(clusters, len(common)):

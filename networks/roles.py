@@ -6,8 +6,16 @@ from torch import Tensor, nn
 
 from .attention import candidate_heads
 from .layers import Dropout
+from .self_attention import sinusoids
 
 _REACH = 12  # Distances beyond this share a bias.
+
+
+class Positions(nn.Module):
+    """Normalises word vectors and adds sinusoids. In training those start at a random offset."""
+
+    def forward(self, words: Tensor) -> Tensor:
+        return F.layer_norm(words, words.shape[-1:]) + sinusoids(words, self.training)
 
 
 class _Distances(nn.Module):
@@ -50,24 +58,28 @@ class Layer(nn.Module):
 
 
 class Bilinear(nn.Module):
-    """``outputs`` scores for each pair of a first word and a second."""
+    """``outputs`` scores for each pair of words, with a bias for their distance."""
 
     def __init__(self, size: int, hidden: int, outputs: int, dropout: float) -> None:
         super().__init__()
         self.sides = nn.Sequential(
             nn.LayerNorm(size), nn.Linear(size, 2 * hidden), nn.LeakyReLU(0.1), Dropout(dropout)
         )
+        self.distances = nn.Embedding(2 * _REACH + 1, outputs)
         self.product = nn.Linear(hidden, outputs * (hidden + 1))
-        for parameter in self.product.parameters():
+        for parameter in *self.product.parameters(), self.distances.weight:
             nn.init.zeros_(parameter)
 
     def forward(self, states: Tensor, firsts: Tensor | None = None) -> Tensor:
         """``[B, P, N, outputs]``, for the first words ``[B, P]``, or for all."""
         first, second = self.sides(states).chunk(2, -1)
+        places = torch.arange(states.size(1), device=states.device)
         first = first if firsts is None else first.take_along_dim(firsts[..., None], 1)
+        offsets = places - (places if firsts is None else firsts)[..., None]
+        bias = 5 * self.distances(offsets.clamp(-_REACH, _REACH) + _REACH)
         maps = self.product(first).unflatten(-1, (-1, second.size(-1) + 1))
         scores = maps.flatten(1, 2) @ F.pad(second, (0, 1), value=1.0).mT
-        return scores.unflatten(1, maps.shape[1:3]).mT * second.size(-1) ** -0.5
+        return scores.unflatten(1, maps.shape[1:3]).mT / 2 + bias
 
 
 class SyntacticHead(nn.Module):
@@ -75,13 +87,13 @@ class SyntacticHead(nn.Module):
 
     def __init__(self, size: int, relations: int, dropout: float) -> None:
         super().__init__()
-        self.pairs, self.distances = Bilinear(size, size, 1, dropout), _Distances(1)
+        self.pairs = Bilinear(size, size, 1, dropout)
         self.sides = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 2 * size))
         self.relation = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(size, relations))
 
     def forward(self, states: Tensor, real: Tensor) -> Tensor:
         """``[B, N, N+1]``. A word's score for itself serves as that of the root."""
-        scores = 4 * self.pairs(states)[..., 0] + self.distances(states.size(1))
+        scores = self.pairs(states)[..., 0]
         scores = torch.cat([scores.diagonal(0, 1, 2)[..., None], scores], -1)
         return scores.where(candidate_heads(real), -torch.inf)
 

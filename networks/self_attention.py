@@ -72,10 +72,7 @@ class FactoredEncoder(Encoder):
         stop = text.lengths[:, None] + 1
         content = torch.where((places == stop)[..., None], self.ends[1], content)
         content = torch.where((places == 0)[:, None], self.ends[0], content)
-        offsets = torch.randint_like(stop, 400) if self.training else torch.zeros_like(stop)
-        angles = (places + offsets)[..., None] * _rates(content.size(-1)).to(content)
-        position = torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)
-        states = torch.stack([content, 2**0.5 * position])
+        states = torch.stack([content, 2**0.5 * sinusoids(content, self.training)])
         for layer in self.layers:
             states = layer(states, places <= stop)
         return self.normalize(states).movedim(0, -2).flatten(-2)
@@ -83,6 +80,16 @@ class FactoredEncoder(Encoder):
     def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
         states = self.framed(text, keep)
         return Encoded(states[:, 1:-1], states[:, 0])
+
+
+def sinusoids(states: Tensor, shifted: bool) -> Tensor:
+    """Position vectors shaped like ``states [B, N, size]``, perhaps from a random offset a row."""
+    rows, width, size = states.shape
+    places = torch.arange(width, device=states.device).expand(rows, -1)
+    if shifted:
+        places = places + torch.randint(400, (rows, 1), device=states.device)
+    angles = places[..., None] * _rates(size).to(states)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)
 
 
 def _rates(half: int) -> Tensor:

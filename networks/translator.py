@@ -13,11 +13,12 @@ from torch import Size, Tensor, nn
 from ..data import Text, Vocabulary
 from ..data.vocabulary import END
 from .attention import SegmentationAttention
-from .encoders import Encoder
+from .encoders import Encoder, WordEmbedding
 from .layers import Dropout
 from .outputs import ClusteredSoftmax, FullSoftmax, Words
 from .sequences import Sequences, State
 
+_CUTOFFS = 120, 400, 1100, 2600  # Summing over positions scores each word many times.
 _MASKED = -1e9  # Its probability is 0, and unlike -inf it leaves differences of logs finite.
 
 
@@ -62,11 +63,15 @@ def masked(scores: Tensor, lengths: Tensor) -> Tensor:
 
 
 class Translator(nn.Module):
-    """An encoder, and an LSTM that is fed its last attentional vector (Luong et al., 2015)."""
+    """An encoder, and an LSTM that is fed its last attentional vector (Luong et al., 2015).
+
+    A position's value adds its own word's vector, from ``lexicon``, to a map of its state.
+    """
 
     def __init__(
         self,
         encoder: Encoder,
+        lexicon: WordEmbedding,
         attention: SegmentationAttention,
         symbols: Vocabulary,
         size: int,
@@ -75,12 +80,15 @@ class Translator(nn.Module):
         super().__init__()
         hidden = attention.keys.out_features
         self.encoder, self.attention, self.dropout = encoder, attention, Dropout(dropout)
-        self.embed = nn.Embedding(len(symbols), size)
+        self.lexicon, self.embed = lexicon, nn.Embedding(len(symbols), size)
         nn.init.normal_(self.embed.weight, std=0.3)
         self.first, self.cell = nn.Linear(encoder.size, hidden), nn.LSTMCell(2 * size, hidden)
         self.values, self.states = nn.Linear(encoder.size, size, False), nn.Linear(hidden, size)
-        kind = ClusteredSoftmax if ClusteredSoftmax.suits(symbols) else FullSoftmax
-        self.output: ClusteredSoftmax | FullSoftmax = kind(size, symbols)
+        self.output: ClusteredSoftmax | FullSoftmax = (
+            ClusteredSoftmax(size, symbols, _CUTOFFS, 1.25)
+            if ClusteredSoftmax.suits(symbols)
+            else FullSoftmax(size, symbols)
+        )
 
     def forward(self, text: Text, target: Text) -> Steps:
         """Follow known targets, each with its end symbol."""
@@ -107,7 +115,7 @@ class Translator(nn.Module):
         words, pooled = self.encoder(text)
         words, first = self.dropout(words), self.first(pooled)
         keys = self.attention.keys(words) * (4 / first.size(-1) ** 0.5)
-        source = Source(keys, self.values(words), text.lengths)
+        source = Source(keys, self.values(words) + 2 * self.lexicon(text), text.lengths)
         return source, (first.tanh(), first, torch.zeros_like(source.values[:, 0]))
 
     def step(self, source: Source, inputs: Tensor, state: State) -> tuple[State, State]:

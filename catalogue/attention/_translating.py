@@ -36,7 +36,7 @@ class TranslatorOptions(TranslationOptions, TrainingOptions):
     hidden_size: Count = 192  # units in the decoder; the encoder has half as many each way
     dropout: Rate = 0.15  # on word vectors, the encoder's states and the layer before the softmax
     beam_size: Count = 10  # hypotheses kept in decoding
-    word_bonus: Number = 0.5  # nats that decoding adds for each word
+    word_bonus: Number = 0.8  # nats that decoding adds for each word
     # Make `predict` link the words of given pairs, by this distribution, and not translate.
     align: Literal["guide", "prior", "posterior"] | None = None
 
@@ -46,7 +46,9 @@ def translator(config: TranslatorOptions, task: Translation, **attention: Any) -
     nn.init.normal_(embedding.words.weight, std=0.3)
     encoder = LSTMEncoder(embedding, max(config.hidden_size // 2, 1))
     layer = SegmentationAttention(config.hidden_size, encoder.size, **attention)
-    return Translator(encoder, layer, task.symbols, config.embedding_size, config.dropout)
+    return Translator(
+        encoder, embedding, layer, task.symbols, config.embedding_size, config.dropout
+    )
 
 
 def schedule(

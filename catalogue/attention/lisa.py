@@ -12,12 +12,12 @@ from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
 
 from ...data import InputError, Text
-from ...data.options import Count, Natural, Positive, Rate, Weight
+from ...data.options import Count, Natural, Rate, Weight
 from ...distributions import DependencyCRF, LinearChainCRF
 from ...guides import PriorGuide
 from ...inference import Surrogate
-from ...networks import ConvEncoder, LSTMEncoder
-from ...networks.roles import Bilinear, Layer, SyntacticHead
+from ...networks import ConvEncoder
+from ...networks.roles import Bilinear, Layer, Positions, SyntacticHead
 from ...tasks import Labelled, Propositions, RoleLabelling, RoleOptions
 from .._supervised import WordOptions, embedding, one_phase
 from ..entry import Entry, System
@@ -30,13 +30,11 @@ class Config(RoleOptions, WordOptions):
     character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.3  # on the joined word and character vectors
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    learning_rate: Positive = 0.002  # of Adam
     width: Count = 96  # of the Transformer
     heads: Count = 4  # of attention in each layer
     layers: Count = 4  # tags are read after the first; the syntactic head is in the middle one
-    layer_dropout: Rate = 0.2  # within the Transformer and its scorers
+    layer_dropout: Rate = 0.15  # within the Transformer and its scorers
     smoothing: Rate = 0.1  # of the role labels
-    recurrent: bool = False
 
 
 class LISA(nn.Module):
@@ -51,23 +49,19 @@ class LISA(nn.Module):
     parse in training, and at prediction the model's own or any outside one. Roles are scored for
     the predicates among the tags, and decoded by Viterbi under fixed BIO transitions.
 
-    Departures: a few small layers, normalised before each block, with biases for distance in place
-    of position vectors. Words are read with their characters and no pre-trained vectors. Relations
-    have a perceptron. Training is by Adam with averaged weights, and no warm-up. Senses are not
-    predicted.
+    Departures: a few small layers, normalised before each block, and biases for distance in
+    every scorer of pairs. Words are read with their characters and no pre-trained vectors.
+    Relations have a perceptron. Training is by Adam with averaged weights, and no warm-up. Senses
+    are not predicted.
     """
 
     def __init__(self, config: Config, task: RoleLabelling) -> None:
         super().__init__()
-        if config.width % config.heads or config.layers < 2:
-            raise InputError("--width must be a multiple of --heads, and --layers 2 or more.")
+        if config.width % (2 * config.heads) or config.layers < 2:
+            raise InputError("--width must be a multiple of twice --heads, and --layers over 1.")
         self.syntax, size, dropout = config.syntax, config.width, config.layer_dropout
-        self.encoder = (
-            LSTMEncoder(embedding(config, task), 64)
-            if config.recurrent
-            else ConvEncoder(embedding(config, task))
-        )
-        self.project = nn.Linear(self.encoder.size, size)
+        self.encoder = ConvEncoder(embedding(config, task))
+        self.project = nn.Sequential(nn.Linear(self.encoder.size, size), Positions())
         self.layers = nn.ModuleList(
             Layer(size, config.heads, dropout) for _ in range(config.layers)
         )
@@ -184,7 +178,7 @@ ENTRY = Entry(
     estimators=("exact",),
     build=build,
     schedule=lambda system, labeled, _: one_phase(
-        system, labeled, objective(system.config), epochs=60
+        system, labeled, objective(system.config), epochs=40
     ),
     predict=predict,
     attention=attention,

@@ -33,7 +33,8 @@ class SegmentingTranslator(nn.Module):
     a whole translation ``[B, length]``, from expected contexts.
 
     Departures: one small layer on each side, with a bidirectional encoder; words in place of
-    Japanese characters; a clustered softmax; Adam, with averaged weights.
+    Japanese characters; values that add their word's vector; a clustered softmax; Adam, with
+    averaged weights.
     """
 
     def __init__(self, config: Config, task: Translation) -> None:

@@ -31,6 +31,7 @@ from . import _translating
 class Config(_translating.TranslatorOptions):
     # The bound, enumerated or sampled; the exact marginal; or soft attention, with no latent.
     estimator: Literal["enumerate", "score", "exact", "soft"] = "enumerate"
+    samples: Count = 1  # alignments drawn for each word by the score function
     guide_size: Count = 48  # units each way in the guide's two BiLSTMs
     positions: Count = 5  # decoding sums over this many of the likeliest source positions
 
@@ -47,8 +48,9 @@ class LatentAlignment(nn.Module):
     "target" is a whole translation ``[B, length]``, with its alignments summed out.
 
     Departures: one small layer on each side, bilinear attention, whole words under a clustered
-    softmax, and averaged weights. The guide shares the model's word vectors, and has a learned
-    pull towards the diagonal. There are no Gumbel or Dirichlet variants.
+    softmax, and averaged weights. A position's value adds its word's vector. The guide shares the
+    model's word vectors, and has a learned pull towards the diagonal.
+    There are no Gumbel or Dirichlet variants.
     """
 
     def __init__(self, config: Config, task: Translation) -> None:
@@ -100,7 +102,7 @@ def build(config: Config, task: Translation) -> tuple[nn.Module, nn.Module]:
         WordEmbedding(words, config.embedding_size, config.dropout)
         for words in (task.words, task.symbols)
     )
-    source.words.weight = model.translator.encoder.get_parameter("embedding.words.weight")
+    source.words.weight = model.translator.lexicon.words.weight
     target.words.weight = model.translator.embed.weight
     encoders = (LSTMEncoder(side, config.guide_size) for side in (source, target))
     return model, AlignmentGuide(*encoders, dropout=config.dropout)
@@ -109,7 +111,7 @@ def build(config: Config, task: Translation) -> tuple[nn.Module, nn.Module]:
 def objective(system: System) -> Objective:
     if system.config.estimator == "score":
         baseline = ModelBaseline(system.model.soft_log_probs)
-        return ScoreFunction({"alignment": baseline}, exact_kl=True)
+        return ScoreFunction({"alignment": baseline}, system.config.samples, exact_kl=True)
     kinds = {"enumerate": Enumerated, "exact": Marginalized, "soft": FromPrior}
     return kinds[system.config.estimator]()
 
