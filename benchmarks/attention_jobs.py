@@ -146,13 +146,10 @@ def _bitext() -> pd.DataFrame:
 
 
 def aligner(**options: Any) -> Systems:
-    systems: Systems = defaultdict(list)
-    for seed in SEEDS:
-        run, cost = _train(VARIATIONAL, _bitext(), seed=seed, **options)
-        figures = run.evaluate(XLWA, beam_size=1)
-        for view in "guide", "posterior", "prior":
-            systems[f"`--align {view}`"].append({"aer": figures[f"{view}_aer"], **cost})
-    return systems
+    run, cost = _train(VARIATIONAL, _bitext(), **options)
+    figures = run.evaluate(XLWA, beam_size=1)
+    views = "guide", "posterior", "prior"
+    return {f"`--align {view}`": [{"aer": figures[f"{view}_aer"], **cost}] for view in views}
 
 
 def model_one(rounds: int = 10) -> Systems:

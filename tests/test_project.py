@@ -150,7 +150,15 @@ def test_the_tutorial_on_few_trees_finds_what_it_concludes():
     assert found["soft"].sum(-1).tolist() == pytest.approx([1] * len(found["words"]), abs=1e-5)
 
 
-@pytest.mark.parametrize("page", ["distributions.md", "inference.md"])
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_attention_tutorial_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("attention.py")
+    assert found["table"].perplexity.max() < 1.2 and len(found["figure"].axes) == 4
+    assert found["peaks"]["posterior"] > found["peaks"]["structured"]
+
+
+@pytest.mark.parametrize("page", ["attention.md", "distributions.md", "inference.md"])
 def test_documented_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert any("assert" in block for block in blocks)
