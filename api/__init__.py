@@ -1,6 +1,7 @@
 """The Python API."""
 
+from .report import Report
 from .run import Run, load
 from .training import train
 
-__all__ = ["Run", "load", "train"]
+__all__ = ["Report", "Run", "load", "train"]

@@ -43,10 +43,7 @@ class Built:
         self._summary: dict[str, Any] = {}  # from the entry's `summarize`, once training has ended
 
     def _table(self, data: Source, split: str, accept_terms: bool = False) -> Table:
-        table = open_table(self._entry.task, self.config, data, split, accept_terms)
-        if table.frame.empty:
-            raise InputError(f"{table.name} has no rows. Give at least one.")
-        return table
+        return with_rows(open_table(self._entry.task, self.config, data, split, accept_terms))
 
     def _using(self, options: dict[str, Any]) -> Self:
         """The same weights under other options."""
@@ -61,7 +58,7 @@ class Built:
         return other
 
     def _examples(self, table: Table, labels: bool) -> list[Example]:
-        return self._task.encode(self._task.parse(self.config, table, labels))
+        return self._task.encode(self._task.examples(self.config, table, labels))
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], Any, Any]]:
         """Row numbers, examples and their batch, which never holds the labels."""
@@ -88,6 +85,12 @@ class Built:
         """Without dropout or gradients, and with random numbers of its own if given a seed."""
         with evaluating(self._programs), nullcontext() if seed is None else seeded(seed):
             yield
+
+
+def with_rows(table: Table) -> Table:
+    if table.frame.empty:
+        raise InputError(f"{table.name} has no rows. Give at least one.")
+    return table
 
 
 @contextmanager

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from ..data import InputError
+from ..data.errors import MissingExtra
 from ..data.files import write_file
 
 FORMAT = 1
 MANIFEST, SCHEMA, HISTORY, SUMMARY = "run.json", "schema.json", "history.json", "summary.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
-_FILES = (MANIFEST, SCHEMA, HISTORY, SUMMARY, WEIGHTS, CHECKPOINT)
+ENCODER, ENCODER_WEIGHTS, REPORT = "encoder.json", "encoder.safetensors", "report.html"
+_FILES = (MANIFEST, SCHEMA, HISTORY, SUMMARY, WEIGHTS, CHECKPOINT, ENCODER, ENCODER_WEIGHTS, REPORT)
 
 
 def to_json(value: Any, indent: int | None = 1) -> bytes:
@@ -24,7 +24,7 @@ def to_json(value: Any, indent: int | None = 1) -> bytes:
 
 def claim(folder: Path, overwrite: bool) -> None:
     """Fail now, before any work, if a new run could not be written to ``folder``."""
-    if not overwrite and any((folder / name).exists() for name in _FILES):
+    if not overwrite and any((folder / name).exists() for name in _FILES[:-1]):
         raise InputError(
             f"{folder} already holds a run. Choose another folder, or pass --resume or "
             "--overwrite (resume=True or overwrite=True in Python)."
@@ -59,6 +59,13 @@ def update(folder: Path, files: dict[str, bytes]) -> None:
         write_file(folder / name, content)
 
 
+def sweep(folder: Path) -> None:
+    """Remove the drafts that a killed process left."""
+    with _writing(folder):
+        for draft in (path for name in _FILES for path in folder.glob(f".{name}.*.tmp")):
+            draft.unlink()
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} holds no run. Give a folder that `pyro-nlp train` wrote.")
@@ -72,10 +79,18 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[bytes]:
-    """The file's bytes. Whatever goes wrong in making sense of them is blamed on the file."""
-    try:
+    with blaming(path):
         yield path.read_bytes()
-    except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file is blamed on it."""
+    try:
+        yield
+    except Exception as error:  # JSON of the wrong shape can fail anywhere, in any library.
+        if isinstance(error, MissingExtra):
+            raise
         raise InputError(
             f"{path} is missing or damaged ({error}). Restore it from a copy, or train again."
         ) from None

@@ -3,24 +3,30 @@
 import copy
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
-import safetensors.torch
 
 from .. import __version__
 from ..catalogue import Entry, find_entry
-from ..data import InputError
-from ..inference.checkpoint import Tensors, assign, to_bytes, weights_of
-from ..tasks import Task
+from ..data import InputError, Table
+from ..data.writing import writing
+from ..inference import parallel
+from ..inference.checkpoint import Tensors, assign, from_bytes, to_bytes, weights_of
+from ..tasks import Example, Task, pretraining
 from ..tasks.conversation import Conversation
 from . import folder
-from .built import usable_device
+from .built import seeded, usable_device, with_rows
 from .latents import LatentMethods, fresh_seed
-from .sources import Source, spare_input
+from .report import Report
+from .sources import File, Source, open_parts, spare_input
+from .specimens import illustrate, model_graph
+
+_ROWS_AT_ONCE = 2000
 
 
 class Run(LatentMethods):
@@ -40,6 +46,7 @@ class Run(LatentMethods):
         super().__init__(entry, config, task)
         self.interrupted = False
         self._history: list[dict[str, Any]] = []
+        self._specimens: Sequence[Example] = ()  # until they are in the summary
 
     def __repr__(self) -> str:
         return f"<Run of {self.name}>"
@@ -70,19 +77,39 @@ class Run(LatentMethods):
         :param output: a file to write too. CoNLL input is written back with its tags filled in.
         :param confidence: whether a CoNLL ``output`` also gets the confidences.
         """
-        run = self._using(options)
+        run = self._for_prediction(data, output, options)
+        table = run._table(data, split)
+        predicted = run._answered(table)
+        if output is not None:
+            with writing(Path(output)) as out:
+                self._task.write(table, predicted, out, confidence)
+        return predicted
+
+    def predict_file(
+        self, data: Source, output: File, *, confidence: bool = False, **options: Any
+    ) -> int:
+        """As ``predict``, a part at a time, so that memory does not grow with the file.
+
+        Returns the number of rows. ``output`` appears only once it is whole.
+        """
+        run, count = self._for_prediction(data, output, options), 0
+        with writing(Path(output)) as out:
+            for table in open_parts(self._entry.task, run.config, data, "test", _ROWS_AT_ONCE):
+                self._task.write(table, run._answered(with_rows(table)), out, confidence)
+                count += len(table.frame)
+        return count
+
+    def _for_prediction(self, data: Source, output: File | None, options: dict[str, Any]) -> Self:
         if self._task.takes_several and isinstance(data, list | tuple):
             raise InputError("predict answers one file or DataFrame at a time. Call it for each.")
-        table = run._table(data, split)
         spare_input(data, output)
-        rows = run._predictions(run._examples(table, False))
-        answers = pd.DataFrame(rows, index=table.frame.index)
+        return self._using(options)
+
+    def _answered(self, table: Table) -> pd.DataFrame:
+        answers = pd.DataFrame(self._predictions(self._examples(table, False)))
         if table.find("tokens") is not None:
             answers = answers.drop(columns="tokens", errors="ignore")
-        predicted = table.beside(answers)
-        if output is not None:
-            self._task.write(table, predicted, Path(output), confidence)
-        return predicted
+        return table.beside(answers)
 
     def evaluate(
         self,
@@ -154,16 +181,39 @@ class Run(LatentMethods):
         A topic model's has "topics", each a list of words with the best first.
         """
         report = {"model": self.name, "config": asdict(self.config), "history": self._history}
-        report |= {key: value for key, value in self._summary.items() if key != "topics"}
+        report |= {key: value for key, value in self._illustrated().items() if key != "topics"}
         if self._entry.topics is not None:
             report["topics"] = list(self.top_words().values())
             report["topic_details"] = self._summary.get("topics", [])
         return copy.deepcopy(report)
 
+    def report(self, data: Source | None = None, *, split: str = "test", rows: int = 20) -> Report:
+        """Pictures of the run, to display in a notebook or to ``save`` as one HTML file.
+
+        :param data: its first ``rows`` are shown, in place of the few examples that the run keeps.
+        """
+        found = self.inspect()
+        if data is not None:
+            parts = open_parts(self._entry.task, self.config, data, split, max(rows, 1))
+            examples = self._examples(with_rows(next(parts)), False)[:rows]
+            found["examples"] = illustrate(self, examples)
+        return Report(found, self._entry.task.name, self._entry.paper)
+
+    def _illustrated(self) -> dict[str, Any]:
+        if self._specimens:
+            examples, self._specimens = self._specimens, ()
+            with self._evaluating(self.config.seed):
+                self._summary["graph"] = model_graph(self.model, self._task.collate(examples[:1]))
+                self._summary["examples"] = illustrate(self, examples)
+        return self._summary
+
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that ``load`` opens. Only ``train(out=...)`` writes one that resumes."""
+        if parallel.rank():
+            return
         folder.claim(Path(path), overwrite)
-        folder.create(Path(path), self._files(weights_of(self._programs)))
+        self._illustrated()
+        folder.create(Path(path), self._files(weights_of(self._programs)) | self._encoder_files())
 
     def _files(self, weights: Tensors, **notes: Any) -> dict[str, bytes]:
         manifest = {"format": folder.FORMAT, "version": __version__, "model": self.name, **notes}
@@ -175,19 +225,35 @@ class Run(LatentMethods):
             folder.MANIFEST: folder.to_json({**manifest, "config": asdict(self.config)}),
         }
 
+    def _encoder_files(self) -> dict[str, bytes]:
+        """These never change, so training writes them once."""
+        if (source := self._task.pretrained) is None:
+            return {}
+        return {
+            folder.ENCODER: folder.to_json(source.description, indent=None),
+            folder.ENCODER_WEIGHTS: to_bytes(source.frozen()),
+        }
+
 
 def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
     """Open a run folder. Nothing in it is executed."""
     path = Path(path)
     manifest = folder.read_manifest(path)
     usable_device(device)
-    with folder.reading(path / folder.MANIFEST):
+    with folder.blaming(path / folder.MANIFEST):
         entry = find_entry(manifest["model"])
         config = entry.config(**{**manifest["config"], "device": device})
     with folder.reading(path / folder.SCHEMA) as content:
-        run = Run(entry, config, entry.task(config, json.loads(content)))
+        task = entry.task(config, json.loads(content))
+    if getattr(config, "encoder", None) or getattr(config, "word_vectors", None):
+        with folder.reading(path / folder.ENCODER) as content, seeded(0):
+            task.pretrained = pretraining.rebuild(config, json.loads(content))
+        with folder.reading(path / folder.ENCODER_WEIGHTS) as content:
+            assign(task.pretrained.frozen(), from_bytes(content))
+    with folder.blaming(path / folder.SCHEMA):
+        run = Run(entry, config, task)
     with folder.reading(path / folder.WEIGHTS) as content:
-        assign(weights_of(run._programs), safetensors.torch.load(content))
+        assign(weights_of(run._programs), from_bytes(content))
     with folder.reading(path / folder.HISTORY) as content:
         run._history = json.loads(content)
     if (path / folder.SUMMARY).exists():

@@ -1,5 +1,6 @@
 """Finding the table that a DataFrame, a path or a corpus name stands for."""
 
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,8 @@ def own_dev(task: type[Task], source: Source, accept_terms: bool) -> Table | Non
 def open_table(
     task: type[Task], config: Any, source: Source, split: str, accept_terms: bool = False
 ) -> Table:
+    if paths := _files(task, source):
+        return next(_read(task, config, paths, None))
     if several := _several(task, source):
         return task.combine([open_table(task, config, x, split, accept_terms) for x in several])
     if isinstance(source, pd.DataFrame | Table):
@@ -81,14 +84,30 @@ def open_table(
         if (table := corpus_split(task, str(source), split, accept_terms)) is None:
             raise InputError(f"{source} has no {split} split. Use train or test.")
         return table
-    if not (paths := _paths(source)):
-        raise InputError(
-            f"The data is a {type(source).__name__}. Give a DataFrame, a path or a corpus name."
-        )
-    if len(paths) == 2:
-        return task.read_aligned(*paths)
-    if isinstance(source, str) and source == paths[0].stem and not paths[0].exists():
+    raise InputError(
+        f"The data is a {type(source).__name__}. Give a DataFrame, a path or a corpus name."
+    )
+
+
+def open_parts(
+    task: type[Task], config: Any, source: Source, split: str, size: int
+) -> Iterator[Table]:
+    """A file comes in parts of ``size`` rows, and anything else whole."""
+    if paths := _files(task, source):
+        return _read(task, config, paths, size)
+    return iter([open_table(task, config, source, split)])
+
+
+def _files(task: type[Task], source: Source) -> list[Path]:
+    paths = [] if _several(task, source) else _paths(source)
+    if isinstance(source, str) and paths and source == paths[0].stem and not paths[0].exists():
         raise InputError(
             f"{source!r} is neither a file nor a corpus. {suggestion(source, CORPORA)}"
         )
-    return task.read(config, paths[0])
+    return paths
+
+
+def _read(task: type[Task], config: Any, paths: list[Path], size: int | None) -> Iterator[Table]:
+    if len(paths) == 2:
+        return task.read_aligned(paths[0], paths[1], size)
+    return task.read(config, paths[0], size)

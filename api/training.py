@@ -6,7 +6,9 @@ import random
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import fields
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,19 +16,30 @@ from typing import Any
 from ..catalogue import Entry, find_entry
 from ..data import InputError
 from ..data.errors import suggestion
-from ..inference.checkpoint import Checkpoint, Tensors
+from ..inference import parallel
+from ..inference.checkpoint import Checkpoint, Tensors, checksum
 from ..inference.trainer import Trainer
-from ..tasks import Example, Task
+from ..tasks import Example, Task, pretraining
 from . import folder
 from .built import seeded, usable_device
 from .run import Run
 from .sources import Source, open_table, own_dev
+from .specimens import specimens
 
 _log = logging.getLogger(__name__)
 _MOST_SPLIT_OFF = 2000
 _MAY_CHANGE_ON_RESUME = ("epochs", "max_minutes", "patience", "device", "learning_rate")
 # Files, whose content is in the digest.
-_MAY_MOVE = ("ontology", "database", "paraphrases", "grammar", "stop_words", "entity_vectors")
+_MAY_MOVE = (
+    "ontology",
+    "database",
+    "paraphrases",
+    "grammar",
+    "stop_words",
+    "entity_vectors",
+    "word_vectors",
+    "encoder",
+)
 
 
 def train(
@@ -62,19 +75,24 @@ def train(
     if source is None or (data is not None and train is not None):
         raise InputError("Give the training data once: either --data NAME or --train FILE.")
     path = None if out is None else Path(out)
-    manifest = None
+    parallel.join(str(options.get("device", "cpu")))
+    writes, manifest = parallel.rank() == 0, None
     if resume:
         if path is None or overwrite:
             raise InputError("--resume needs --out to name the run, and excludes --overwrite.")
-        manifest = folder.read_manifest(path)
+        manifest = parallel.from_first(partial(folder.read_manifest, path))
     elif path is not None:
-        folder.claim(path, overwrite)
+        parallel.from_first(partial(folder.claim, path, overwrite))
     config = _configure(entry, options, manifest)
     labeled, others, held_out = _gather(entry, config, source, dev, unlabeled, accept_terms)
     labeled, screened = _screen(entry.task, config, labeled, "training")
     others, more = _screen(entry.task, config, others, "unlabelled")
     task = entry.task.fit(config, labeled + others)
+    with seeded(config.seed):
+        task.pretrained = pretraining.fetch(config, labeled + others)
     digest = _digest(task, labeled, others, held_out)
+    if parallel.from_first(lambda: digest) != digest:
+        raise InputError("The processes read different data. Give each machine the same files.")
     if manifest is not None and manifest.get("data") != digest:
         raise InputError(
             f"{path} has no checkpoint for this data. Resume with the data that it was trained "
@@ -91,11 +109,16 @@ def train(
     def save(checkpoint: Checkpoint, best: Tensors) -> None:
         nonlocal written
         assert path is not None
+        if not writes:
+            return
         files = {folder.CHECKPOINT: checkpoint.to_bytes(), **run._files(best, data=digest)}
-        (folder.update if written else folder.create)(path, files)
+        if written:
+            folder.update(path, files)
+        else:
+            folder.create(path, files | run._encoder_files())
         written = True
 
-    with seeded(config.seed):
+    with seeded(config.seed), task.pretrained.caching() if task.pretrained else nullcontext():
         trainer = Trainer(
             run._programs,
             entry.schedule(run._system, labeled, others),
@@ -104,23 +127,31 @@ def train(
             validate if held_out else None,
             save if path else None,
             started,
-            quiet,
+            quiet or not writes,
             held_out,
         )
         if path is not None and resume:
-            with folder.reading(path / folder.CHECKPOINT) as content:
-                trainer.restore(Checkpoint.from_bytes(content))
+            checkpoint = parallel.from_first(partial(_checkpoint, path))
+            with folder.blaming(path / folder.CHECKPOINT):
+                trainer.restore(checkpoint)
         run._history = trainer.progress.history
         trainer.fit()
-    run.interrupted = trainer.interrupted
-    if entry.summarize is not None and not run.interrupted:
-        with run._evaluating(config.seed):
-            run._summary |= entry.summarize(run._system, labeled, held_out)
-        if path is not None:
-            folder.update(path, {folder.SUMMARY: folder.to_json(run._summary)})
-        for warning in run._summary["warnings"]:
-            _log.warning("Warning: %s", warning)
+        run.interrupted = trainer.interrupted
+        if entry.summarize is not None and not run.interrupted:
+            with run._evaluating(config.seed):
+                run._summary |= entry.summarize(run._system, labeled, held_out)
+    run._specimens = specimens(held_out or labeled)
+    if path is not None and writes and not run.interrupted:
+        folder.update(path, {folder.SUMMARY: folder.to_json(run._illustrated())})
+    for warning in run._summary.get("warnings", ()):
+        _log.warning("Warning: %s", warning)
     return run
+
+
+def _checkpoint(path: Path) -> Checkpoint:
+    folder.sweep(path)
+    with folder.reading(path / folder.CHECKPOINT) as content:
+        return Checkpoint.from_bytes(content)
 
 
 def _configure(entry: Entry, options: dict[str, Any], manifest: dict[str, Any] | None) -> Any:
@@ -151,7 +182,7 @@ def _gather(
     """The labelled, unlabelled and development examples."""
     task = entry.task
     table = open_table(task, config, source, "train", accept_terms)
-    given = task.parse(config, table, labels=True)
+    given = task.examples(config, table, labels=True)
     if empty := sum(not example.tokens for example in given):
         _log.warning("%s: left out %d rows that have no text.", table.name, empty)
         given = [example for example in given if example.tokens]
@@ -164,7 +195,9 @@ def _gather(
         raise InputError(f"{table.name} has no row with both text and a label. Label some rows.")
     if unlabeled is not None:
         extra = open_table(task, config, unlabeled, "train", accept_terms)
-        others += [example for example in task.parse(config, extra, labels=False) if example.tokens]
+        others += [
+            example for example in task.examples(config, extra, labels=False) if example.tokens
+        ]
     if not task.needs_labels:
         labeled, others = labeled + others, []
     if others and not entry.uses_unlabeled(config):
@@ -178,7 +211,7 @@ def _gather(
     if held is None:
         labeled, held_out = _split(task, config, labeled)
     else:
-        held_out = task.scorable(task.parse(config, held, labels=True))
+        held_out = task.scorable(task.examples(config, held, labels=True))
         if not held_out:
             wanted = "labelled row" if task.needs_labels else "row"
             raise InputError(f"{held.name} has no {wanted}. Development data needs some.")
@@ -227,6 +260,8 @@ def _split(
 
 def _digest(task: Task, *parts: Sequence[Example]) -> str:
     digest = hashlib.sha256(task.other_inputs().encode())
+    if task.pretrained is not None:
+        digest.update(checksum(task.pretrained.frozen()).encode())
     for number, part in enumerate(parts):
         for example in part:
             digest.update(ascii((number, *task.identity(example))).encode())

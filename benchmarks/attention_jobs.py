@@ -191,7 +191,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
         f"multi30k-{name}": partial(translation, VARIATIONAL, estimator=name)
         for name in ("soft", "exact", "enumerate", "score")
     },
-    "multi30k-score-4": partial(translation, VARIATIONAL, estimator="score", samples=4),
     # Softmax attention is the very network of multi30k-soft.
     **{
         f"multi30k-{name}": partial(translation, SEGMENTS, **_KINDS[name])

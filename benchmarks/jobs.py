@@ -9,6 +9,7 @@ import dialogue_jobs
 import pair_jobs
 import parsing_jobs
 import peers
+import practice_jobs
 import sentence_jobs
 import tagging_jobs
 import topic_jobs
@@ -84,6 +85,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **pair_jobs.JOBS,
     **tagging_jobs.JOBS,
     **parsing_jobs.JOBS,
+    **practice_jobs.JOBS,
     **topic_jobs.JOBS,
     **sentence_jobs.JOBS,
 }

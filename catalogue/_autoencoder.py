@@ -30,14 +30,14 @@ from ..inference import (
     TrainingOptions,
 )
 from ..inference.schedule import epoch_steps
-from ..networks import Decoder, Encoder
-from ..tasks import Example, Texts
+from ..networks import Decoder, Encoder, Enriched
+from ..tasks import EncoderOptions, Example, Task, Texts
 from ._bounds import information
 from .entry import System
 
 
 @dataclass(frozen=True, kw_only=True)
-class CodeOptions(TrainingOptions):
+class CodeOptions(EncoderOptions, TrainingOptions):
     # A Gaussian guide and prior, or a von Mises-Fisher guide under a uniform prior on the sphere.
     posterior: Literal["gaussian", "vmf"] = "gaussian"
     kappa: Positive = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
@@ -104,6 +104,7 @@ class Autoencoder(nn.Module):
 
 def assemble(
     config: Any,
+    task: Task,
     encoder: Encoder,
     decoder: Decoder,
     size: int,
@@ -117,6 +118,8 @@ def assemble(
     :param scale: of a Gaussian prior.
     :param standardize: batch-normalise a Gaussian guide's parameters.
     """
+    if task.pretrained is not None:
+        encoder = Enriched(encoder, task.pretrained)
     spherical = config.posterior == "vmf"
     model = Autoencoder(Prior(size, scale, spherical), decoder)
     family = (

@@ -12,14 +12,14 @@ from ..data.options import Count, Natural, Positive, Rate, Weight
 from ..inference import FromPrior, Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ..inference.kl import Program
 from ..inference.schedule import epochs_for
-from ..tasks import Example
+from ..tasks import EncoderOptions, Example
 from .entry import System
 
 _JOINT_RATE = 0.3  # of the learning rate; the last phase only adjusts networks that already work
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequenceOptions(TrainingOptions):
+class SequenceOptions(EncoderOptions, TrainingOptions):
     estimator: Literal["score"] = "score"  # a latent sequence admits no other
     ignore_unlabeled: bool = False  # train on the pairs alone, for comparison
     unlabeled_weight: Weight = 0.3  # of an unlabelled text's bound, beside a pair's likelihood

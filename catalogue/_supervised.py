@@ -8,12 +8,12 @@ from ..data.options import Count, Natural, Positive, Rate, Weight
 from ..inference import Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ..inference.schedule import epochs_for
 from ..networks import WordEmbedding
-from ..tasks import Example
+from ..tasks import EncoderOptions, Example
 from .entry import System
 
 
 @dataclass(frozen=True, kw_only=True)
-class WordOptions(TrainingOptions):
+class WordOptions(EncoderOptions, TrainingOptions):
     batch_size: Count = 16  # examples in a batch
     learning_rate: Positive = 0.003  # of Adam
     average: Rate = 0.999  # the saved weights are a running average that decays at this rate
@@ -31,6 +31,7 @@ def embedding(config: WordOptions, task: Any) -> WordEmbedding:
         config.rarity,
         task.characters if config.character_size else None,
         config.character_size,
+        pretrained=task.pretrained,
     )
 
 

@@ -16,7 +16,7 @@ commands:
   train        train a model:       train MODEL (--data NAME | --train FILE) [--out DIR]
   evaluate     score a run:         evaluate DIR (FILE | --data NAME)
   predict      label a file:        predict DIR FILE --output FILE
-  inspect      show a run's topics: inspect DIR [--json]
+  inspect      draw a report:     inspect DIR [FILE] [--json]
   sample       generate text:       sample DIR [-n N]
   encode       texts to vectors:    encode DIR FILE --output FILE
   interpolate  blend sentences:     interpolate DIR TEXT TEXT [--steps N]
@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(__version__ if arguments[:1] == ["--version"] else _USAGE)
         return
     logging.basicConfig(format="%(message)s")
-    logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
+    first = os.environ.get("RANK", "0") == "0"  # Under torchrun, one process speaks.
+    logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO if first else logging.ERROR)
     try:
         from .commands import dispatch
 

@@ -14,7 +14,7 @@ from .. import api
 from ..catalogue import entries, find_entry
 from ..data import CORPORA, InputError, find_corpus
 from ..data.errors import suggestion
-from ..inference import NonFiniteLoss
+from ..inference import NonFiniteLoss, parallel
 from . import latents
 from .chat import chat
 
@@ -109,6 +109,8 @@ def train(arguments: list[str]) -> None:
             raise InputError(f"--{name} has {len(given)} values. Give {entry.name} one.")
         options[name] = list(given) if len(given) > 1 else given[0]
     run = api.train(entry.name, **options)
+    if parallel.rank():
+        return
     for label, words in run.top_words().items():
         print(f"{label}: {' '.join(words)}")
     print(f"Saved to {out}")
@@ -235,7 +237,7 @@ def predict(
         given_predicates: let lisa take the file's predicates
         device: a torch device
     """
-    rows = api.load(run, device=device).predict(
+    count = api.load(run, device=device).predict_file(
         file,
         output,
         confidence=confidence,
@@ -250,7 +252,7 @@ def predict(
         given_parse=given_parse or None,
         given_predicates=given_predicates or None,
     )
-    _log.info("Wrote %d predictions to %s", len(rows), output)
+    _log.info("Wrote %d predictions to %s", count, output)
 
 
 def sample(

@@ -13,14 +13,24 @@ from .. import api
 _log = logging.getLogger(__name__)
 
 
-def inspect(run: Positional[Path], json: bool = False) -> None:
-    """Show what training found: figures, warnings, and topics with their top documents.
+def inspect(
+    run: Positional[Path],
+    file: Positional[Path | None] = None,
+    output: Path | None = None,
+    json: bool = False,
+    device: str = "cpu",
+) -> None:
+    """Write a run's report as one HTML file, and print its figures, warnings and topics.
 
     Args:
         run: the run's folder
-        json: print JSON, with the options and history too
+        file: show this file's first rows, in place of the run's own examples
+        output: the report's file; by default report.html in the run's folder
+        json: write no report, and print JSON with the options and history too
+        device: a torch device
     """
-    report = api.load(run).inspect()
+    loaded = api.load(run, device=device)
+    report = loaded.inspect()
     if json:
         print(json_module.dumps(report, indent=1))
         return
@@ -38,6 +48,8 @@ def inspect(run: Positional[Path], json: bool = False) -> None:
                 print(f"   {name}: {excerpt[:80]}")
     for warning in report.get("warnings", ()):
         print(f"\nWarning: {warning}")
+    loaded.report(file).save(output := output or run / "report.html")
+    print(f"\nWrote {output}")
 
 
 def encode(

@@ -4,9 +4,11 @@ from .bags import Bags
 from .conll import ConllTable, read_sentences
 from .corpora import CORPORA, Corpus, find_corpus
 from .errors import InputError
-from .tables import Table, read_table, write_table
+from .table_files import read_table
+from .tables import Table
 from .tokenizer import tokenize
 from .vocabulary import Text, Vocabulary
+from .writing import write_table
 
 __all__ = [
     "CORPORA",

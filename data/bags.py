@@ -18,6 +18,7 @@ class Bags:
     repeats: Tensor  # [non-zero counts]
     lengths: Tensor  # [B], each bag's distinct words
     num_words: int
+    tokens: Sequence[Sequence[str]] | None = None  # as written, for a pretrained encoder
 
     @classmethod
     def of(

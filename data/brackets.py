@@ -1,16 +1,18 @@
-"""Penn-bracketed trees. Nothing here recurses, so a tree may be of any depth."""
+"""Penn-bracketed trees. Nothing here recurses."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from .errors import InputError
-from .files import read_text, split_lines
-from .tables import Table, is_table, read_table
+from .files import numbered_lines, read_lines, suffix
+from .table_files import in_parts, table_parts
+from .tables import TEXT_SUFFIXES, Table, is_table
 
 Bracket = tuple[int, int, str]  # first token, one past the last, label
 WRAPPERS = "", "TOP", "ROOT", "S1"
@@ -19,7 +21,7 @@ _PIECE = re.compile(rf"\(\s*({_WORD})\s+({_WORD})\s*\)|(\()\s*({_WORD})?|(\)|{_W
 _BETWEEN = re.compile(r"(?:\s|(?:\*x\*|#).*)*")  # trees: spaces, headers and comments
 _BRACKET = re.compile(r"[()]")
 _ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-", **dict.fromkeys(" \t\r\n\f\v", "_")})
-_TEXT_SUFFIXES = ".txt", ".text", ""
+_DEEPEST = 5000
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ def parse_tree(text: str, where: str) -> Tree:
         if opens:
             pending.append([len(tokens), None, _category(label)])
             found.append(pending[-1])
+            if len(pending) > _DEEPEST:
+                raise InputError(
+                    f"{where}: this tree is over {_DEEPEST:,} deep. Check its brackets."
+                )
         elif other:
             pending.pop()[1] = len(tokens)
         elif tag != "-NONE-":
@@ -78,22 +84,30 @@ def write_tree(tree: Tree, label_of: Callable[[int], str] | None = None) -> str:
 
 
 def read_trees(*paths: Path) -> Table:
+    return next(_treebanks(paths, None))
+
+
+def tree_parts(path: Path, size: int | None = None) -> Iterator[Table]:
     """Bracketed files as a table with the column ``tree``. Or a table, or plain text."""
-    if paths[0].is_dir():
-        found = [p for p in sorted(paths[0].rglob("*.*")) if p.suffix in (".mrg", ".tree", ".ptb")]
+    if path.is_dir():
+        found = [p for p in sorted(path.rglob("*.*")) if suffix(p) in (".mrg", ".tree", ".ptb")]
         if not found:
-            raise InputError(f"{paths[0]} holds no .mrg, .tree or .ptb file. Give one that does.")
-        paths = tuple(found)
-    rows = []
-    for path in paths:
-        if is_table(path):
-            return read_table(path)
-        text = read_text(path)
-        if path.suffix.lower() in _TEXT_SUFFIXES and not re.match(r"\s*\(\s*[^\s()]*\s*\(", text):
-            return read_table(path)
-        rows += [(f"{path}, line {line}", tree) for line, tree in _split(path, text)]
-    frame = pd.DataFrame({"tree": [tree for _, tree in rows]}, dtype=object)
-    return _Treebank(frame, str(paths[0]), fixed_columns=True, places=[row[0] for row in rows])
+            raise InputError(f"{path} holds no .mrg, .tree or .ptb file. Give one that does.")
+        return _treebanks(found, size)
+    if is_table(path):
+        return table_parts(path, size)
+    top = "".join(islice(read_lines(path), 100))
+    if suffix(path) in TEXT_SUFFIXES and not re.match(r"\s*\(\s*[^\s()]*\s*\(", top):
+        return table_parts(path, size)
+    return _treebanks([path], size)
+
+
+def _treebanks(paths: Sequence[Path], size: int | None) -> Iterator[Table]:
+    trees = ((f"{path}, line {line}", tree) for path in paths for line, tree in _split(path))
+    for start, part in in_parts(trees, size):
+        index = pd.RangeIndex(start, start + len(part))
+        frame = pd.DataFrame({"tree": [tree for _, tree in part]}, index, dtype=object)
+        yield _Treebank(frame, str(paths[0]), fixed_columns=True, places=[x for x, _ in part])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,22 +118,30 @@ class _Treebank(Table):
         return self.places[row]
 
 
-def _split(path: Path, text: str) -> Iterator[tuple[int, str]]:
+def _split(path: Path) -> Iterator[tuple[int, str]]:
     """Each tree's first line and text. Trees may span lines, or share one."""
-    text = "\n".join(split_lines(text))
-    line, counted, end = 1, 0, 0
-    while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
-        line, counted, depth = line + text.count("\n", counted, start), start, 0
-        if text[start] != "(":
-            raise InputError(
-                f"{path}, line {line}: {text[start : start + 20].split()[0]!r} is outside any "
-                "tree. Balance the brackets, or name a file of plain sentences .txt."
-            )
-        for bracket in _BRACKET.finditer(text, start):
-            depth += 1 if bracket[0] == "(" else -1
+    pieces, first, depth = list[str](), 0, 0
+    for number, line in numbered_lines(path):
+        start = 0
+        while start < len(line):
             if not depth:
-                break
-        if depth:
-            raise InputError(f"{path}, line {line}: this tree is never closed. Close its brackets.")
-        end = bracket.end()
-        yield line, text[start:end]
+                if (gap := _BETWEEN.match(line, start)) and (start := gap.end()) == len(line):
+                    break
+                if line[start] != "(":
+                    raise InputError(
+                        f"{path}, line {number}: {line[start : start + 20].split()[0]!r} is "
+                        "outside any tree. Balance the brackets, or name a file of sentences .txt."
+                    )
+                pieces, first = [], number
+            end = len(line)
+            for bracket in _BRACKET.finditer(line, start):
+                depth += 1 if bracket[0] == "(" else -1
+                if not depth:
+                    end = bracket.end()
+                    break
+            pieces.append(line[start:end])
+            start = end
+            if not depth:
+                yield first, "\n".join(pieces)
+    if depth:
+        raise InputError(f"{path}, line {first}: this tree is never closed. Close its brackets.")

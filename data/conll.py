@@ -1,21 +1,24 @@
 """CoNLL-U and CoNLL column files, read so that they can be written back line for line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, groupby, repeat
+from functools import partial
+from itertools import count, groupby, islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELDS, parse_id_value
 
 from .errors import InputError
-from .files import read_text, split_lines, write_file
-from .tables import JSON_SUFFIXES, Table, read_table
+from .files import read_lines, split_lines, suffix
+from .table_files import table_parts
+from .tables import TEXT_SUFFIXES, Table, is_table
 
 Column = Sequence[Sequence[str]]  # for each sentence and token
 Notes = Sequence[Sequence[dict[str, str]]]
+_TELLING_LINES = 5000
 TREE_FIELDS = {"upos": 3, "heads": 6, "relations": 7}
 
 
@@ -27,10 +30,11 @@ class ConllTable(Table):
     token_lines: list[list[int]] = field(repr=False)  # indices into `source`
     tag_field: int
     universal: bool
+    before: int = 0  # the file's lines before `source`
     newline: str = "\n"
 
     def where_token(self, row: int, token: int) -> str:
-        return f"{self.name}, line {self.token_lines[row][token] + 1}"
+        return f"{self.name}, line {self.before + self.token_lines[row][token] + 1}"
 
     def column(self, number: int) -> list[list[str]]:
         return [[_fields(self.source[i])[number] for i in lines] for lines in self.token_lines]
@@ -38,14 +42,13 @@ class ConllTable(Table):
     def fields(self, row: int) -> list[list[str]]:
         return [_fields(self.source[i]) for i in self.token_lines[row]]
 
-    def write(
+    def filled(
         self,
-        path: Path,
         answers: Mapping[int, Column],
         notes: Notes | None = None,
         tails: Sequence[Column] | None = None,
-    ) -> None:
-        """Write the file with ``answers`` in their fields. ``notes`` join MISC, or add columns.
+    ) -> str:
+        """The file with ``answers`` in their fields. ``notes`` join MISC, or add columns.
 
         ``tails`` replace whatever follows a token's tenth field.
         """
@@ -65,36 +68,72 @@ class ConllTable(Table):
                     fields[9] = "|".join(kept + [f"{k}={v}" for k, v in note.items() if v != "_"])
                 spaced = "\t" not in lines[index] and " " in lines[index].strip()
                 lines[index] = (" " if spaced else "\t").join(fields)
-        write_file(path, self.newline.join(lines).encode())
+        return self.newline.join(lines)
 
 
-def read_sentences(path: Path, tag_column: str | None = None, wide: bool = False) -> Table:
-    """Read a CoNLL-U file, a CoNLL column file or a table, as its suffix and content say.
+def read_sentences(path: Path, tag_column: str | None = None) -> Table:
+    return next(sentence_parts(path, None, tag_column))
+
+
+def sentence_parts(
+    path: Path, size: int | None = None, tag_column: str | None = None, wide: bool = False
+) -> Iterator[Table]:
+    """Read a CoNLL-U file, a CoNLL column file or a table, as its suffix and first lines say.
 
     :param wide: let CoNLL-U have more than ten fields.
     """
-    suffix = path.suffix.lower()
-    if suffix in (".csv", *JSON_SUFFIXES):
-        return read_table(path)
-    text = read_text(path)
-    lines, newline = split_lines(text), "\r\n" if "\r\n" in text else "\n"
+    kind = suffix(path)
+    if path.is_dir() or (is_table(path) and kind != ".tsv"):
+        return table_parts(path, size)
+    top = list(islice(read_lines(path), _TELLING_LINES))
+    lines = [line.rstrip("\r\n") for line in top]
     rows = [_fields(line) for line in lines if line.strip()]
     first = next((row for row in rows if not row[0].startswith("#")), [])
-    if suffix == ".conllu" or (_ten(first, wide) and first[0].split("-")[0] == "1"):
-        return replace(_universal(path, lines, tag_column, wide), newline=newline)
-    if not rows or (suffix == ".tsv" and _is_header(rows[0], lines)):
-        return read_table(path)
-    if suffix in (".txt", ".text", "") and _is_prose(rows, lines):
-        return read_table(path)
-    return replace(_columns(path, lines, tag_column), newline=newline)
+    universal = kind == ".conllu" or (_ten(first, wide) and first[0].split("-")[0] == "1")
+    headed = kind == ".tsv" and _has_header(rows)
+    if not universal and (not rows or headed or (kind in TEXT_SUFFIXES and _is_prose(rows, lines))):
+        return table_parts(path, size)
+    newline = "\r\n" if any(line.endswith("\r\n") for line in top) else "\n"
+    widths = (len(row) for row in rows if not _is_marker(row))
+    read = partial(_universal, wide=wide) if universal else partial(_columns, width=next(widths, 1))
+    return _parts(path, size, partial(read, tag_column=tag_column), newline)
 
 
-def read_treebank(path: Path) -> Table:
-    """As ``read_sentences``. CoNLL-U has the columns tokens, upos, heads and relations."""
-    return with_trees(read_sentences(path))
+def _parts(path: Path, size: int | None, read: Any, newline: str) -> Iterator[Table]:
+    """Cut only before a sentence's first token or comment, so that each part has one."""
+    lines, before, sentences, done, opening = list[str](), 0, 0, 0, True
+
+    def table() -> Table:
+        found = read(_Lines(path, split_lines("".join(lines)), before))
+        frame = found.frame.set_axis(found.frame.index + done)
+        return replace(found, frame=frame, newline=newline, start=done)
+
+    last, counted = 0, False  # where the latest block starts, and whether it has had a token
+    for line in read_lines(path):
+        if line.strip() and opening:
+            last, counted = len(lines), False
+        opening = not line.strip()
+        if not (opening or counted or line.startswith(("#", "-DOCSTART-"))):
+            sentences, counted = sentences + 1, True
+            if size is not None and sentences > size:
+                lines, rest = lines[:last], lines[last:]
+                yield (part := table())
+                lines, before, done, sentences = rest, before + last, done + len(part.frame), 1
+        lines.append(line)
+    yield table()
+
+
+class _Lines(NamedTuple):
+    path: Path
+    texts: list[str]
+    before: int  # the file's lines before these
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, line {self.before + index + 1}"
 
 
 def with_trees(table: Table) -> Table:
+    """CoNLL-U gets the columns tokens, upos, heads and relations."""
     if not (isinstance(table, ConllTable) and table.universal):
         return table
     columns: dict[str, Any] = {name: table.column(number) for name, number in TREE_FIELDS.items()}
@@ -110,7 +149,9 @@ def as_universal(table: Table) -> ConllTable:
         zip(table.sentences(), table.find("upos") or repeat(None), strict=False)
     ):
         forms = [" ".join(token.split()) or "_" for token in tokens]
-        lines += [f"# sent_id = {row + 1}", f"# text = {' '.join(forms)}"] * bool(forms)
+        lines += [f"# sent_id = {table.start + row + 1}", f"# text = {' '.join(forms)}"] * bool(
+            forms
+        )
         sentences.append(list(range(len(lines), len(lines) + len(forms))))
         words = zip(count(1), forms, table.items(tags, row) or repeat("_"))
         lines += [f"{n}\t{form}\t_\t{tag}" + "\t_" * 6 for n, form, tag in words]
@@ -118,13 +159,6 @@ def as_universal(table: Table) -> ConllTable:
     return ConllTable(
         table.frame, source=[*lines, ""], token_lines=sentences, tag_field=3, universal=True
     )
-
-
-def write_treebank(
-    table: Table, path: Path, heads: Column, relations: Column, notes: Notes | None
-) -> None:
-    answers = {TREE_FIELDS["heads"]: heads, TREE_FIELDS["relations"]: relations}
-    as_universal(table).write(path, answers, notes)
 
 
 def _fields(line: str) -> list[str]:
@@ -137,8 +171,18 @@ def _has_breaks(lines: list[str]) -> bool:
     return sum(filled for filled, _ in groupby(bool(line.strip()) for line in lines)) > 1
 
 
-def _is_header(row: list[str], lines: list[str]) -> bool:
-    return bool({"text", "tokens"} & {cell.lower() for cell in row}) and not _has_breaks(lines)
+def _has_header(rows: list[list[str]]) -> bool:
+    """Whether a row that names text or tokens comes first, or after titles. A token that is such a
+    word has a tag beside it, and no spaces lie within the rows after it."""
+    for place, row in enumerate(rows[:30]):
+        if {"text", "tokens"} & {cell.strip('"').lower() for cell in row}:
+            named = len(row) == 1 or "tags" in map(str.lower, row)
+            return named or any(" " in cell for later in rows[place + 1 :] for cell in later)
+    return False
+
+
+def _is_marker(row: list[str]) -> bool:
+    return row[0].startswith("-DOCSTART-")
 
 
 def _is_prose(rows: list[list[str]], lines: list[str]) -> bool:
@@ -160,7 +204,8 @@ def _ten(fields: list[str], wide: bool) -> bool:
     return len(fields) == 10 or (wide and len(fields) > 10)
 
 
-def _universal(path: Path, lines: list[str], tag_column: str | None, wide: bool) -> ConllTable:
+def _universal(source: _Lines, tag_column: str | None, wide: bool) -> ConllTable:
+    path, lines, _ = source
     column = (tag_column or "upos").lower()
     if column not in ("upos", "xpos", "feats", "deprel"):
         raise InputError(f"{path} is CoNLL-U, so --tag-column is upos, xpos, feats or deprel.")
@@ -170,7 +215,7 @@ def _universal(path: Path, lines: list[str], tag_column: str | None, wide: bool)
         for i in block:
             if lines[i].startswith("#"):
                 continue
-            fields, where = _fields(lines[i]), f"{path}, line {i + 1}"
+            fields, where = _fields(lines[i]), source.where(i)
             if not _ten(fields, wide):
                 raise InputError(f"{where}: {len(fields)} fields. CoNLL-U has ten, between tabs.")
             try:
@@ -186,28 +231,29 @@ def _universal(path: Path, lines: list[str], tag_column: str | None, wide: bool)
                 )
             words.append(i)
         sentences.append(words)
-    return _table(path, lines, sentences, 1, DEFAULT_FIELDS.index(column), universal=True)
+    return _table(source, sentences, 1, DEFAULT_FIELDS.index(column), universal=True)
 
 
-def _columns(path: Path, lines: list[str], tag_column: str | None) -> ConllTable:
+def _columns(source: _Lines, tag_column: str | None, width: int) -> ConllTable:
+    path, lines, _ = source
     sentences = [[i for i in b if not lines[i].startswith("-DOCSTART-")] for b in _blocks(lines)]
     widths = {i: len(_fields(lines[i])) for sentence in sentences for i in sentence}
-    width = next(iter(widths.values()), 1)
     for i, found in widths.items():
         if found != width:
             raise InputError(
-                f"{path}, line {i + 1}: {found} fields, but the first token has {width}. Give "
+                f"{source.where(i)}: {found} fields, but the first token has {width}. Give "
                 "each token a line with the same fields, and leave a blank line between sentences."
             )
     column = int(tag_column) if tag_column and tag_column.isdecimal() else max(width, 2)
     if (tag_column and not tag_column.isdecimal()) or (width > 1 and not 2 <= column <= width):
         raise InputError(f"{path} has no header, so --tag-column is a number from 2 to {width}.")
-    return _table(path, lines, sentences, 0, column - 1 if width > 1 else 1, universal=False)
+    return _table(source, sentences, 0, column - 1 if width > 1 else 1, universal=False)
 
 
 def _table(
-    path: Path, lines: list[str], blocks: list[list[int]], word: int, tag: int, universal: bool
+    source: _Lines, blocks: list[list[int]], word: int, tag: int, universal: bool
 ) -> ConllTable:
+    path, lines, before = source
     blocks = [block for block in blocks if block]
     if not blocks:
         raise InputError(f"{path} has no tokens. Give a file with at least one sentence.")
@@ -221,10 +267,11 @@ def _table(
     return ConllTable(
         frame,
         str(path),
-        [block[0] + 1 for block in blocks],
+        [before + block[0] + 1 for block in blocks],
         fixed_columns=True,
         source=lines,
         token_lines=blocks,
         tag_field=tag,
         universal=universal,
+        before=before,
     )

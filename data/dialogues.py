@@ -11,9 +11,10 @@ import pandas as pd
 
 from .domain import Domain, word, words
 from .errors import InputError
-from .files import write_file
+from .files import suffix
 from .records import read_records
-from .tables import Table, json_rows, write_table
+from .tables import JSON_SUFFIXES, Table
+from .writing import Output, json_rows
 
 _FIELDS = ("user", "system", "inform", "request")
 _FORM = 'Write a turn as {"user": ..., "system": ..., "inform": {...}, "request": [...]}.'
@@ -42,19 +43,19 @@ class DialogueTable(Table):
 
 
 def read_dialogues(path: Path) -> DialogueTable:
-    if path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
+    if suffix(path) not in JSON_SUFFIXES:
         raise InputError(f"{path}: dialogues are read from .json or .jsonl. Convert the file.")
     records, lines = read_records(path)
     return DialogueTable(pd.DataFrame(records, dtype=object), str(path), lines)
 
 
-def write_dialogues(frame: pd.DataFrame, path: Path) -> None:
+def write_dialogues(frame: pd.DataFrame, output: Output) -> None:
     """A .json file gets one list; other suffixes are as for any table."""
-    if path.suffix.lower() != ".json":
-        write_table(frame, path)
+    if output.suffix != ".json":
+        output.rows(frame)
         return
     rows = ",\n".join(json_rows(frame))
-    write_file(path, f"[\n{rows}\n]\n".encode("utf-8", "backslashreplace"))
+    output.text(f"[\n{rows}\n]\n")
 
 
 def transcripts(table: Table, labels: bool) -> list[Transcript]:

@@ -10,8 +10,10 @@ from typing import Any
 import pandas as pd
 
 from .errors import InputError, suggestion
+from .files import suffix
 from .records import read_object, read_records
-from .tables import Table, read_table
+from .table_files import read_table
+from .tables import JSON_SUFFIXES, Table, is_table
 from .tokenizer import normalize
 
 _log = logging.getLogger(__name__)
@@ -132,7 +134,7 @@ def _read_ontology(path: Path) -> tuple[dict[str, dict[str, str]], list[str], st
 
 
 def _read_database(path: Path) -> Table:
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if is_table(path) and suffix(path) not in JSON_SUFFIXES:
         return read_table(path)
     records, lines = read_records(path)
     return Table(pd.DataFrame(records, dtype=object), str(path), lines)

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
     """A file, option or run folder cannot be used. The message says where, and what to do."""
+
+
+class MissingExtra(InputError):
+    """A library that only some features need is not installed."""
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
@@ -14,3 +20,12 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(typed, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names)}."
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    """A module that one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        library = module.partition(".")[0]
+        raise MissingExtra(f"{purpose} needs the {extra} extra: pip install {library}") from None

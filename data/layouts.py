@@ -27,7 +27,8 @@ from .mentions import read_pprforned
 from .pairs import read_aligned, read_pairs
 from .propositions import read_propositions
 from .stories import read_stories
-from .tables import Table, read_table
+from .table_files import read_table
+from .tables import Table
 
 _POLARITY = ("negative", "positive")
 

@@ -1,70 +1,75 @@
 """Pairs of texts: a table, with or without a header, or two aligned files."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
-
-import pandas as pd
+from typing import Any
 
 from .errors import InputError
-from .files import read_text, split_lines
-from .tables import JSON_SUFFIXES, Table, read_table
+from .files import numbered_lines, suffix
+from .table_files import delimited_rows, table_parts, tables_of
+from .tables import Table, is_table
 
-_COLUMNS = ["source", "target"]
+Numbered = Iterable[tuple[int, Sequence[str]]]
 
 
 def read_aligned(sources: Path, targets: Path) -> Table:
+    return next(aligned_parts(sources, targets))
+
+
+def aligned_parts(sources: Path, targets: Path, size: int | None = None) -> Iterator[Table]:
     """Line i of each file makes pair i. An empty target line leaves its source unlabelled."""
-    sides = [split_lines(read_text(path)) for path in (sources, targets)]
-    sides = [lines[:-1] if not lines[-1] else lines for lines in sides]
-    count = min(map(len, sides))
-    if any(line.strip() for lines in sides for line in lines[count:]):
-        raise InputError(
-            f"{sources} has {len(sides[0])} lines, but {targets} has {len(sides[1])}. Give each "
-            "source a line in both, and leave that line empty where there is no target."
-        )
-    rows = dict(enumerate(zip(*sides, strict=False), 1))
-    return _named(rows, f"{sources} and {targets}")
+
+    def rows() -> Numbered:
+        for first, second in zip_longest(numbered_lines(sources), numbered_lines(targets)):
+            if first and second:
+                yield first[0], (first[1], second[1])
+            elif (first or second)[1].strip():
+                counts = [sum(1 for _ in numbered_lines(path)) for path in (sources, targets)]
+                raise InputError(
+                    f"{sources} has {counts[0]} lines, but {targets} has {counts[1]}. Give each "
+                    "source a line in both, and leave that line empty where there is no target."
+                )
+
+    return _named(rows(), size, f"{sources} and {targets}")
 
 
 def read_pairs(path: Path, source_column: str = "source") -> Table:
+    return next(pair_parts(path, None, source_column))
+
+
+def pair_parts(path: Path, size: int | None, source_column: str) -> Iterator[Table]:
     """A table whose header names ``source_column``, or else two columns with no header.
 
     In a plain-text file, a tab parts a source from its target, if it has one.
     """
-    suffix = path.suffix.lower()
-    if suffix in JSON_SUFFIXES:
-        return read_table(path)
-    if suffix not in (".csv", ".tsv"):
-        return _plain(path, source_column)
-    table = read_table(path)
-    header = [str(cell) for cell in table.frame.columns]
+    if not (is_table(path) or path.is_dir()):
+        return _named(_plain(path, source_column), size, path)
+    tables = table_parts(path, size, [source_column])
+    first = next(tables)
+    header = [str(cell) for cell in first.frame.columns]
     # A first row of single words is taken for a header, lest it be learned as a pair.
     named = all(cell.strip().isidentifier() or not cell.strip() for cell in header)
-    if named or len(header) > 2 or table.find(source_column) is not None:
-        return table
-    first = next(n for n, line in enumerate(split_lines(read_text(path)), 1) if line)
-    cells = [header, *table.frame.to_numpy().tolist()]
-    numbered = zip([first, *(table.lines or ())], cells, strict=True)
-    found = _named({n: (*row, "")[:2] for n, row in numbered}, str(path))
-    for row, source in enumerate(found.frame.source):
-        if source.strip().lower() == source_column.lower():
-            raise InputError(f"{found.where(row)} looks like a header. Delete the lines above it.")
-    return replace(found, delimiter=table.delimiter)
+    named = named or len(header) > 2 or first.find(source_column) is not None
+    if named or suffix(path) not in (".csv", ".tsv"):
+        return chain([first], tables)
+    start, _ = next(delimited_rows(path, set())[0])
+    rest: Any = (
+        x for t in chain([first], tables) for x in zip(t.lines or (), t.frame.values, strict=True)
+    )
+    rows: Any = ((n, (*row, "")[:2]) for n, row in chain[Any]([(start, header)], rest))
+    return _named(rows, size, path, delimiter=first.delimiter)
 
 
-def _plain(path: Path, source_column: str) -> Table:
-    rows: dict[int, tuple[str, str]] = {}
-    for n, line in enumerate(split_lines(read_text(path)), 1):
+def _plain(path: Path, source_column: str) -> Numbered:
+    for n, line in numbered_lines(path):
         source, _, target = line.rstrip("\t").partition("\t")
         if "\t" in target:
             raise InputError(f"{path}, line {n}: more than one tab. Write source, tab, target.")
-        if rows or source.strip().lower() != source_column.lower():
-            rows[n] = source, target
-    return _named(rows, str(path))
+        if n > 1 or source.strip().lower() != source_column.lower():
+            yield n, (source, target)
 
 
-def _named(rows: Mapping[int, Sequence[str]], name: str) -> Table:
-    rows = {n: row for n, row in rows.items() if any(cell.strip() for cell in row)}
-    frame = pd.DataFrame(list(rows.values()), columns=_COLUMNS, dtype=object)
-    return Table(frame, name, list(rows), fixed_columns=True)
+def _named(rows: Numbered, size: int | None, name: Any, **rest: Any) -> Iterator[Table]:
+    filled = ((n, row) for n, row in rows if any(cell.strip() for cell in row))
+    return tables_of(filled, size, ["source", "target"], name, fixed_columns=True, **rest)

@@ -3,12 +3,12 @@
 Column 11 marks the predicates. Then comes a column of roles for each predicate, in order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .conll import Column, ConllTable, Notes, as_universal, read_sentences, with_trees
+from .conll import Column, ConllTable, Notes, as_universal, sentence_parts, with_trees
 from .errors import InputError
 from .tables import Table
 
@@ -17,12 +17,16 @@ _PREDICATE = 10
 
 
 def read_propositions(path: Path) -> Table:
-    """As ``read_treebank``, with ``frames``: None for a sentence that has no column 11."""
-    table = with_trees(read_sentences(path, wide=True))
-    if not (isinstance(table, ConllTable) and table.universal):
-        return table
-    frames: Any = [_frames(table, row) for row in range(len(table.frame))]
-    return replace(table, frame=table.frame.assign(frames=frames))
+    return next(proposition_parts(path))
+
+
+def proposition_parts(path: Path, size: int | None = None) -> Iterator[Table]:
+    """A treebank with ``frames``: None for a sentence that has no column 11."""
+    for table in map(with_trees, sentence_parts(path, size, wide=True)):
+        if isinstance(table, ConllTable) and table.universal:
+            frames: Any = [_frames(table, row) for row in range(len(table.frame))]
+            table = replace(table, frame=table.frame.assign(frames=frames))
+        yield table
 
 
 def _frames(table: ConllTable, row: int) -> Frames | None:
@@ -43,14 +47,10 @@ def _frames(table: ConllTable, row: int) -> Frames | None:
     ]
 
 
-def write_propositions(
-    table: Table,
-    path: Path,
-    fields: dict[int, Column],
-    frames: Sequence[Frames],
-    notes: Notes | None,
-) -> None:
-    """Write CoNLL-U with ``fields`` filled in. Column 11 has Y for each predicate."""
+def propositions_text(
+    table: Table, fields: dict[int, Column], frames: Sequence[Frames], notes: Notes | None
+) -> str:
+    """CoNLL-U with ``fields`` filled in. Column 11 has Y for each predicate."""
     own = as_universal(table)
     tails = [
         [
@@ -62,4 +62,4 @@ def write_propositions(
         ]
         for found, lines in zip(frames, own.token_lines, strict=True)
     ]
-    own.write(path, fields, notes, tails)
+    return own.filled(fields, notes, tails)

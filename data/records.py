@@ -21,14 +21,18 @@ def _content(path: Path) -> str:
     return text
 
 
-def _malformed(path: Path, error: json.JSONDecodeError) -> InputError:
+def _malformed(path: Path, error: Exception) -> InputError:
+    if isinstance(error, InputError):
+        return error
+    if not isinstance(error, json.JSONDecodeError):
+        return InputError(f"{path}: a number is too long, or lists nest too deeply. Simplify it.")
     return InputError(f"{path}, line {error.lineno}: {error.msg}. Give well-formed JSON.")
 
 
 def read_object(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(_content(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise _malformed(path, error) from None
     if not isinstance(value, dict):
         raise InputError(f"{path} holds a {type(value).__name__}. Give one JSON object.")
@@ -51,6 +55,6 @@ def read_records(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
                 raise InputError(f"{path}, line {line}: not an object. Write each as {{...}}.")
             records.append(record)
             lines.append(line)
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise _malformed(path, error) from None
     return records, lines

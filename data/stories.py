@@ -1,21 +1,31 @@
 """Questions about stories, in the format of the bAbI tasks (Weston et al., 2015)."""
 
+from collections.abc import Iterator
 from pathlib import Path
-
-import pandas as pd
+from typing import Any
 
 from .errors import InputError
-from .files import read_text, split_lines
-from .tables import Table, is_table, read_table
+from .files import numbered_lines
+from .table_files import table_parts, tables_of
+from .tables import Table, is_table
 
 
 def read_stories(path: Path) -> Table:
+    return next(story_parts(path))
+
+
+def story_parts(path: Path, size: int | None = None) -> Iterator[Table]:
     """A row for each question: the ``facts`` before it, the ``question``, its ``label``, and the
     numbers, from 0, of the facts that are its ``support``."""
     if is_table(path):
-        return read_table(path)
-    rows, last, facts = {}, 0, dict[str, str]()
-    for n, line in enumerate(split_lines(read_text(path)), 1):
+        return table_parts(path, size)
+    columns = ["facts", "question", "label", "support"]
+    return tables_of(_questions(path), size, columns, path, fixed_columns=True)
+
+
+def _questions(path: Path) -> Iterator[tuple[int, Any]]:
+    asked, last, facts = False, 0, dict[str, str]()
+    for n, line in numbered_lines(path):
         if not line.strip():
             continue
         number, _, rest = line.lstrip().partition(" ")
@@ -32,8 +42,7 @@ def read_stories(path: Path) -> Table:
         if missing := set(support.split()) - facts.keys():
             raise InputError(f"{path}, line {n}: no fact before it has the number {min(missing)}.")
         places = [list(facts).index(item) for item in support.split()]
-        rows[n] = list(facts.values()), text, answer, places
-    if not rows:
+        asked = True
+        yield n, (list(facts.values()), text, answer, places)
+    if not asked:
         raise InputError(f"{path} has no question. End one with '?', a tab and its answer.")
-    frame = pd.DataFrame(list(rows.values()), columns=["facts", "question", "label", "support"])
-    return Table(frame, str(path), list(rows), fixed_columns=True)

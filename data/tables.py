@@ -1,11 +1,8 @@
-"""Tables: DataFrames, and CSV, TSV, JSON Lines and plain-text files."""
+"""Tables: rows that know where they came from."""
 
-import csv
-import io
 import json
-import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,13 +11,17 @@ import numpy as np
 import pandas as pd
 
 from .errors import InputError
-from .files import read_text, split_lines, write_file
+from .files import suffix
 from .tokenizer import tokenize
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_TEXT_SUFFIXES = (".txt", ".text", ".md", "")
-_log = logging.getLogger(__name__)
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON_SUFFIXES)
+TEXT_SUFFIXES = (".txt", ".text", "")
+# What a spreadsheet would compute: = and more; or a sign or @ before a call, a link to another
+# program or sheet, or a sum. In CSV and TSV, one more apostrophe than it has marks it as text.
+FORMULA = re.compile(
+    r"'*\s*(?:=.|[-+@](?:.*?(?:\w\(|\||!\$?[A-Z]+\$?\d)|[\d(][\d.()]*[-+*/^&]))", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Table:
     delimiter: str = ","
     fixed_columns: bool = field(default=False, kw_only=True)  # named by us, not by the user
     prepared: bool = field(default=False, kw_only=True)  # whose makers chose its tokens and words
+    start: int = field(default=0, kw_only=True)  # the rows before it, if it is a part of a file
 
     @property
     def names(self) -> pd.Index:
@@ -94,7 +96,7 @@ class Table:
                 return cell.split()
             try:
                 cell = json.loads(cell)
-            except ValueError:
+            except (ValueError, RecursionError):
                 raise InputError(
                     f'{self.where(row)}: write a list in JSON, as ["a", "b"], or between spaces.'
                 ) from None
@@ -114,138 +116,17 @@ class Table:
         return ["" if cell is None else str(cell) for cell in self.scalars(column, usual)]
 
 
-def _absent(cell: Any) -> bool:
+def absent(cell: Any) -> bool:
     """Whether this is pandas' mark for a missing cell. None is JSON's null, and is kept."""
     return cell is not None and pd.api.types.is_scalar(cell) and pd.isna(cell)
 
 
 def _plain(cell: Any) -> Any:
-    if _absent(cell) or (isinstance(cell, str) and not cell.strip()):
+    if absent(cell) or (isinstance(cell, str) and not cell.strip()):
         return None
     return cell.item() if isinstance(cell, np.generic) else cell
 
 
 def is_table(path: Path) -> bool:
     """Whether a file's name says that it is a table."""
-    return path.suffix.lower() in (".csv", ".tsv", *JSON_SUFFIXES)
-
-
-def read_table(path: Path) -> Table:
-    """Read by suffix. Cells of CSV and TSV files stay text, exactly as typed."""
-    suffix, text = path.suffix.lower(), read_text(path)
-    if not text.strip():
-        raise InputError(f"{path} is empty. Give a file with at least one row.")
-    if suffix in (".csv", ".tsv"):
-        return _delimited(path, text)
-    if suffix not in (*JSON_SUFFIXES, ".txt", ".text", ""):
-        raise InputError(
-            f"{path}: cannot read {suffix} as a table. Use .csv, .tsv, .jsonl or .txt."
-        )
-    lines = {n: line for n, line in enumerate(split_lines(text), 1) if line.strip()}
-    if suffix in JSON_SUFFIXES:
-        records = [_record(f"{path}, line {n}", line) for n, line in lines.items()]
-        return Table(pd.DataFrame(records, dtype=object), str(path), list(lines))
-    frame = pd.DataFrame({"text": list(lines.values())})
-    return Table(frame, str(path), list(lines), fixed_columns=True)
-
-
-def read_folder(folder: Path) -> Table:
-    """A row for each text file in or below ``folder``: its ``file`` name and its ``text``."""
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    names = sorted(n for n in found if not any(part.startswith(".") for part in n.parts))
-    rows, legacy = [], []
-    for name in (name for name in names if name.suffix.lower() in _TEXT_SUFFIXES):
-        try:
-            text = read_text(folder / name)
-        except InputError:
-            text = read_text(folder / name, legacy=True)
-            legacy.append(name)
-        rows.append((name.as_posix(), text))
-    if not rows:
-        raise InputError(f"{folder} holds no .txt or .md file. Give a folder of those, or a table.")
-    if legacy:
-        _log.warning("%s: read %d files as Latin-1, such as %s.", folder, len(legacy), legacy[0])
-    if len(rows) < len(names):
-        _log.warning("%s: left out %d files that are not text.", folder, len(names) - len(rows))
-    return Table(pd.DataFrame(rows, columns=["file", "text"]), str(folder), fixed_columns=True)
-
-
-def _record(where: str, line: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{where}: {error.msg}. Put one JSON object on each line.") from None
-    if not isinstance(record, dict):
-        raise InputError(f'{where}: not an object. Write each row as {{"text": ...}}.')
-    return record
-
-
-def _delimited(path: Path, text: str) -> Table:
-    first = split_lines(text.lstrip("\r\n"))[0]
-    delimiter = "\t" if path.suffix.lower() == ".tsv" else max(",;\t", key=first.count)
-    rows = {n: row for n, row in _rows(path, text, delimiter) if row}
-    header = rows.pop(next(iter(rows), 0), [])
-    if len(header) > 1:  # A line of spaces is then no row.
-        rows = {n: row for n, row in rows.items() if len(row) > 1 or row[0].strip()}
-    for n, row in rows.items():
-        if len(row) != len(header):
-            raise InputError(
-                f"{path}, line {n}: {len(row)} fields, but the header has {len(header)}. "
-                f"Give every row the same fields, and quote any text that holds {delimiter!r}."
-            )
-    frame = pd.DataFrame(list(rows.values()), columns=header, dtype=object)
-    return Table(frame, str(path), list(rows), delimiter)
-
-
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    if delimiter == "\t":
-        # Many TSV files quote nothing, and a stray quotation mark must not swallow their rows.
-        lines = {n: line.split("\t") for n, line in enumerate(split_lines(text), 1) if line}
-        if len({len(cells) for cells in lines.values()}) == 1:
-            for n, cells in lines.items():
-                yield n, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
-            return
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    start = 1
-    try:
-        for row in reader:
-            yield start, row
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {start}: {error}. Close each quoted field, and double the quotation "
-            "marks inside it."
-        ) from None
-
-
-def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
-    """Write JSON Lines, TSV or CSV, by suffix. In the last two, lists become JSON."""
-    suffix, out = path.suffix.lower(), io.StringIO()
-    if suffix in JSON_SUFFIXES:
-        out.writelines(f"{row}\n" for row in json_rows(frame))
-    elif suffix in (".csv", ".tsv", ".txt"):
-        writer = csv.writer(out, delimiter=delimiter if suffix == ".csv" else "\t")
-        writer.writerow(frame.columns)
-        writer.writerows(map(_cell, row) for row in frame.itertuples(index=False, name=None))
-    else:
-        raise InputError(f"Cannot write a table to {path}. End its name in .csv, .tsv or .jsonl.")
-    write_file(path, out.getvalue().encode("utf-8", "backslashreplace"))
-
-
-def json_rows(frame: pd.DataFrame) -> Iterator[str]:
-    """Each row as a JSON object, without its missing cells."""
-    for row in frame.itertuples(index=False, name=None):
-        cells = zip(frame.columns, row, strict=True)
-        yield _json({key: cell for key, cell in cells if not _absent(cell)})
-
-
-def _cell(cell: Any) -> Any:
-    return _json(cell) if isinstance(cell, list | dict) else None if _absent(cell) else cell
-
-
-def _json(value: Any) -> str:
-    def convert(part: Any) -> Any:
-        return part.tolist() if isinstance(part, np.ndarray | np.generic) else str(part)
-
-    return json.dumps(value, ensure_ascii=False, default=convert)
+    return suffix(path) in TABLE_SUFFIXES

@@ -49,6 +49,7 @@ class Text:
     num_words: int
     spellings: "Text | None" = None  # the characters of each distinct token, shortest first
     spelled_as: "Text | None" = None  # each token's row in `spellings`
+    tokens: Sequence[Sequence[str]] | None = None  # as written, for a pretrained encoder
 
     @classmethod
     def of(

@@ -5,9 +5,10 @@ import torch
 from pyro.distributions import Uniform
 from torch import Tensor, nn
 
-from ..data.vocabulary import END
+from ..data.vocabulary import END, Vocabulary
 from ..distributions import VonMisesFisher
 from ..networks import Prototypes
+from ..networks.pretrained import Features, Pretrained
 from ..tasks import Edits
 
 
@@ -21,26 +22,35 @@ class EditGuide(nn.Module):
     def __init__(
         self,
         prototypes: Prototypes,
-        num_words: int,
+        words: Vocabulary,
         size: int,
         kappa: float,
         window: float,
         max_length: float,
+        pretrained: Pretrained | None = None,
     ) -> None:
         super().__init__()
         self.prototypes, self.kappa = prototypes, kappa
         self.window, self.max_length = window, max_length
-        self.embed = nn.Embedding(num_words, size)
+        self.embed = nn.Embedding(len(words), size)
+        self.symbols = words.symbols
+        self.pretrained = Features(pretrained, size) if pretrained else None
         self.project = nn.Linear(size, size // 2, bias=False)
         self.unchanged = nn.Parameter(0.1 * torch.randn(size))  # It gives no edit a direction too.
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         """f, ``[B, K]``, from ids ``[B, N]`` that are filled with the end symbol."""
         sums = [
-            (self.embed(ids) * _only_in(ids, other)[..., None]).sum(-2)
+            (self._vectors(ids) * _only_in(ids, other)[..., None]).sum(-2)
             for ids, other in ((after, before), (before, after))
         ]
         return torch.cat([self.project(x) for x in sums], -1) + self.unchanged
+
+    def _vectors(self, ids: Tensor) -> Tensor:
+        if self.pretrained is None:
+            return self.embed(ids)
+        rows = [[self.symbols[i] for i in row] for row in ids.tolist()]
+        return self.embed(ids) + self.pretrained.words(rows, ids.size(1), alone=True)
 
     def posterior(self, difference: Tensor) -> tuple[Uniform, VonMisesFisher]:
         low = difference.norm(dim=-1).clamp(max=self.max_length - self.window)

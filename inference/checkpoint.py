@@ -1,6 +1,7 @@
 """Everything that training needs to continue, as tensors and JSON."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import chain
@@ -33,7 +34,23 @@ def assign(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> None
 
 
 def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
-    return safetensors.torch.save({name: x.cpu().contiguous() for name, x in tensors.items()})
+    plain = {name: x.cpu().contiguous() for name, x in tensors.items()}
+    return safetensors.torch.save(plain, {"crc32": checksum(plain)})
+
+
+def from_bytes(content: bytes) -> Tensors:
+    tensors = safetensors.torch.load(content)
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    if header.get("__metadata__", {}).get("crc32") not in (None, checksum(tensors)):
+        raise ValueError("its checksum is wrong")
+    return tensors
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].cpu().flatten().view(torch.uint8).numpy().data, total)
+    return str(total)
 
 
 @dataclass
@@ -61,7 +78,7 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
-        flat = safetensors.torch.load(content)
+        flat = from_bytes(content)
         progress = Progress(**json.loads(flat.pop("progress").numpy().tobytes()))
         sections: dict[str, Tensors] = {}
         for key, tensor in flat.items():

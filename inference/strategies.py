@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..tasks import Example
+from . import parallel
 
 _WINDOW, _MOST_INNER = 15, 99
 _MOST_TIME = 1 / 3  # of a time limit, for aggressive steps
@@ -108,7 +109,7 @@ class Aggressive(Strategy):
         self.outer += 1
         self.inner += len(losses)
         if self.outer % self.interval == 0:
-            information = self.information(step.held_out)
+            information = parallel.agreed(self.information(step.held_out))
             self.active.fill_(information >= self.peak.item())
             self.peak.clamp_(min=information)
         if step.time_used >= _MOST_TIME:

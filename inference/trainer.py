@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from torch import nn
@@ -17,8 +18,9 @@ from tqdm.auto import tqdm
 
 from ..tasks import Example
 from . import checkpoint as saved
+from . import parallel
 from .checkpoint import Checkpoint, Progress, Tensors
-from .schedule import Group, Phase, Schedule, TrainingOptions, epoch_steps
+from .schedule import Group, Phase, Schedule, Stream, TrainingOptions, epoch_steps
 from .strategies import Step, Strategy
 from .watch import NonFiniteLoss, Watch
 
@@ -31,6 +33,8 @@ Batches = list[Iterator[list[Example]]]  # for each stream
 
 class Trainer:
     """Runs a schedule on ``programs``, which holds a "model" and a "guide".
+
+    Several processes each take a share of every batch, and follow the first's clock and scores.
 
     :param collate: makes a batch from examples.
     :param validate: scores the current weights: a number to maximise, and figures to record.
@@ -61,10 +65,11 @@ class Trainer:
         if baselines := list(self.objectives.parameters()):
             self.optimizers["objective"] = _adam(Group(baselines, options.learning_rate))
         self.parameters = [*programs.parameters(), *baselines]
+        self.synchronized = parallel.Synchronized(programs, self.objectives)
         self.weights = saved.weights_of(programs)
         self.averaged = saved.copied(self.weights) if options.average else self.weights
         self.best: Tensors = {}
-        self.progress, self.interrupted = Progress(), False
+        self.progress, self.interrupted, self._signalled = Progress(), False, False
         self.saved_at, self.scoring_seconds = -math.inf, 0.0
 
     def fit(self) -> None:
@@ -120,10 +125,11 @@ class Trainer:
                 if progress.step and self._time_used() >= 1:
                     break
                 self._step(phase, own, extra)
+                self.interrupted |= parallel.summed(self._signalled) > 0
                 bar.update()
                 if ended := progress.step % per_epoch == 0:
                     bar.set_postfix(self._record(phase, per_epoch), refresh=False)
-                if self._checkpoint_due(ended):
+                if self.save and parallel.agreed(self._checkpoint_due(ended)):
                     self._save()
             if progress.step > progress.scored_step and not self.interrupted:
                 self._record(phase, per_epoch)
@@ -145,7 +151,7 @@ class Trainer:
         shares, number = [phase.time_share for phase in self.phases], self.progress.phase
         spent = time.monotonic() - self.started + self.scoring_seconds
         spent *= sum(shares) / (60 * self.options.max_minutes)
-        return max(spent - sum(shares[:number]), 0.0) / shares[number]
+        return parallel.agreed(max(spent - sum(shares[:number]), 0.0) / shares[number])
 
     def _step(self, phase: Phase, own: Batches, others: Batches) -> None:
         progress = self.progress
@@ -161,6 +167,9 @@ class Trainer:
                 progress.losses += loss
             return loss * len(batches[0]) / max(sum(e.size for e in batches[0]), 1)
 
+        if parallel.size() > 1 or self.options.device != "cpu":  # No checkpoint holds those states.
+            place = self.options.seed, progress.phase, progress.step, parallel.rank()
+            torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
         strategy = self.strategies[progress.phase]
         strategy(Step(progress.step, update, self.held_out, self._time_used()))
         if self.options.average:  # Early on, the average forgets faster.
@@ -186,28 +195,34 @@ class Trainer:
             delay = self.strategies[self.progress.phase].delay()
             used = (self._time_used() - delay) / (1 - delay)
             step = max(step, int(phase.settling * used / _SETTLED_BY))
+
+        def stream_loss(stream: Stream, rows: list[Example]) -> torch.Tensor:
+            own = parallel.share(rows)  # A process that is left with none still takes part.
+            weight = stream.weight * parallel.size() / len(rows) if own else 0.0
+            return weight * phase.objective(model, guide, augment(self.collate(own or rows)), step)
+
+        def whole_loss() -> torch.Tensor:
+            losses: Any = sum(map(stream_loss, phase.streams, batches))
+            return losses if phase.penalty is None else losses + phase.penalty()
+
         try:
             with Watch() as watch, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
-                loss: Any = sum(
-                    phase.objective(model, guide, augment(self.collate(rows)), step)
-                    * (s.weight / len(rows))
-                    for s, rows in zip(phase.streams, batches, strict=True)
-                )
+                loss = self.synchronized(whole_loss)
         except (RuntimeError, ValueError):  # Sampling from NaN fails before there is a loss.
             if watch.culprit() is None:
                 raise
             raise self._failure(self._cause(watch)) from None
-        if phase.penalty is not None:
-            loss = loss + phase.penalty()
         loss.backward()
-        parameters = [p for optimizer in optimizers for p in optimizer.param_groups[0]["params"]]
+        self.synchronized.share_buffers()
+        value = parallel.summed(loss.item()) / parallel.size()
+        parameters = [p for o in optimizers for group in o.param_groups for p in group["params"]]
         norm = nn.utils.clip_grad_norm_(parameters, self.options.clip_norm, foreach=True)
-        if not (loss.isfinite() and norm.isfinite()):
+        if not (math.isfinite(value) and norm.isfinite()):
             raise self._failure(self._cause(watch))
         for optimizer in optimizers:
             optimizer.step()
-        return float(loss.item())
+        return value
 
     def _cause(self, watch: Watch) -> str:
         if site := watch.culprit():
@@ -232,6 +247,7 @@ class Trainer:
             began, current = time.monotonic(), saved.copied(self.weights)
             saved.assign(self.weights, self.averaged)
             score, measured = self.validate()
+            score = parallel.agreed(score)
             if progress.best_score is None or score >= progress.best_score:
                 self.best = saved.copied(self.weights)  # Of equals, the longer trained is kept.
                 if score != progress.best_score:
@@ -269,7 +285,7 @@ class Trainer:
             return
 
         def note(*_: Any) -> None:
-            self.interrupted = True
+            self._signalled = True
             signal.signal(signal.SIGINT, previous)
 
         previous = signal.signal(signal.SIGINT, note)
@@ -292,5 +308,10 @@ def _without_gradients(frozen: Iterable[nn.Parameter]) -> Iterator[None]:
 
 
 def _adam(group: Group) -> torch.optim.Optimizer:
-    betas = group.momentum, 0.999
-    return torch.optim.Adam(group.parameters, group.learning_rate, betas, fused=True)
+    """A parameter with a ``learning_rate`` of its own, as a pretrained encoder's has, keeps it."""
+    by_rate: dict[float, list[nn.Parameter]] = {}
+    for parameter in group.parameters:
+        rate = getattr(parameter, "learning_rate", group.learning_rate)
+        by_rate.setdefault(rate, []).append(parameter)
+    parts = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
+    return torch.optim.Adam(parts, betas=(group.momentum, 0.999), fused=True)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..data.bags import Bags
 from ..data.vocabulary import END, UNKNOWN, Text, Vocabulary
 from .layers import BiLSTM, Dropout
+from .pretrained import Features, Pretrained
 
 _BAG_NORM = 5.0  # At unit length, weights would have to grow large before any logit mattered.
 
@@ -37,7 +38,7 @@ class WordEmbedding(nn.Module):
     """Word vectors, joined to a character BiLSTM's final states if ``characters`` is given.
 
     In training, a word that the corpus has n times is read as unknown with probability
-    ``rarity / (rarity + n)``.
+    ``rarity / (rarity + n)``. Any ``pretrained`` features are mapped to the same size and added.
     """
 
     forget: Tensor
@@ -50,6 +51,8 @@ class WordEmbedding(nn.Module):
         rarity: float = 0.0,
         characters: Vocabulary | None = None,
         character_size: int = 25,
+        *,
+        pretrained: Pretrained | None = None,
     ) -> None:
         super().__init__()
         self.words = nn.Embedding(len(words), size)
@@ -62,6 +65,8 @@ class WordEmbedding(nn.Module):
             self.characters = nn.Embedding(len(characters), 32)
             self.spell = BiLSTM(32, character_size)
             self.size += 2 * character_size
+        self.symbols = words.symbols
+        self.pretrained = Features(pretrained, self.size) if pretrained else None
 
     def forward(self, text: Text, keep: Tensor | None = None) -> Tensor:
         """``[..., B, N, size]``; zero in padding and where ``keep`` is 0."""
@@ -79,6 +84,12 @@ class WordEmbedding(nn.Module):
                 for part, sizes in zip(ids.split(cut), lengths.split(cut), strict=True)
             ]
             vectors = torch.cat([vectors, F.embedding(text.spelled_as.ids, torch.cat(spelled))], -1)
+        if self.pretrained is not None:  # Under `keep`, no word may carry news of a hidden one.
+            rows = text.tokens or [
+                [self.symbols[i] if i > END else "" for i in row.tolist()]
+                for row in text.flat.split(text.lengths.tolist())
+            ]
+            vectors = vectors + self.pretrained.words(rows, vectors.size(-2), keep is not None)
         return self.dropout(vectors) * _visible(text, keep)[..., None]
 
 
@@ -162,6 +173,20 @@ class PositionEncoder(Encoder):
         slopes = torch.linspace(-4, 4, self.size, device=places.device)
         words = self.embedding(text, keep) * (1 + places[..., None] * slopes)
         return Encoded(words, words.sum(-2))
+
+
+class Enriched(Encoder):
+    """An encoder that only pools, with a map of the text's pretrained features added."""
+
+    def __init__(self, inner: Encoder, pretrained: Pretrained, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.inner, self.size = inner, inner.size
+        self.features = Features(pretrained, inner.size, dropout)
+        nn.init.zeros_(self.features.project.weight)
+        self.scale = _BAG_NORM * pretrained.size**-0.5
+
+    def pool(self, text: Any) -> Tensor:
+        return self.inner.pool(text) + self.scale * self.features.pooled(text.tokens)
 
 
 class BagEncoder(Encoder):

@@ -17,6 +17,7 @@ from .links import Linkable
 from .pairs import PairOptions, Pairs
 from .parsing import ParsingOptions, SemanticParsing
 from .partial_tagging import PartialOptions, PartialSentences, PartialTagging
+from .pretraining import EncoderOptions
 from .questions import Answered, QuestionAnswering, QuestionOptions, Stories
 from .rationales import Explanation, RationaleOptions, Rationales
 from .roles import Labelled, Propositions, RoleLabelling, RoleOptions
@@ -48,6 +49,7 @@ __all__ = [
     "Documents",
     "EditOptions",
     "Edits",
+    "EncoderOptions",
     "Entailment",
     "EntailmentOptions",
     "Example",

@@ -1,16 +1,19 @@
 """What every task provides."""
 
 import random
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from ..data import InputError, Table, Text, Vocabulary, read_table, write_table
+from ..data import InputError, Table, Text, Vocabulary
+from ..data.table_files import table_parts
 from ..data.tokenizer import normalize
 from ..data.vocabulary import END
+from ..data.writing import Output
+from ..networks.pretrained import Pretrained
 
 Row = dict[str, Any]  # one example's predictions, by column
 _SPELLED = 12  # A long token is spelled by this many characters from each end.
@@ -55,18 +58,22 @@ class Task:
     min_labels_for_dev: ClassVar[int]  # With fewer, a tenth would be too few to judge a model by.
     other_corpus_tasks: ClassVar[tuple[str, ...]] = ()  # corpora whose text it can read too
     needs_labels: ClassVar[bool] = True  # If not, every text is for training and for evaluation.
+    most_tokens: ClassVar[int] = 1_000_000  # in a row
     takes_several: ClassVar[bool] = False  # whether it can `combine` files
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         self.config, self.schema = config, schema
         self.words = Vocabulary(schema["words"])
+        self.pretrained: Pretrained | None = None  # set before the model is built
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_table(path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        """The file in parts of ``size`` rows, or as one part."""
+        names = [name for option, name in vars(config).items() if option.endswith("_column")]
+        return table_parts(path, size, names)
 
     @classmethod
-    def read_aligned(cls, sources: Path, targets: Path) -> Table:
+    def read_aligned(cls, sources: Path, targets: Path, size: int | None = None) -> Iterator[Table]:
         raise InputError(f"{sources} and {targets} are two files. For {cls.name}, give one.")
 
     @classmethod
@@ -77,6 +84,18 @@ class Task:
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
         """An example for each row. If not ``labels``, the table needs none and none are read."""
         raise NotImplementedError
+
+    @classmethod
+    def examples(cls, config: Any, table: Table, labels: bool) -> list[Example]:
+        """``parse``, with none that is too long to work on."""
+        examples = cls.parse(config, table, labels)
+        for row, example in enumerate(examples):
+            if example.size > cls.most_tokens:
+                raise InputError(
+                    f"{table.where(row)} has {example.size:,} tokens, and the limit is "
+                    f"{cls.most_tokens:,}. Split the text up."
+                )
+        return examples
 
     @classmethod
     def scorable(cls, examples: Iterable[Example]) -> list[Example]:
@@ -124,7 +143,8 @@ class Task:
         return [replace(e, ids=self.words.encode(map(normalize, e.tokens))) for e in examples]
 
     def text(self, examples: Sequence[Example]) -> Text:
-        return Text.of([e.ids for e in examples], len(self.words), self.config.device)
+        text = Text.of([e.ids for e in examples], len(self.words), self.config.device)
+        return replace(text, tokens=[example.tokens for example in examples])
 
     def spelled(self, examples: Sequence[Example], characters: Vocabulary) -> Text:
         """``text``, with the characters of its tokens."""
@@ -141,6 +161,14 @@ class Task:
             spelled_as=Text.of([[rows[t] for t in e.tokens] for e in examples], len(rows), device),
         )
 
+    def unanswered(self, examples: Sequence[Example]) -> list[Example]:
+        """Labelled examples as they would come to ``predict``."""
+        return [replace(example, label=None) for example in examples]
+
+    def shown(self, example: Example) -> str:
+        """The text that a report shows of an example."""
+        return example.text or " ".join(example.tokens)
+
     def collate(self, examples: Sequence[Example]) -> Any:
         """A batch of encoded examples. It has labels if every example has."""
         raise NotImplementedError
@@ -156,5 +184,7 @@ class Task:
         """The figure that early stopping maximises."""
         raise NotImplementedError
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        write_table(predicted, path, table.delimiter)
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        output.rows(predicted, table.delimiter)

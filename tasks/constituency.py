@@ -1,7 +1,7 @@
 """A labelled bracketing for each sentence."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -14,10 +14,9 @@ import torch
 from torch import Tensor
 
 from ..data import InputError, Table, Text
-from ..data.brackets import WRAPPERS, Bracket, Tree, escape, parse_tree, read_trees, write_tree
-from ..data.files import write_file
-from ..data.tables import is_table
+from ..data.brackets import WRAPPERS, Bracket, Tree, escape, parse_tree, tree_parts, write_tree
 from ..data.tree_codes import FOREST, ChainLabels, TreebankGrammar
+from ..data.writing import Output
 from ..distributions._anchored import cell, span_ends
 from . import metrics
 from .base import Example, Row
@@ -63,8 +62,8 @@ class Constituency(SyntaxTask):
         self.tags: list[str] = schema["tags"]
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_trees(path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return tree_parts(path, size)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -78,7 +77,6 @@ class Constituency(SyntaxTask):
             given = cells[row] if cells else None
             tree = None if given is None else parse_tree(str(given), table.where(row))
             words = tree.tokens if tree else [escape(token) for token in tokens]
-            cls.check_length(words, table.where(row))
             examples.append(Sentence(words, tree if labels and words else None))
         return examples
 
@@ -141,13 +139,15 @@ class Constituency(SyntaxTask):
     def score(self, figures: dict[str, float]) -> float:
         return figures["f1"]
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        if is_table(path):
-            return super().write(table, predicted, path, confidence)
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        if output.tabular:
+            return super().write(table, predicted, output, confidence)
         lines = predicted["prediction"].tolist()
         if confidence:
             lines = list(map(_with_confidence, lines, predicted["spans"]))
-        return write_file(path, "".join(f"{line}\n" for line in lines).encode())
+        return output.text("".join(f"{line}\n" for line in lines))
 
 
 class GrammarParsing(Constituency):

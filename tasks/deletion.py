@@ -1,6 +1,6 @@
 """Compression by deleting words."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -34,18 +34,18 @@ class Deletion(Task):
         self.characters = Vocabulary(schema["characters"])
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return Compression.read(config, path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return Compression.read(config, path, size)
 
     @classmethod
-    def read_aligned(cls, sources: Path, targets: Path) -> Table:
-        return Compression.read_aligned(sources, targets)
+    def read_aligned(cls, sources: Path, targets: Path, size: int | None = None) -> Iterator[Table]:
+        return Compression.read_aligned(sources, targets, size)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
         return [
             Shortened(e.tokens, e.label, e.text, kept=_kept(e.tokens, tokenize(e.label or "")))
-            for e in Compression.parse(config, table, labels)
+            for e in Compression.examples(config, table, labels)
         ]
 
     @classmethod

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..data import ConllTable, InputError, Table, Text, Vocabulary
-from ..data.conll import read_treebank, write_treebank
+from ..data.conll import TREE_FIELDS, as_universal, sentence_parts, with_trees
 from ..data.dependencies import cycle, lifted
-from ..data.tables import is_table
+from ..data.writing import Output
 from . import metrics
 from .base import Example, Row
 from .syntax import SyntaxOptions, SyntaxTask
@@ -69,8 +69,8 @@ class DependencyParsing(SyntaxTask):
         self.numbers = {relation: number for number, relation in enumerate(self.relations)}
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_treebank(path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return map(with_trees, sentence_parts(path, size))
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -160,13 +160,16 @@ class DependencyParsing(SyntaxTask):
     def score(self, figures: dict[str, float]) -> float:
         return figures["uas"] + figures["las"]
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        if is_table(path):
-            return super().write(table, predicted, path, confidence)
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        if output.tabular:
+            return super().write(table, predicted, output, confidence)
         heads = [list(map(str, heads)) for heads in predicted["prediction"]]
         relations = predicted["predicted_relations"].tolist()
         notes = [[{"Confidence": f"{p:.4f}"} for p in row] for row in predicted["confidence"]]
-        return write_treebank(table, path, heads, relations, notes if confidence else None)
+        fields = {TREE_FIELDS["heads"]: heads, TREE_FIELDS["relations"]: relations}
+        return output.text(as_universal(table).filled(fields, notes if confidence else None))
 
 
 def read_arcs(table: Table, trees: bool) -> Iterator[tuple[list[str], list[str], Arcs | None]]:
@@ -174,7 +177,6 @@ def read_arcs(table: Table, trees: bool) -> Iterator[tuple[list[str], list[str],
     names = ["upos", *(["heads", "relations"] if trees else [])]
     columns = {name: table.find(name) for name in names}
     for row, tokens in enumerate(table.sentences()):
-        SyntaxTask.check_length(tokens, table.where(row))
         given = {}
         for name, cells in columns.items():
             cell = cells and cells[row]

@@ -1,7 +1,7 @@
 """A reply for each turn of a dialogue about a database."""
 
 import json
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -19,6 +19,7 @@ from ..data.lexicalize import Lexicalizer, usual_wordings
 from ..data.options import Count, Natural, Options
 from ..data.tokenizer import normalize
 from ..data.vocabulary import END
+from ..data.writing import Output
 from . import metrics
 from .base import Example, Row, Task
 from .clusters import largest_clusters, signature
@@ -59,8 +60,8 @@ class Dialogues(Task):
         self.slots = {slot: number for number, slot in enumerate(self.domain.informable)}
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_dialogues(path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return iter([read_dialogues(path)])
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -173,6 +174,9 @@ class Dialogues(Task):
         tensors = {name: torch.tensor(x, device=self.config.device) for name, x in labels.items()}
         return Turns(turns, len(self.words), self.config.device, dialogues, **tensors)
 
+    def shown(self, example: Any) -> str:
+        return "\n".join(" ".join(user.split()) for user, _ in example.said)
+
     def _changes(self, dialogue: Dialogue) -> Iterable[bool]:
         """Where a reply moves on to a new entity, though the constraints are as they were."""
         offered, last = set[str](), None
@@ -221,8 +225,10 @@ class Dialogues(Task):
     def score(self, figures: dict[str, float]) -> float:
         return figures["success"] + BLEU_WEIGHT * figures.get("bleu", 0.0)
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        write_dialogues(predicted, path)
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        write_dialogues(predicted, output)
 
 
 def _domain(config: DialogueOptions, own: Domain | None) -> Domain:

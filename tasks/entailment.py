@@ -66,6 +66,9 @@ class Entailment(Classification):
     def identity(cls, example: Any) -> Any:
         return example.tokens, example.label, example.cut
 
+    def shown(self, example: Any) -> str:
+        return "\n".join(" ".join(side.tokens) for side in example.sides())
+
     def collate(self, examples: Sequence[Any]) -> Any:
         first, second = zip(*(example.sides() for example in examples), strict=True)
         return Compared(self.text(first), self.text(second), self.targets(examples))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -36,15 +36,14 @@ class LanguageModelling(TextModelling):
     name = "sentences"
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
         """In a folder, each line of each file is a text."""
-        table = super().read(config, path)
-        if not path.is_dir():
-            return table
-        rows = [
-            (file, x) for file, text in table.frame.values for x in split_lines(text) if x.strip()
-        ]
-        return replace(table, frame=pd.DataFrame(rows, columns=["file", "text"]))
+        for table in super().read(config, path, size):
+            if path.is_dir():
+                files = zip(table.frame.file, map(split_lines, table.frame.text), strict=True)
+                rows = [(file, line) for file, lines in files for line in lines if line.strip()]
+                table = replace(table, frame=pd.DataFrame(rows, columns=["file", "text"]))
+            yield table
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:

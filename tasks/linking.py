@@ -142,6 +142,9 @@ class Linking(Task):
         gold = [e.label[part] for e, part in groups] if labelled else None
         return collate([e.prepared[part] for e, part in groups], gold, self.config.device)
 
+    def shown(self, example: Example) -> str:
+        return "".join(" ".join(mention.split()) + "\n" for mention in example.tokens)
+
     def _groups(self, example: Example) -> list[slice]:
         return in_groups(len(example), self.config.max_mentions)
 

@@ -1,7 +1,7 @@
 """What the tasks that turn one text into another share."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data import InputError, Table, Text, Vocabulary, tokenize
 from ..data.options import Count, Options
-from ..data.pairs import read_aligned, read_pairs
+from ..data.pairs import aligned_parts, pair_parts
 from ..data.tokenizer import normalize
 from ..data.vocabulary import END, UNKNOWN
 from ..networks.sequences import padded
@@ -59,15 +59,15 @@ class Pairs:
 class TextPairs(Task):
     """Reads a source and a target from each row."""
 
-    min_labels_for_dev = 2000
+    min_labels_for_dev, most_tokens = 2000, 5000
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_pairs(path, config.source_column)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return pair_parts(path, size, config.source_column)
 
     @classmethod
-    def read_aligned(cls, sources: Path, targets: Path) -> Table:
-        return read_aligned(sources, targets)
+    def read_aligned(cls, sources: Path, targets: Path, size: int | None = None) -> Iterator[Table]:
+        return aligned_parts(sources, targets, size)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:

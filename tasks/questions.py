@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..data import InputError, Table, Text, tokenize
 from ..data.options import Count, Options
-from ..data.stories import read_stories
+from ..data.stories import story_parts
 from . import metrics
 from .base import Example, Row
 from .classification import Classification, read_labels
@@ -63,8 +63,8 @@ class QuestionAnswering(Classification):
     name = corpus_task = "question-answering"
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_stories(path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return story_parts(path, size)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -94,6 +94,10 @@ class QuestionAnswering(Classification):
     @classmethod
     def identity(cls, example: Any) -> Any:
         return example.tokens, example.label, example.sizes
+
+    def shown(self, example: Any) -> str:
+        question, *facts = (" ".join(part.tokens) for part in example.parts())
+        return f"{' '.join(facts)}\n{question}"
 
     def collate(self, examples: Sequence[Any]) -> Any:
         distinct: dict[tuple[str, ...], tuple[int, Example]] = {}

@@ -1,7 +1,7 @@
 """Predicates, and the roles of their arguments, beside a dependency tree."""
 
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -13,8 +13,8 @@ from torch import Tensor
 from ..data import InputError, Table, Text
 from ..data.conll import TREE_FIELDS, Column
 from ..data.dependencies import cycle
-from ..data.propositions import read_propositions, write_propositions
-from ..data.tables import is_table
+from ..data.propositions import proposition_parts, propositions_text
+from ..data.writing import Output
 from . import metrics, spans
 from .base import Example, Row
 from .dependencies import Arcs, attachment_scores, read_arcs
@@ -75,8 +75,8 @@ class RoleLabelling(SyntaxTask):
         self.roles: list[str] = schema["roles"]
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_propositions(path)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return proposition_parts(path, size)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -217,9 +217,11 @@ class RoleLabelling(SyntaxTask):
     def score(self, figures: dict[str, float]) -> float:
         return figures["f1"]
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        if is_table(path):
-            return super().write(table, predicted, path, confidence)
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        if output.tabular:
+            return super().write(table, predicted, output, confidence)
         fields: dict[int, Column] = {
             number: [list(map(str, items)) for items in predicted[f"predicted_{name}"]]
             for name, number in TREE_FIELDS.items()
@@ -230,7 +232,7 @@ class RoleLabelling(SyntaxTask):
             for own, tags in zip(predicted["confidence"], predicted["predicted_upos"], strict=True)
         ]
         frames = predicted["prediction"].tolist()
-        return write_propositions(table, path, fields, frames, notes if confidence else None)
+        return output.text(propositions_text(table, fields, frames, notes if confidence else None))
 
 
 def _numbers(known: list[str], names: Sequence[str]) -> list[int]:

@@ -1,7 +1,7 @@
 """A tag for each token: parts of speech, or entities as spans."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,9 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data import ConllTable, InputError, Table, Text, Vocabulary, read_sentences
+from ..data import ConllTable, InputError, Table, Text, Vocabulary
+from ..data.conll import sentence_parts
 from ..data.options import Options
-from ..data.tables import JSON_SUFFIXES
+from ..data.writing import Output
 from . import metrics, spans
 from .base import Example, Row, Task
 from .taggings import Tagged
@@ -43,7 +44,7 @@ class Tagging(Task):
 
     name = corpus_task = "tagging"
     other_corpus_tasks = ("treebank",)
-    min_labels_for_dev = 200
+    min_labels_for_dev, most_tokens = 200, 100_000
     unknown_tag: ClassVar[str | None] = None  # marks a token whose tag nobody knows
 
     def __init__(self, config: TaggingOptions, schema: dict[str, Any]) -> None:
@@ -54,8 +55,8 @@ class Tagging(Task):
         self.numbers = {tag: number for number, tag in enumerate(self.tags)}
 
     @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_sentences(path, config.tag_column)
+    def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
+        return sentence_parts(path, size, config.tag_column)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
@@ -158,12 +159,13 @@ class Tagging(Task):
     def score(self, figures: dict[str, float]) -> float:
         return figures["f1" if self.scheme else "accuracy"]
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        tabular = path.suffix.lower() in (".csv", *JSON_SUFFIXES)
-        if tabular or not isinstance(table, ConllTable):
-            return super().write(table, predicted, path, confidence)
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        if (output.tabular and output.suffix != ".tsv") or not isinstance(table, ConllTable):
+            return super().write(table, predicted, output, confidence)
         notes = [_notes(row) for row in predicted.to_dict("records")] if confidence else None
-        return table.write(path, {table.tag_field: predicted["prediction"].tolist()}, notes)
+        return output.text(table.filled({table.tag_field: predicted["prediction"].tolist()}, notes))
 
 
 def _notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:

@@ -2,12 +2,9 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ..data import Table, read_table
 from ..data.options import Options
-from ..data.tables import read_folder
 from .base import Example, Task
 
 
@@ -29,10 +26,6 @@ class TextModelling(Task):
 
     corpus_task, other_corpus_tasks = "text", ("classification",)
     min_labels_for_dev, needs_labels = 300, False
-
-    @classmethod
-    def read(cls, config: Any, path: Path) -> Table:
-        return read_folder(path) if path.is_dir() else read_table(path)
 
     @classmethod
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:

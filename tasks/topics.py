@@ -108,7 +108,9 @@ class TopicModelling(TextModelling):
 
     def collate(self, examples: Sequence[Any]) -> Texts:
         words, repeats = [bag.ids for bag in examples], [bag.repeats for bag in examples]
-        return Texts(Bags.of(words, repeats, len(self.symbols), self.config.device))
+        bags = Bags.of(words, repeats, len(self.symbols), self.config.device)
+        tokens = [tokenize(bag.text) for bag in examples] if self.pretrained else None
+        return Texts(replace(bags, tokens=tokens))
 
     def blank(self, count: int) -> Texts:
         return self.collate(self.encode([Bag(())]) * count)

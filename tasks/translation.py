@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
@@ -11,11 +10,10 @@ from torch import Tensor
 
 from ..data import InputError, Table, Text, Vocabulary
 from ..data.alignments import Links, read_links, word_numbers, written_links
-from ..data.files import write_file
 from ..data.options import Count
-from ..data.tables import is_table
 from ..data.tokenizer import JOINER, joined_tokens, normalize, spelled_out
 from ..data.vocabulary import END, UNKNOWN
+from ..data.writing import Output
 from .base import Example, Row
 from .pairs import PairColumns, TextPairs
 
@@ -111,16 +109,19 @@ class Translation(TextPairs):
         ]
 
     def collate(self, examples: Sequence[Any]) -> Bitext:
-        text = self.text([replace(e, ids=[*e.ids, END]) for e in examples])
+        text = self.text([Example([*e.tokens, ""], ids=[*e.ids, END]) for e in examples])
         if any(example.target is None for example in examples):
             return Bitext(text, None)
         return Bitext(text, self.ended([e.target_ids for e in examples]))
+
+    def unanswered(self, examples: Sequence[Any]) -> list[Example]:
+        return [replace(e, label=None, target=None, target_ids=()) for e in examples]
 
     def ended(self, targets: Iterable[Sequence[int]]) -> Text:
         return Text.of([[*ids, END] for ids in targets], len(self.symbols), self.config.device)
 
     def decode(self, output: Translated, examples: Sequence[Any]) -> list[Row]:
-        sizes, rows = output.target.lengths.tolist(), []
+        sizes, rows = output.target.lengths.tolist(), list[Row]()
         parts = (x.split(sizes) for x in (output.target.flat, output.weights))
         for row, (example, ids, weights) in enumerate(zip(examples, *parts, strict=True)):
             weights = weights[:-1, : len(example.tokens) + 1]
@@ -173,8 +174,14 @@ class Translation(TextPairs):
         index = [*(token.lstrip(JOINER) for token in rows), "</s>"]
         return pd.DataFrame(weights.cpu().numpy(), index, [*example.tokens, "</s>"])
 
-    def write(self, table: Table, predicted: pd.DataFrame, path: Path, confidence: bool) -> None:
-        if is_table(path):
-            return super().write(table, predicted, path, confidence)
-        lines = (f"{line}\n" for line in predicted["prediction"])
-        return write_file(path, "".join(lines).encode("utf-8", "backslashreplace"))
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        if output.tabular:
+            return super().write(table, predicted, output, confidence)
+        # Blank lines of the input stay blank, so that the two files remain aligned.
+        from_lines = table.fixed_columns and table.lines is not None
+        for row, text in enumerate(predicted["prediction"]):
+            blanks = table.lines[row] - 1 - output.lines if from_lines and table.lines else 0
+            output.text("\n" * blanks + f"{text}\n")
+        return None

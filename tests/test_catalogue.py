@@ -11,6 +11,7 @@ import planted_texts
 import pyro
 import pytest
 import torch
+from forcing import interrupted_at
 from planted import OPTIONS, PLANTED
 from pyro import poutine
 from pyro.infer import Predictive
@@ -98,6 +99,9 @@ def test_predicts_the_same_after_save_and_load(trained, tmp_path):
     assert loaded.predict(unseen).equals(run.predict(unseen))
     assert loaded.evaluate(unseen) == run.evaluate(unseen)
     assert loaded.history.equals(run.history) and loaded.config == run.config
+    report = loaded.report()
+    assert {"Learning curves", "Model", "Predictions"} <= set(report.sections)
+    assert report._repr_html_() == run.report()._repr_html_()
 
 
 def test_ignores_padding_and_batch_mates(trained):
@@ -158,18 +162,44 @@ def test_is_a_real_pyro_program(trained):
 
 
 @pytest.mark.parametrize("name", entries())
-def test_trains_beside_a_second_instance(name):
-    def train(seed):
-        options = {**OPTIONS.get(name, {}), "epochs": 2, "seed": seed}
-        return pyro_nlp.train(name, corpus(name, 24), quiet=True, **options)
+def test_resumes_to_the_same_end_beside_a_second_instance(name, tmp_path, monkeypatch, encoder):
+    def train(**more):
+        options = {**OPTIONS.get(name, {}), "epochs": 2, "quiet": True, **more}
+        return pyro_nlp.train(name, corpus(name, 24), **options)
 
-    first = train(0)
-    before = weights(first.model, first.guide)
-    other, again = train(1), train(0)
+    first = train()
+    before, last = weights(first.model, first.guide), first.history.iloc[-1]
+    with interrupted_at(monkeypatch, last.phase, 0):
+        assert train(out=tmp_path / "run").interrupted
+    if hasattr(first.config, "encoder"):
+        check_pretrained(train(encoder=encoder, epochs=1), corpus(name, 3, 1), tmp_path / "other")
+    again = train(out=tmp_path / "run", resume=True)
     assert torch.equal(weights(first.model, first.guide), before)
     assert torch.equal(weights(again.model, again.guide), before)
-    assert not torch.equal(weights(other.model, other.guide), before)
     assert not pyro.get_param_store().keys()
+
+
+def check_pretrained(run, rows, folder):
+    """The encoder's features reach the programs, and a saved run has the same ones."""
+
+    def joint(each):
+        torch.manual_seed(0)
+        batch = each.batch(rows, labels=each.name not in ("compression", "structvae"))
+        drawn = poutine.trace(each.guide).get_trace(batch)
+        story = poutine.trace(poutine.replay(each.model, drawn)).get_trace(batch)
+        return torch.as_tensor(story.log_prob_sum() + drawn.log_prob_sum()).item()
+
+    run.save(folder)
+    loaded = pyro_nlp.load(folder)
+    assert joint(loaded) == joint(run)
+    for tensor in loaded._task.pretrained.frozen().values():
+        tensor.normal_()
+    assert joint(loaded) != joint(run)
+
+
+def test_every_model_that_encodes_text_takes_a_pretrained_encoder():
+    without = {name for name, entry in entries().items() if not hasattr(entry.config, "encoder")}
+    assert without == {"language-model", "entity-linker", "latent-relation-linker"}
 
 
 def weights(*modules):

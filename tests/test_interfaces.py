@@ -8,6 +8,7 @@ import pytest
 
 import pyro_nlp
 from pyro_nlp.api import folder
+from pyro_nlp.data import read_table
 
 
 def test_list(command):
@@ -138,3 +139,25 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / folder.MANIFEST).write_text(json.dumps({"format": folder.FORMAT + 1}))
     with pytest.raises(pyro_nlp.InputError, match="Upgrade"):
         pyro_nlp.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet", "out.jsonl.gz"])
+def test_predicting_in_parts_writes_the_same_file(run, tmp_path, monkeypatch, name):
+    planted.topics(25).to_csv(source := tmp_path / "a.csv", index=False)
+    run.predict(source, tmp_path / f"whole-{name}")
+    monkeypatch.setattr("pyro_nlp.api.run._ROWS_AT_ONCE", 10)
+    assert run.predict_file(source, tmp_path / name) == 25
+    whole, parts = (read_table(tmp_path / x).frame for x in (f"whole-{name}", name))
+    assert parts.drop(columns="confidence").equals(whole.drop(columns="confidence"))
+
+
+def test_a_late_error_leaves_no_output_and_rows_are_read_as_they_are_needed(
+    run, tmp_path, monkeypatch
+):
+    (source := tmp_path / "a.csv").write_text("text\n" + "oven\n" * 25 + "a,b\n")
+    answered, original = [], type(run)._answered
+    monkeypatch.setattr("pyro_nlp.api.run._ROWS_AT_ONCE", 10)
+    monkeypatch.setattr(type(run), "_answered", lambda *x: answered.append(1) or original(*x))
+    with pytest.raises(pyro_nlp.InputError, match="line 27"):
+        run.predict_file(source, tmp_path / "out.csv")
+    assert len(answered) == 2 and list(tmp_path.iterdir()) == [source]

@@ -103,6 +103,7 @@ def test_padding_is_never_attended_and_only_the_guide_sees_later_words():
 @pytest.mark.parametrize("estimator", ["exact", "soft"])
 def test_the_beam_scores_translations_as_the_model_does(estimator):
     system, batch = untrained(estimator)
+    system.model.translator.output.bias.data[1] += 2  # so that none runs to the limit
     translations = system.model.translations(batch)
     found, log_probs = translations.beam_search(3)
     assert_close(translations.log_prob(found), log_probs)
@@ -136,7 +137,12 @@ def test_the_guide_finds_planted_links_and_predict_writes_them(run, command, tmp
     written = [{tuple(map(int, x.split("-"))) for x in line.split()} for line in lines]
     diagonal = [{(i, i) for i in range(len(source.split()))} for source in unseen.source]
     assert error_rate(gold, written) == pytest.approx(figures["guide_aer"])
-    assert figures["guide_aer"] < 0.5 * error_rate(gold, diagonal)
+    # With two verbs in all, any position's state can carry the verb. The nouns must be found.
+    assert all(
+        {(0, 0), (len(own.sure) - 2, len(own.sure) - 1)} <= x
+        for own, x in zip(gold, written, strict=True)
+    )
+    assert figures["guide_aer"] < error_rate(gold, diagonal) - 0.3
 
 
 def test_translations_keep_case_and_spacing_and_attention_is_labelled(run):

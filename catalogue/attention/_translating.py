@@ -22,12 +22,12 @@ from ...inference import Group, Objective, Phase, Schedule, Stream, TrainingOpti
 from ...inference.schedule import epochs_for, in_batches
 from ...networks import LSTMEncoder, SegmentationAttention, WordEmbedding
 from ...networks.translator import Translator
-from ...tasks import Bitext, Example, Translated, Translation, TranslationOptions
+from ...tasks import Bitext, EncoderOptions, Example, Translated, Translation, TranslationOptions
 from ..entry import System
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslatorOptions(TranslationOptions, TrainingOptions):
+class TranslatorOptions(TranslationOptions, EncoderOptions, TrainingOptions):
     batch_size: Count = 48  # pairs in a batch
     learning_rate: Positive = 0.003  # of Adam
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
@@ -42,7 +42,9 @@ class TranslatorOptions(TranslationOptions, TrainingOptions):
 
 
 def translator(config: TranslatorOptions, task: Translation, **attention: Any) -> Translator:
-    embedding = WordEmbedding(task.words, config.embedding_size, config.dropout)
+    embedding = WordEmbedding(
+        task.words, config.embedding_size, config.dropout, pretrained=task.pretrained
+    )
     nn.init.normal_(embedding.words.weight, std=0.3)
     encoder = LSTMEncoder(embedding, max(config.hidden_size // 2, 1))
     layer = SegmentationAttention(config.hidden_size, encoder.size, **attention)
@@ -98,7 +100,7 @@ def measure(system: System, examples: Sequence[Any], thorough: bool) -> dict[str
     """The perplexity; and if ``thorough`` BLEU, and the alignment errors on pairs with links."""
     system = system._replace(config=replace(system.config, align=None))
     task, loss, words = system.task, 0.0, 0
-    ordered, rows, gold, links = list[Any](), [], [], defaultdict(list)
+    ordered, rows, gold, links = list[Any](), [], [], defaultdict[str, list[Any]](list)
     for numbers in in_batches(examples, system.config.batch_size):
         batch = task.collate(part := [examples[i] for i in numbers])
         log_probs, views = _views(system, batch)
@@ -117,7 +119,7 @@ def measure(system: System, examples: Sequence[Any], thorough: bool) -> dict[str
 
 
 def attention(system: System, example: Example) -> dict[str, pd.DataFrame]:
-    batch = system.task.collate([example])
+    batch: Any = system.task.collate([example])
     batch = _translated(system, batch)[0] if batch.target is None else batch
     views = _views(system, batch)[1]
     return {name: system.task.labelled(example, batch.target.flat, views[name]) for name in views}

@@ -144,7 +144,9 @@ def predict(system: System, batch: Propositions) -> Labelled:
     text, tree, parse, relations = batch.text, None, None, None
     logits, states = model.lower(text)
     predicates = logits.softmax(-1)[..., 1::2].sum(-1) > 0.5
-    predicates = (batch.predicates if config.given_predicates else predicates) & text.real
+    if config.given_predicates and batch.predicates is not None:
+        predicates = batch.predicates
+    predicates = predicates & text.real
     if config.syntax != "none":
         tree = batch.tree if config.given_parse else _likeliest(model, states, text)
         assert tree is not None

@@ -15,14 +15,14 @@ from ...guides import PriorGuide
 from ...inference import TrainingOptions
 from ...networks import Attended, LSTMEncoder, SyntacticAttention, WordEmbedding
 from ...networks.comparison import Comparison
-from ...tasks import Compared, Entailment, EntailmentOptions
+from ...tasks import Compared, EncoderOptions, Entailment, EntailmentOptions
 from .._supervised import one_phase
 from ..entry import Entry, System
 from ._structured import ESTIMATORS, PAPER, StructureOptions, class_figures, objective
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(EntailmentOptions, StructureOptions, TrainingOptions):
+class Config(EntailmentOptions, StructureOptions, EncoderOptions, TrainingOptions):
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     embedding_size: Count = 64  # of a word vector
     hidden_size: Count = 64  # units in the comparing networks; the parser has half as many each way
@@ -49,7 +49,9 @@ class SyntacticInference(nn.Module):
     def __init__(self, config: Config, task: Entailment) -> None:
         super().__init__()
         self.latent, size = config.latent, config.embedding_size
-        self.embedding = WordEmbedding(task.words, size, rarity=config.rarity)
+        self.embedding = WordEmbedding(
+            task.words, size, rarity=config.rarity, pretrained=task.pretrained
+        )
         nn.init.normal_(self.embedding.words.weight, std=0.5)
         self.encoder = LSTMEncoder(self.embedding, max(config.hidden_size // 2, 1))
         self.attention = SyntacticAttention(

@@ -15,14 +15,14 @@ from ...guides import PriorGuide
 from ...inference import TrainingOptions
 from ...networks import ChainAttention, PositionEncoder, WordEmbedding
 from ...networks.comparison import perceptron
-from ...tasks import Answered, QuestionAnswering, QuestionOptions, Stories
+from ...tasks import Answered, EncoderOptions, QuestionAnswering, QuestionOptions, Stories
 from .._supervised import one_phase
 from ..entry import Entry, System
 from ._structured import ESTIMATORS, PAPER, StructureOptions, class_figures, objective
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(QuestionOptions, StructureOptions, TrainingOptions):
+class Config(QuestionOptions, StructureOptions, EncoderOptions, TrainingOptions):
     learning_rate: Positive = 0.002  # of Adam
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     patience: Count = 15  # stop after this many epochs without a better development score
@@ -49,7 +49,7 @@ class FactChain(nn.Module):
     def __init__(self, config: Config, task: QuestionAnswering) -> None:
         super().__init__()
         self.latent, self.time_noise, size = config.latent, config.time_noise, config.hidden_size
-        self.encoder = PositionEncoder(WordEmbedding(task.words, size))
+        self.encoder = PositionEncoder(WordEmbedding(task.words, size, pretrained=task.pretrained))
         self.ages = nn.Parameter(0.1 * torch.randn(config.max_facts, size))
         self.attention = ChainAttention(
             size, size, config.attention, hops=config.hops, size=size, backend=config.backend

@@ -99,13 +99,13 @@ def build(config: Config, task: Translation) -> tuple[nn.Module, nn.Module]:
     if config.estimator in ("soft", "exact"):
         return model, NoGuide()
     source, target = (
-        WordEmbedding(words, config.embedding_size, config.dropout)
-        for words in (task.words, task.symbols)
+        WordEmbedding(words, config.embedding_size, config.dropout, pretrained=pretrained)
+        for words, pretrained in ((task.words, task.pretrained), (task.symbols, None))
     )
     source.words.weight = model.translator.lexicon.words.weight
     target.words.weight = model.translator.embed.weight
-    encoders = (LSTMEncoder(side, config.guide_size) for side in (source, target))
-    return model, AlignmentGuide(*encoders, dropout=config.dropout)
+    encoders = [LSTMEncoder(side, config.guide_size) for side in (source, target)]
+    return model, AlignmentGuide(encoders[0], encoders[1], config.dropout)
 
 
 def objective(system: System) -> Objective:

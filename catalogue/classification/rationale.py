@@ -26,7 +26,7 @@ from ...inference import (
 )
 from ...inference.schedule import epochs_for
 from ...networks import ConvEncoder, LSTMEncoder, WordEmbedding
-from ...tasks import Documents, Example, Explanation, RationaleOptions, Rationales
+from ...tasks import Documents, EncoderOptions, Example, Explanation, RationaleOptions, Rationales
 from .._baselines import BaselineName, score_function
 from ..entry import Entry, System
 
@@ -34,7 +34,7 @@ _STIFFNESS = 2.0  # of the squared term, which stops the multiplier and the shar
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(RationaleOptions, TrainingOptions):
+class Config(RationaleOptions, EncoderOptions, TrainingOptions):
     select: Share = 0.2  # the share of words to select; 1 gives the full-text predictor
     gate: Literal["crf", "dependent", "independent"] = "crf"  # how the choices hang together
     continuity: Weight = 0.1  # the cost of switching between selected and not at every word
@@ -76,7 +76,9 @@ class Budget(nn.Module):
 
 
 def _embedding(config: Config, task: Rationales) -> WordEmbedding:
-    return WordEmbedding(task.words, config.embedding_size, config.dropout, config.rarity)
+    return WordEmbedding(
+        task.words, config.embedding_size, config.dropout, config.rarity, pretrained=task.pretrained
+    )
 
 
 class Predictor(nn.Module):

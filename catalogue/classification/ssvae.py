@@ -33,19 +33,20 @@ from ...networks import (
     Decoder,
     DilatedDecoder,
     Encoder,
+    Enriched,
     LSTMDecoder,
     LSTMEncoder,
     WordEmbedding,
 )
 from ...networks.layers import First
 from ...networks.sequence_decoders import DILATIONS
-from ...tasks import Classification, DocumentOptions, Documents, Example
+from ...tasks import Classification, DocumentOptions, Documents, EncoderOptions, Example
 from .._baselines import BaselineName, score_function
 from ..entry import Entry, System
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DocumentOptions, TrainingOptions):
+class Config(DocumentOptions, EncoderOptions, TrainingOptions):
     decoder: Literal["bag", "cnn", "lstm"] = "bag"  # bag of words, dilated CNN or LSTM
     estimator: Literal["enumerate", "gumbel", "score"] = "enumerate"  # for the unknown labels
     baseline: BaselineName = "leave-one-out"  # of the score function
@@ -121,6 +122,8 @@ def build(config: Any, task: Classification) -> tuple[nn.Module, nn.Module]:
             torch.tensor(task.schema["documents_with_word"]).float(), sizes, max(length, 1)
         )
         encoder: Encoder = BagEncoder(task.idf(), classes + 2 * config.latent_size)
+        if task.pretrained is not None:
+            encoder = Enriched(encoder, task.pretrained)
         classifier: nn.Module = First(classes)
     else:
         shape = task.words, sum(sizes), hidden, config.max_words, config.dropout
@@ -128,7 +131,9 @@ def build(config: Any, task: Classification) -> tuple[nn.Module, nn.Module]:
             decoder = DilatedDecoder(*shape, DILATIONS[config.field])
         else:
             decoder = LSTMDecoder(*shape)
-        encoder = LSTMEncoder(WordEmbedding(task.words, hidden, config.dropout), hidden)
+        encoder = LSTMEncoder(
+            WordEmbedding(task.words, hidden, config.dropout, pretrained=task.pretrained), hidden
+        )
         classifier = nn.Sequential(
             nn.Linear(2 * hidden, hidden), nn.ReLU(), nn.Linear(hidden, classes)
         )

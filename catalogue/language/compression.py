@@ -80,7 +80,9 @@ class CompressionAutoencoder(nn.Module):
 def build(config: Config, task: Compression) -> tuple[nn.Module, nn.Module]:
     symbols, size, dropout, rare = task.symbols, config.hidden_size, config.dropout, task.rare_words
     reconstruct = Reconstruction(symbols, size, task.source_length, dropout, "ordered", rare)
-    embedding = WordEmbedding(task.words, size, dropout, _RARITY, task.characters)
+    embedding = WordEmbedding(
+        task.words, size, dropout, _RARITY, task.characters, pretrained=task.pretrained
+    )
     embedding.words.weight = reconstruct.decoder.output.weight = reconstruct.decoder.embed.weight
     encoder = LSTMEncoder(embedding, size)
     pointer = AttentionalDecoder(

@@ -32,6 +32,7 @@ from ...networks import AttentionalDecoder, Encoder, LSTMEncoder, Memory, WordEm
 from ...networks.intentions import Policy, SignalGuess, Speaker
 from ...networks.layers import Dropout
 from ...networks.sequences import padded
+from ...tasks import EncoderOptions
 from ...tasks.dialogue import DialogueOptions, Dialogues
 from ...tasks.turns import Turn, Turns
 from .._baselines import score_function
@@ -44,7 +45,7 @@ _SITUATION_SCALE = 3  # Its few features would otherwise be lost beside the enco
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DialogueOptions, TrainingOptions):
+class Config(DialogueOptions, EncoderOptions, TrainingOptions):
     estimator: Literal["score", "enumerate"] = "score"  # for the intentions of unlabelled turns
     # Of the score function; "both" is a running constant plus a network of the input.
     baseline: Literal["both", "constant", "leave-one-out", "none"] = "both"
@@ -111,7 +112,8 @@ def build(config: Any, task: Dialogues) -> tuple[nn.Module, nn.Module]:
 
     def encoder() -> Encoder:
         return LSTMEncoder(
-            WordEmbedding(task.words, size, dropout, rarity=0.5), math.ceil(size / 2)
+            WordEmbedding(task.words, size, dropout, rarity=0.5, pretrained=task.pretrained),
+            math.ceil(size / 2),
         )
 
     tracking, user = Tracking(task, size, dropout), encoder()

@@ -77,7 +77,7 @@ class StructVAE(nn.Module):
 
 def build(config: Config, task: SemanticParsing) -> tuple[nn.Module, nn.Module]:
     symbols, size, dropout, rare = task.symbols, config.hidden_size, config.dropout, task.rare_words
-    embedding = WordEmbedding(task.words, size, dropout, rarity=0.5)
+    embedding = WordEmbedding(task.words, size, dropout, rarity=0.5, pretrained=task.pretrained)
     encoder = LSTMEncoder(embedding, max(size // 2, 1))
     parser = TreeDecoder(
         task.transitions, symbols, size, task.target_length, dropout, memory_size=encoder.size

@@ -40,7 +40,7 @@ class AutoencoderOptions(DecoderOptions, CodeOptions):
 def build(config: Any, task: LanguageModelling) -> tuple[nn.Module, nn.Module]:
     encoder = LastStateEncoder(task.words, config.embedding_size, config.hidden_size)
     decoder = sequence_decoder(config, task, config.latent_size)
-    return assemble(config, encoder, decoder, config.latent_size)
+    return assemble(config, task, encoder, decoder, config.latent_size)
 
 
 def schedule(system: System, texts: Sequence[Example], _: Sequence[Example]) -> Schedule:
@@ -51,7 +51,8 @@ def schedule(system: System, texts: Sequence[Example], _: Sequence[Example]) -> 
         plain = replace(config, decoder="lstm", word_dropout=0.0)
         reader = sequence_decoder(plain, task, 0)
         assert isinstance(reader, LSTMDecoder)
-        reader.embed, reader.lstm = guide.encoder.embed, guide.encoder.lstm
+        own = getattr(guide.encoder, "inner", guide.encoder)
+        reader.embed, reader.lstm = own.embed, own.lstm
         objective = FromPrior()
         objective.output = reader.output  # trained and checkpointed, but in no saved model
         length = min(epochs_for([stream], 200), epochs)

@@ -17,7 +17,7 @@ from ...guides import EditGuide
 from ...inference import Group, Pathwise, Phase, Schedule
 from ...networks import Prototypes, Reconstruction
 from ...networks.sequences import padded
-from ...tasks import Example
+from ...tasks import EncoderOptions, Example
 from ...tasks.edits import UNEDITED, EditOptions, Edits, SentenceEditing, edit_of
 from .. import _writing
 from ..entry import Entry, Rows, System
@@ -27,7 +27,7 @@ from ._unconditioned import Unconditioned
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(EditOptions, DecoderOptions):
+class Config(EditOptions, EncoderOptions, DecoderOptions):
     latent_size: Count = 32  # dimensions of the edit vector; an even number
     kappa: Positive = 25.0  # the guide's fixed concentration; a larger one gives a larger KL
     max_length: Positive = 10.0  # of an edit vector
@@ -98,7 +98,8 @@ class PrototypeEditor(nn.Module):
 def build(config: Config, task: SentenceEditing) -> tuple[nn.Module, nn.Module]:
     model = PrototypeEditor(config, task)
     noise = config.kappa, config.length_noise, config.max_length
-    return model, EditGuide(model.prototypes, len(task.words), config.latent_size, *noise)
+    guide = EditGuide(model.prototypes, task.words, config.latent_size, *noise, task.pretrained)
+    return model, guide
 
 
 def schedule(system: System, texts: Sequence[Example], _: Sequence[Example]) -> Schedule:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ...data.options import Count, Positive, Rate, Share, Weight
 from ...distributions import LinearChainCRF
 from ...guides import ExactGuide, Updated
-from ...inference import ExactEvidence, Group, Periodic, Phase, Schedule, Stream
+from ...inference import ExactEvidence, Group, Periodic, Phase, Schedule, Stream, parallel
 from ...inference.schedule import epoch_steps, epochs_for, in_batches
 from ...networks import WindowEncoder
 from ...networks.layers import evaluating
@@ -74,7 +74,7 @@ def count_words(system: System, examples: Sequence[Example]) -> Tensor:
     """How often each word has each tag, ``[V, C]``. Untagged text gives expected counts."""
     config, task, model, guide = system
     counts = torch.zeros_like(model.theta.frequencies)
-    for rows in in_batches(examples, 4 * config.batch_size):
+    for rows in parallel.share(list(in_batches(examples, 4 * config.batch_size))):
         batch = task.collate([examples[i] for i in rows])
         if (tags := batch.tags) is None:
             with evaluating(model):
@@ -82,7 +82,7 @@ def count_words(system: System, examples: Sequence[Example]) -> Tensor:
                 tags = posterior.mode if config.em == "hard" else None
         weights = posterior.marginals if tags is None else F.one_hot(tags, len(task.tags))
         counts.index_add_(0, batch.forms.flat, weights[batch.text.real].to(counts))
-    return counts
+    return parallel.total(counts)
 
 
 def schedule(system: System, labeled: Sequence[Example], unlabeled: Sequence[Example]) -> Schedule:

@@ -32,7 +32,9 @@ def laplace(
     prior = LogisticNormalDirichlet(torch.full((config.num_topics,), config.alpha))
     encoder = _bags.count_encoder(config, task, nn.Softplus)
     scale = prior.scale[0].item()  # Under one alpha for all topics, the mean is 0.
-    return assemble(config, encoder, decoder, config.num_topics, scale=scale, standardize=True)
+    return assemble(
+        config, task, encoder, decoder, config.num_topics, scale=scale, standardize=True
+    )
 
 
 schedule = partial(_bags.schedule, momentum=0.99)

@@ -61,4 +61,6 @@ def factorised(
         product=product,
         diversity=config.diversity,
     )
-    return assemble(config, count_encoder(config, task, _LogReLU), decoder, config.latent_size)
+    return assemble(
+        config, task, count_encoder(config, task, _LogReLU), decoder, config.latent_size
+    )

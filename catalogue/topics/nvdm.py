@@ -29,7 +29,7 @@ class Config(BagOptions):
 
 def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
     decoder = LinearDecoder(task.frequencies(), config.num_topics, task.mean_length())
-    return assemble(config, count_encoder(config, task, nn.Tanh), decoder, config.num_topics)
+    return assemble(config, task, count_encoder(config, task, nn.Tanh), decoder, config.num_topics)
 
 
 ENTRY = bag_entry(

@@ -39,7 +39,7 @@ def build(config: Config, task: TopicModelling) -> tuple[nn.Module, nn.Module]:
     encoder = _BinaryEncoder(
         len(shares), config.hidden_size, config.layers, nn.Tanh, config.dropout
     )
-    return assemble(config, encoder, decoder, config.num_topics)
+    return assemble(config, task, encoder, decoder, config.num_topics)
 
 
 ENTRY = bag_entry(

@@ -59,7 +59,8 @@ def test_bags_are_sparse_counts_of_known_words():
 def test_tables_survive_writing_and_reading(tmp_path_factory, rows, suffix):
     path = tmp_path_factory.mktemp("tables") / f"rows{suffix}"
     write_table(pd.DataFrame(rows, columns=["text", "label"]), path)
-    assert list(map(tuple, read_table(path).frame.values)) == rows
+    kept = [row for row in rows if suffix == ".jsonl" or "".join(row).strip()]
+    assert list(map(tuple, read_table(path).frame.values)) == kept
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_stray_quotation_mark_swallows_no_tsv_row(tmp_path):
     [
         (read_table, "a.csv", 'text,label\n"a\nb",x\nc,d,e\n', "line 4: 3 fields"),
         (read_table, "a.csv", 'text,label\na,x\n"b,y\nc,z\n', "line 3: .*Close each quoted"),
-        (read_table, "a.csv", b"text\nok\ncaf\xe9\n", "line 3: not UTF-8"),
+        (read_table, "a.csv", b"text\nn\xc3\xa9\ncaf\xe9\n", "line 3: not UTF-8"),
         (read_table, "a.csv", "", "is empty"),
         (read_table, "a.jsonl", json.dumps({"text": "a"}) + "\n{oops\n", "line 2: "),
         (read_table, "a.jsonl", "[1]\n", "line 1: not an object"),
@@ -114,10 +115,9 @@ def test_errors_name_the_file_and_line(tmp_path, read, name, content, message):
 def test_conllu_changes_only_its_tags(tmp_path, name, content):
     table = read_sentences(saved(tmp_path, name, content))
     assert table.frame.values.tolist() == [[["Ca", "n't", "go"], ["AUX", "PART", "VERB"]]]
-    table.write(tmp_path / "out", {table.tag_field: [["AUX", "ADV", "VERB"]]})
-    assert (tmp_path / "out").read_bytes() == content.replace("PART", "ADV").encode()
-    table.write(tmp_path / "out", {table.tag_field: [["AUX"] * 3]}, [[{"Confidence": "0.5"}] * 3])
-    assert "\tSpaceAfter=No|Confidence=0.5\n" in (tmp_path / "out").read_text()
+    filled = table.filled({table.tag_field: [["AUX", "ADV", "VERB"]]})
+    assert filled == content.replace("PART", "ADV")
+    assert "\tSpaceAfter=No|Confidence=0.5" in table.filled({}, [[{"Confidence": "0.5"}] * 3])
     assert read_sentences(tmp_path / name, "xpos").find("tags") == [["MD", "RB", "VB"]]
 
 

@@ -1,0 +1,58 @@
+"""What a report shows beside the history, as JSON: the model's graph, and some predictions."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pyro.infer.inspect import get_model_relations
+from torch import nn
+
+from ..tasks import Example
+from .built import Built
+
+_COUNT, _IDEAL_TOKENS = 6, 16
+
+
+def specimens(examples: Sequence[Example]) -> list[Example]:
+    """A few from throughout the data, of a length that makes a good picture."""
+    parts = (
+        examples[i * len(examples) // _COUNT : (i + 1) * len(examples) // _COUNT]
+        for i in range(_COUNT)
+    )
+    return [min(part, key=lambda e: abs(e.size - _IDEAL_TOKENS)) for part in parts if part]
+
+
+def model_graph(model: nn.Module, batch: Any) -> list[dict[str, Any]]:
+    """Each sample site, in order, with the sites that it depends on."""
+    found = get_model_relations(model, (batch,))
+    return [
+        {
+            "name": name,
+            "distribution": found["sample_dist"][name].lstrip("_"),
+            "parents": sorted(parents),
+            "observed": name in found["observed"],
+            "plates": [plate for plate, sites in found["plate_sample"].items() if name in sites],
+        }
+        for name, parents in found["sample_sample"].items()
+    ]
+
+
+def illustrate(run: Built, examples: Sequence[Example]) -> list[dict[str, Any]]:
+    """Each example's text and predictions, with any attention maps."""
+    rows, attend = [], run._entry.attention
+    for example, row in zip(
+        examples, run._predictions(run._task.unanswered(examples)), strict=True
+    ):
+        rows.append({"text": run._task.shown(example), **row})
+        if attend is not None:
+            with run._evaluating():
+                maps = attend(run._system, *run._task.unanswered([example]))
+            rows[-1]["attention"] = {
+                name: {
+                    "index": list(weights.index),
+                    "columns": list(weights.columns),
+                    "data": weights.to_numpy(float).round(3).tolist(),
+                }
+                for name, weights in maps.items()
+            }
+    return json.loads(json.dumps(rows, default=str))

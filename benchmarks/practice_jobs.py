@@ -1,0 +1,123 @@
+"""The experiments on pretrained encoders, and on larger data."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from runs import SEEDS, Systems, seeds, trained
+from sklearn.linear_model import LogisticRegression
+
+import pyro_nlp
+from pyro_nlp.data import find_corpus
+from pyro_nlp.networks.pretrained import Transformer
+from pyro_nlp.tasks import Classification, DocumentOptions
+
+MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
+_FAMILIES = {  # a model, its corpus and its options
+    "classification": ("ssvae", "ag-news", {"labels_per_class": 10}),
+    "topics": ("prodlda", "20ng", {}),
+    "sentences": ("vmf-vae", "trec", {}),
+    "language": ("structvae", "geoquery", {}),
+    "tagging": ("lstm-crf", "wnut17", {}),
+    "parsing": ("perturb-and-parse", "ud-english-partut", {}),
+    "transitions": ("global-transition-tagger", "ud-english-partut", {}),
+    "linking": ("entity-linker", "aida-pprforned", {}),
+    "attention": ("structured-attention", "sick", {}),
+}
+_TRAIN = """
+import dataclasses, pandas, pyro_nlp.data
+once = pyro_nlp.data.find_corpus({corpus!r}).load("train")
+frame = pandas.concat([once.frame] * {copies}, ignore_index=True)
+table = pyro_nlp.data.Table(frame, fixed_columns=True, prepared=once.prepared)
+dev = dataclasses.replace(table, frame=frame[:20])
+pyro_nlp.train({model!r}, table, dev=dev, epochs=1, quiet=True, **{options!r})
+"""
+
+
+def with_and_without(model: str, corpus: str, **options: Any) -> Systems:
+    return {
+        f"`{model}` with MiniLM": [trained(model, corpus, encoder=MINILM, **options)],
+        f"`{model}`": [trained(model, corpus, **options)],
+    }
+
+
+def few_labels() -> Systems:
+    return {"`ssvae` with MiniLM": seeds("ssvae", "ag-news", labels_per_class=10, encoder=MINILM)}
+
+
+def logistic() -> Systems:
+    """On MiniLM's vectors, with the labels that ``ssvae`` has, and with all."""
+    source = Transformer.fetch(MINILM[3:], None)
+    train, test = (
+        Classification.parse(DocumentOptions(), find_corpus("ag-news").load(split), True)
+        for split in ("train", "test")
+    )
+    known, asked = (np.concatenate(source([e.tokens for e in x], True)) for x in (train, test))
+    known, asked = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (known, asked))
+
+    def accuracy(labels: int | None, seed: int) -> dict[str, float]:
+        kept = Classification.hide_labels(
+            SimpleNamespace(labels_per_class=labels, seed=seed), train
+        )
+        rows = [i for i, example in enumerate(kept) if example.label is not None]
+        fitted = LogisticRegression().fit(known[rows], [train[i].label for i in rows])
+        return {"accuracy": fitted.score(asked, [example.label for example in test])}
+
+    return {
+        "Logistic regression on MiniLM": [accuracy(10, seed) for seed in SEEDS],
+        "The same with all labels": [accuracy(None, 0)],
+    }
+
+
+def _cost(code: str) -> dict[str, float]:
+    """Of a process of its own, start-up and reading included. The peak is as Linux reports it."""
+    peak = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    start = time.monotonic()
+    command = [sys.executable, "-c", f"import torch; torch.set_num_threads(1)\n{code}{peak}"]
+    kilobytes = int(subprocess.check_output(command).split()[-1])
+    return {"seconds": time.monotonic() - start, "megabytes": kilobytes / 1024}
+
+
+def _both(code: Callable[[int], str]) -> list[dict[str, float]]:
+    costs = {copies: _cost(code(copies)) for copies in (1, 10)}
+    return [{f"{key}_{n}": value for n, cost in costs.items() for key, value in cost.items()}]
+
+
+def tenfold(model: str, corpus: str, options: dict[str, Any]) -> Systems:
+    given = {"model": model, "corpus": corpus, "options": options}
+    return {f"`{model}` on {corpus}": _both(lambda n: _TRAIN.format(copies=n, **given))}
+
+
+def tenfold_prediction() -> Systems:
+    frame = find_corpus("ag-news").load("train").frame
+    with tempfile.TemporaryDirectory() as name:
+        run, out = str(Path(name) / "run"), str(Path(name) / "out.csv")
+        pyro_nlp.train("ssvae", frame, epochs=1, out=run, quiet=True)
+
+        def code(copies: int) -> str:
+            path = str(Path(name) / "in.csv")
+            pd.concat([frame] * 3 * copies).to_csv(path, index=False)
+            return f"import pyro_nlp; pyro_nlp.load({run!r}).predict_file({path!r}, {out!r})"
+
+        return {f"`predict` with `ssvae`, {3 * len(frame):,} rows": _both(code)}
+
+
+JOBS: dict[str, Callable[[], Systems]] = {
+    "minilm-ag-news": few_labels,
+    "minilm-logistic": logistic,
+    "minilm-bc5cdr": partial(with_and_without, "lstm-crf", "bc5cdr", epochs=5),
+    "minilm-wnut17": partial(with_and_without, "lstm-crf", "wnut17", epochs=8),
+    "minilm-parser": partial(
+        with_and_without, "perturb-and-parse", "ud-english-partut", epochs=10, ignore_upos=True
+    ),
+    **{f"tenfold-{family}": partial(tenfold, *case) for family, case in _FAMILIES.items()},
+    "tenfold-prediction": tenfold_prediction,
+}

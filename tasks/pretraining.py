@@ -1,0 +1,48 @@
+"""The options that give a model pretrained features, and the source that they name."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..data import InputError
+from ..data.options import Options, Positive
+from ..data.tokenizer import normalize
+from ..networks.pretrained import Pretrained, Transformer, WordVectors
+from .base import Example
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderOptions(Options):
+    encoder: str | None = None  # hf:NAME, a Hugging Face model's name or folder
+    fine_tune: bool = False  # train that encoder too; otherwise it is frozen
+    encoder_rate: Positive = 3e-5  # its learning rate then
+    word_vectors: str | None = None  # a GloVe or word2vec text file, in place of an encoder
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoder is not None and not self.encoder.startswith("hf:"):
+            raise InputError(f"encoder (--encoder) is {self.encoder!r}; write hf:{self.encoder}.")
+        if self.encoder and self.word_vectors:
+            raise InputError("Give --encoder or --word-vectors, not both.")
+        if self.fine_tune and not self.encoder:
+            raise InputError("--fine-tune needs an --encoder to tune.")
+
+
+def fetch(config: Any, examples: Iterable[Example]) -> Pretrained | None:
+    """The source that ``config`` names, for training on ``examples``."""
+    if not isinstance(config, EncoderOptions):
+        return None
+    if config.word_vectors:
+        words = {normalize(token) for example in examples for token in example.tokens}
+        return WordVectors.read(Path(config.word_vectors), words)
+    return Transformer.fetch(config.encoder[3:], _rate(config)) if config.encoder else None
+
+
+def rebuild(config: EncoderOptions, description: dict[str, Any]) -> Pretrained:
+    """A saved source, still without its weights."""
+    return Transformer(description, _rate(config)) if config.encoder else WordVectors(description)
+
+
+def _rate(config: EncoderOptions) -> float | None:
+    return config.encoder_rate if config.fine_tune else None

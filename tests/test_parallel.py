@@ -1,0 +1,36 @@
+"""Two CPU processes under torchrun."""
+
+import os
+import subprocess
+import sys
+
+import planted
+import ranks
+import torch
+from torch.testing import assert_close
+
+import pyro_nlp
+from pyro_nlp.catalogue import entries
+
+
+def test_two_processes_train_every_entry_as_one(tmp_path):
+    planted.topics(30).to_csv(tmp_path / "a.csv", index=False)
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", ranks.__file__, tmp_path]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, *launch], env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+
+    assert first["writes"] and not second["writes"] and done.stdout.count("Saved to") == 1
+    assert pyro_nlp.load(tmp_path / "r").name == "ssvae"
+    assert_close(first["gradient"], ranks.gradient(7))
+    assert_close(second["lone"], ranks.gradient(1))
+    assert_close(first["counts"], ranks.first_counts())
+    for name in *entries(), "stopped", "timed", "resumed":
+        assert_close(first[name][0], second[name][0], rtol=0, atol=0, msg=name)
+        assert first[name][1] == second[name][1], name
+    assert len(first["stopped"][1]["epoch"]) < 50 and len(set(first["timed"][1]["phase"])) == 3
+    assert_close(first["resumed"][0], first["unbroken"][0], rtol=0, atol=0)
