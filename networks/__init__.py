@@ -14,6 +14,7 @@ from .encoders import (
     LastStateEncoder,
     LSTMEncoder,
     PositionEncoder,
+    PretrainedEncoder,
     WindowEncoder,
     WordEmbedding,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "LinearDecoder",
     "Memory",
     "PositionEncoder",
+    "PretrainedEncoder",
     "Prototypes",
     "Reconstruction",
     "RecurrentStickBreaking",

@@ -175,18 +175,29 @@ class PositionEncoder(Encoder):
         return Encoded(words, words.sum(-2))
 
 
-class Enriched(Encoder):
-    """An encoder that only pools, with a map of the text's pretrained features added."""
+class PretrainedEncoder(Encoder):
+    """A linear map of the text's pretrained features, which starts at zero. It only pools."""
 
-    def __init__(self, inner: Encoder, pretrained: Pretrained, dropout: float = 0.1) -> None:
+    def __init__(self, pretrained: Pretrained, size: int, dropout: float = 0.1) -> None:
         super().__init__()
-        self.inner, self.size = inner, inner.size
-        self.features = Features(pretrained, inner.size, dropout)
+        self.features, self.size = Features(pretrained, size, dropout), size
         nn.init.zeros_(self.features.project.weight)
         self.scale = _BAG_NORM * pretrained.size**-0.5
 
     def pool(self, text: Any) -> Tensor:
-        return self.inner.pool(text) + self.scale * self.features.pooled(text.tokens)
+        return self.scale * self.features.pooled(text.tokens)
+
+
+class Enriched(Encoder):
+    """An encoder that only pools, with a map of the text's pretrained features added."""
+
+    def __init__(self, inner: Encoder, pretrained: Pretrained) -> None:
+        super().__init__()
+        self.inner, self.size = inner, inner.size
+        self.added = PretrainedEncoder(pretrained, inner.size)
+
+    def pool(self, text: Any) -> Tensor:
+        return self.inner.pool(text) + self.added.pool(text)
 
 
 class BagEncoder(Encoder):

@@ -36,6 +36,7 @@ from ...networks import (
     Enriched,
     LSTMDecoder,
     LSTMEncoder,
+    PretrainedEncoder,
     WordEmbedding,
 )
 from ...networks.layers import First
@@ -113,6 +114,14 @@ class SemiSupervisedVAE(nn.Module):
             return pyro.sample("words", words, obs=self.decoder.value(batch.text))
 
 
+def _bag_encoder(config: Any, task: Classification, size: int) -> Encoder:
+    if task.pretrained is None:
+        return BagEncoder(task.idf(), size)
+    if config.encoder:  # With the words as well, the guide was a point worse on development data.
+        return PretrainedEncoder(task.pretrained, size)
+    return Enriched(BagEncoder(task.idf(), size), task.pretrained)
+
+
 def build(config: Any, task: Classification) -> tuple[nn.Module, nn.Module]:
     classes, hidden = len(task.labels), config.hidden_size
     sizes = classes, config.latent_size
@@ -121,9 +130,7 @@ def build(config: Any, task: Classification) -> tuple[nn.Module, nn.Module]:
         decoder: Decoder = BagDecoder(
             torch.tensor(task.schema["documents_with_word"]).float(), sizes, max(length, 1)
         )
-        encoder: Encoder = BagEncoder(task.idf(), classes + 2 * config.latent_size)
-        if task.pretrained is not None:
-            encoder = Enriched(encoder, task.pretrained)
+        encoder = _bag_encoder(config, task, classes + 2 * config.latent_size)
         classifier: nn.Module = First(classes)
     else:
         shape = task.words, sum(sizes), hidden, config.max_words, config.dropout
