@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint typecheck benchmark speed
+.PHONY: demo test docs lint typecheck benchmark speed
 .PRECIOUS: $(BIN)/pip
 
 demo: .venv/demo.installed
@@ -9,6 +9,10 @@ demo: .venv/demo.installed
 
 test: lint typecheck .venv/demo.installed
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+
+docs: .venv/dev.installed
+	$(BIN)/mkdocs build --quiet
+	@echo "Open site/index.html"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Write docs/results.md from results/*.json and results.template.md.
 
-In the template, a line ``{{table KIND JOB ...}}`` becomes a table of those jobs' systems.
+In the template, a line ``{{table KIND JOB ...}}`` becomes a table of those jobs' systems, and
+``{{figure JOB KEY [SYSTEM]}}`` one figure of a job's first system, or of that number's.
 """
 
 import json
@@ -119,6 +120,18 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Valid trees": mean("valid_trees", 100, 1),
         "Seconds": mean("seconds"),
     },
+    "gains": {
+        "Span F1": mean("f1", 100, 1),
+        "UAS": mean("uas", 100, 1),
+        "LAS": mean("las", 100, 1),
+        "Seconds": mean("seconds"),
+    },
+    "costs": {
+        "Seconds": mean("seconds_1"),
+        "Tenfold": mean("seconds_10"),
+        "Peak MB": mean("megabytes_1"),
+        "Tenfold MB": mean("megabytes_10"),
+    },
     "rationales": {
         "Accuracy": percent("accuracy"),
         "Selected": mean("selected", 100, 1),
@@ -184,13 +197,16 @@ def markdown(headers: list[str], rows: list[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _systems(job: str) -> dict[str, Runs]:
+    path = RESULTS / f"{job}.json"
+    return json.loads(path.read_text())["systems"] if path.exists() else {}
+
+
 def table(kind: str, *jobs: str) -> str:
     """``JOB:CORPUS`` takes the figures that a job's runs had on another corpus."""
     rows: list[dict[str, str]] = []
     for job, _, other in (job.partition(":") for job in jobs):
-        path = RESULTS / f"{job}.json"
-        systems = json.loads(path.read_text())["systems"] if path.exists() else {}
-        for name, runs in systems.items():
+        for name, runs in _systems(job).items():
             rows.append({"System": name})
             for header, cell in COLUMNS[kind].items():
                 try:
@@ -202,6 +218,20 @@ def table(kind: str, *jobs: str) -> str:
     return markdown(headers, rows) + f"\n\nJobs: {names}."
 
 
+def figure(job: str, key: str, system: str = "0") -> str:
+    """One system's mean. A share is given as a percentage, and a key ``CORPUS.KEY`` is nested."""
+    if not (systems := _systems(job)):
+        return "not run"
+    runs = list(systems.values())[int(system)]
+    *corpus, key = key.split(".")
+    runs = [run[corpus[0]] for run in runs] if corpus else runs
+    if key == "signature":
+        return runs[0][key]
+    if key in ("nll", "perplexity", "perplexity_per_document", "coherence"):
+        return mean(key, digits={"perplexity_per_document": 0, "nll": 1}.get(key, 2))(runs)
+    return mean(key, 100, 1)(runs)
+
+
 def page() -> str:
     results = [json.loads(path.read_text()) for path in RESULTS.glob("*.json")]
     machines = {
@@ -211,6 +241,7 @@ def page() -> str:
     }
     text = (HERE / "results.template.md").read_text()
     text = text.replace("{{machine}}", "; ".join(sorted(machines)))
+    text = re.sub(r"\{\{figure (.*?)\}\}", lambda found: figure(*found[1].split()), text)
     return re.sub(r"\{\{table (.*)\}\}", lambda found: table(*found[1].split()), text)
 
 

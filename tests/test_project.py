@@ -60,7 +60,9 @@ def test_distributions_load_nothing_else():
 
 
 def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
-    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
+    unwanted = shutil.ignore_patterns(
+        ".*", "__pycache__", "*.egg-info", "build", "dist", "runs", "site"
+    )
     shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted)
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, "source"]
     subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
@@ -158,6 +160,45 @@ def test_the_attention_tutorial_finds_what_it_concludes(monkeypatch):
     assert found["peaks"]["posterior"] > found["peaks"]["structured"]
 
 
+def test_the_first_tutorial_gains_from_unlabelled_articles():
+    found = run_notebook("classify.py")
+    accuracy, wrong = found["accuracy"], found["wrong"]
+    assert accuracy["and text"] > max(0.9, accuracy["25 labels"] + 0.05)
+    assert found["articles"].label.count() == 25 and wrong[:100].sum() > 0.7 * wrong.sum()
+
+
+def test_the_short_tutorials_find_what_they_conclude():
+    assert run_notebook("rationales.py")["found"] > 0.9
+    totals = run_notebook("label_bias.py")["table"].sum()
+    assert totals["local"] < 1.001 and totals["global"] > 1.8
+    scores = run_notebook("linking.py")["table"].f1
+    assert scores["local"] < 0.5 and scores["joint"] > 0.95
+    found = run_notebook("programs.py")
+    assert found["figures"]["exact_match"] > 0.9
+    assert found["odd"].prediction[0] == "(count (near x oslo))"
+
+
+def test_the_manual_builds_without_warnings(tmp_path):
+    from mkdocs.commands.build import build
+    from mkdocs.config import load_config
+
+    config = load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path))
+    assert config.strict
+    build(config)
+    for name in entries():
+        page = (tmp_path / "model" / f"{name}.html").read_text()
+        assert "<svg" in page and "--batch-size" in page and "Published" in page
+        assert ("this is a baseline" in page) == (name == "language-model"), name
+    notebooks = [x for x in (ROOT / "tutorials").glob("*.py") if "# %%" in x.read_text()]
+    assert len(list((tmp_path / "tutorial").iterdir())) == len(notebooks)
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, pyro_nlp.cli; pyro_nlp.cli.main(['--help']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "evaluate" in loaded and not {"torch", "pandas", "tyro"} & set(loaded)
+
+
 @pytest.mark.parametrize("page", ["attention.md", "distributions.md", "inference.md"])
 def test_documented_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
@@ -169,7 +210,11 @@ def test_documented_flags_exist():
     from pyro_nlp.cli import commands
 
     known = {field.name for entry in entries().values() for field in fields(entry.config)}
-    known |= {field.name for field in fields(commands._Inputs)} | {"help", "again"}
+    known |= {field.name for field in fields(commands._Inputs)} | {
+        "help",
+        "again",
+        "nproc_per_node",
+    }
     for command in commands.COMMANDS.values():
         known |= command.__annotations__.keys()
     for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
