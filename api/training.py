@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -161,7 +161,7 @@ def _configure(entry: Entry, options: dict[str, Any], manifest: dict[str, Any] |
     if manifest is not None:
         if manifest["model"] != entry.name:
             raise InputError(f"That run is of {manifest['model']}. Resume it under that name.")
-        before = manifest["config"]
+        before = asdict(entry.config()) | manifest["config"]  # An older run lacks newer options.
         for name, value in options.items():
             if name not in _MAY_CHANGE_ON_RESUME + _MAY_MOVE and value != before[name]:
                 raise InputError(f"That run has {name} = {before[name]!r}. Leave it so to resume.")

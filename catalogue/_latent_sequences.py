@@ -7,12 +7,12 @@ from typing import Any, Literal
 from pyro import poutine
 from torch import nn
 
-from ..data import InputError
 from ..data.options import Count, Natural, Positive, Rate, Weight
 from ..inference import FromPrior, Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ..inference.kl import Program
 from ..inference.schedule import epochs_for
 from ..tasks import EncoderOptions, Example
+from ._writing import refuse_label
 from .entry import System
 
 _JOINT_RATE = 0.3  # of the learning rate; the last phase only adjusts networks that already work
@@ -76,8 +76,7 @@ def pretrain_then(
 
 def draw(system: System, count: int, label: Any, latent: str, text: str) -> list[list[list[str]]]:
     """``count`` draws of the model: the symbols at the two sites so named."""
-    if label is not None:
-        raise InputError(f"This model has no classes, so leave out --label {label!r}.")
+    refuse_label(label)
     task = system.task
     batch = task.collate(task.encode([Example(())] * count))
     sites = poutine.trace(poutine.uncondition(system.model)).get_trace(batch).nodes

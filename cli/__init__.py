@@ -16,7 +16,7 @@ commands:
   train        train a model:       train MODEL (--data NAME | --train FILE) [--out DIR]
   evaluate     score a run:         evaluate DIR (FILE | --data NAME)
   predict      label a file:        predict DIR FILE --output FILE
-  inspect      draw a report:     inspect DIR [FILE] [--json]
+  inspect      draw a report:       inspect DIR [FILE] [--json]
   sample       generate text:       sample DIR [-n N]
   encode       texts to vectors:    encode DIR FILE --output FILE
   interpolate  blend sentences:     interpolate DIR TEXT TEXT [--steps N]

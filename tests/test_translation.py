@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import pyro_nlp
 from pyro_nlp import InputError
 from pyro_nlp.catalogue import System
+from pyro_nlp.catalogue.attention import structured_attention_translation as segmenting
 from pyro_nlp.catalogue.attention import variational_attention as entry
 from pyro_nlp.data import Table, Vocabulary
 from pyro_nlp.data.alignments import error_rate, read_links
@@ -25,8 +26,9 @@ from pyro_nlp.tasks import Translation
 NAME = "variational-attention"
 
 
-def untrained(estimator, pairs=(("a b c", "x y"), ("b", "y x y"))):
-    config = entry.Config(estimator=estimator, embedding_size=8, hidden_size=8, min_count=1)
+def untrained(estimator, pairs=(("a b c", "x y"), ("b", "y x y")), entry=entry):
+    options = {"latent": True} if estimator == "latent" else {"estimator": estimator}
+    config = entry.Config(embedding_size=8, hidden_size=8, min_count=1, **options)
     examples = Translation.parse(
         config, Table(pd.DataFrame(pairs, columns=["source", "target"])), True
     )
@@ -58,6 +60,23 @@ def gradient(loss, system):
 def negative_bound(system, batch):
     (prior, fit), q = tables(system, batch), system.guide.posterior(batch)
     return (q.probs * (q.logits - prior - fit)).sum()
+
+
+@torch.no_grad()
+def test_a_latent_selection_is_summed_out_of_the_perplexity(monkeypatch):
+    monkeypatch.setattr(segmenting, "_DRAWS", 2000)
+    system, batch = untrained("latent", [("a b", "x y")], segmenting)
+    system.model.translator.values.weight *= 20  # The selection then matters.
+    terms = []
+    for selection in itertools.product([0, 1], repeat=batch.text.real.size(1)):
+        held = {"selection": torch.tensor(selection).expand(len(batch.target.flat), -1)}
+        trace = poutine.trace(poutine.condition(system.model, held)).get_trace(batch)
+        trace.compute_log_prob()
+        terms.append(trace.nodes["selection"]["log_prob"] + trace.nodes["target"]["log_prob"])
+    exact = torch.stack(terms).logsumexp(0)
+    assert_close(system.model.read(batch)[0], exact, atol=0.03, rtol=0)
+    system.model.latent = False
+    assert (system.model.read(batch)[0] - exact).abs().max() > 0.06
 
 
 @pytest.mark.parametrize("estimator", ["exact", "enumerate"])

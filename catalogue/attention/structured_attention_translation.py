@@ -1,19 +1,23 @@
 """Translation, with each word attending to runs of the source."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyro
+import torch
 from torch import Tensor, nn
 
 from ...data.options import Positive, Weight
 from ...guides import PriorGuide
 from ...inference import Schedule
-from ...networks.translator import Translations
+from ...networks.translator import Steps, Translations
 from ...tasks import Bitext, Example, Translation
 from ..entry import Entry, System
 from . import _translating
 from ._structured import ESTIMATORS, PAPER, StructureOptions, objective
+
+_DRAWS = 64  # for the perplexity of a latent selection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +33,8 @@ class SegmentingTranslator(nn.Module):
     target  ~ softmax(MLP(decoder state, context))                                 [W]
 
     With ``latent``, each word's "selection" ``[W, N]`` is a sample site. The recurrence still
-    receives the expected context, and so does prediction. If the batch has no target, "target" is
-    a whole translation ``[B, length]``, from expected contexts.
+    receives the expected context, and so does decoding; the perplexity is a bound from draws. If
+    the batch has no target, "target" is a whole translation ``[B, length]``, decoded likewise.
 
     Departures: one small layer on each side, with a bidirectional encoder; words in place of
     Japanese characters; values that add their word's vector; a clustered softmax; Adam, with
@@ -53,7 +57,7 @@ class SegmentingTranslator(nn.Module):
             contexts = steps.contexts
             if self.latent:
                 selection = pyro.sample("selection", layer.chain(steps.scores, steps.lengths))
-                contexts = steps.under(layer.rescaled(selection.to(contexts.dtype)))
+                contexts = self._selected(steps, selection)
             words = self.translator.words(steps.states, contexts)
             return pyro.sample("target", words, obs=batch.target.flat)
 
@@ -63,9 +67,18 @@ class SegmentingTranslator(nn.Module):
     def read(self, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
         assert batch.target is not None
         steps = self.translator(batch.text, batch.target)
-        words = self.translator.words(steps.states, steps.contexts)
+        contexts: Iterable[Tensor] = [steps.contexts]
+        if self.latent:
+            chain = self.translator.attention.chain(steps.scores, steps.lengths)
+            contexts = (self._selected(steps, x) for x in chain.sample(torch.Size([_DRAWS])))
+        fits = [
+            self.translator.words(steps.states, x).log_prob(batch.target.flat) for x in contexts
+        ]
         shares = steps.weights / steps.weights.sum(-1, keepdim=True).clamp(min=1e-12)
-        return words.log_prob(batch.target.flat), {"prior": shares}
+        return torch.stack(fits).logsumexp(0) - math.log(len(fits)), {"prior": shares}
+
+    def _selected(self, steps: Steps, selection: Tensor) -> Tensor:
+        return steps.under(self.translator.attention.rescaled(selection.to(steps.contexts.dtype)))
 
 
 def build(config: Config, task: Translation) -> tuple[nn.Module, nn.Module]:

@@ -40,7 +40,7 @@ def model(entry: Entry) -> str:
         "The sites of the script's model. Those that training observes are shaded.",
         graph(model_graph(program, batches[0])),
         "## Departures from the paper",
-        *(departures or ["None: this is a baseline, and no paper's model."]),
+        *departures,
         "## Result",
         _result(entry.name),
         "[Results](results.md) has the method, and the rest of the figures.",
