@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -79,6 +79,10 @@ class Built:
             return self._task.measure(examples, self._predictions(examples))
         with self._evaluating(self.config.seed):
             return self._entry.measure(self._system, examples, thorough)
+
+    def _caching(self) -> AbstractContextManager[None]:
+        """For work that reads a text many times: a frozen encoder then reads it once."""
+        return self._task.pretrained.caching() if self._task.pretrained else nullcontext()
 
     @contextmanager
     def _evaluating(self, seed: int | None = None) -> Iterator[None]:

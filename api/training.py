@@ -6,7 +6,6 @@ import random
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, fields
 from functools import partial
 from os import PathLike
@@ -118,7 +117,7 @@ def train(
             folder.create(path, files | run._encoder_files())
         written = True
 
-    with seeded(config.seed), task.pretrained.caching() if task.pretrained else nullcontext():
+    with seeded(config.seed), run._caching():
         trainer = Trainer(
             run._programs,
             entry.schedule(run._system, labeled, others),

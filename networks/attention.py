@@ -58,7 +58,8 @@ class SegmentationAttention(_Attention):
     ) -> None:
         super().__init__(kind, backend)
         self.total, self.keys = total, nn.Linear(memory_size, query_size)
-        self.transitions = nn.Parameter(torch.zeros(2, 2), requires_grad=kind == "structured")
+        moves = torch.zeros(2, 2)  # Only the chain uses them.
+        self.transitions = nn.Parameter(moves) if kind == "structured" else nn.Buffer(moves)
 
     def forward(self, queries: Tensor, memory: Tensor, lengths: Tensor | None = None) -> Attended:
         """From ``[..., T, query_size]``, ``[..., N, memory_size]`` and lengths ``[...]``: contexts

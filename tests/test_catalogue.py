@@ -189,6 +189,8 @@ def check_pretrained(run, rows, folder):
         story = poutine.trace(poutine.replay(each.model, drawn)).get_trace(batch)
         return torch.as_tensor(story.log_prob_sum() + drawn.log_prob_sum()).item()
 
+    if run.name == "prototype-editor":  # Its guide reads only the words that were edited.
+        rows = rows + " boat owls"
     run.save(folder)
     loaded = pyro_nlp.load(folder)
     assert joint(loaded) == joint(run)

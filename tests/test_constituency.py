@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import pyro_nlp
 from pyro_nlp import InputError
 from pyro_nlp.data import Text
-from pyro_nlp.data.brackets import Tree, parse_tree, read_trees, write_tree
+from pyro_nlp.data.brackets import Tree, parse_tree, read_trees, tree_parts, write_tree
 from pyro_nlp.distributions._anchored import cell
 from pyro_nlp.networks.self_attention import FactoredLayer
 from pyro_nlp.tasks import Parsed
@@ -46,7 +46,7 @@ def random_tree(draw, size):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_traces_function_tags_and_wrappers_are_dropped(tmp_path, newline):
     (tmp_path / "a.mrg").write_text(MESSY, newline=newline)
-    table = read_trees(tmp_path)
+    table = next(tree_parts(tmp_path))
     first, second, third = (parse_tree(text, "") for text in table.frame.tree)
     assert first.tokens == ["Herons", "were", "seen", "-LRB-", "at", "5\u00a0am", "-RRB-", "."]
     spans = (0, 8, "S"), (0, 1, "NP"), (1, 7, "VP"), (2, 7, "VP"), (3, 7, "PP"), (5, 6, "NP")
@@ -61,7 +61,7 @@ def test_traces_function_tags_and_wrappers_are_dropped(tmp_path, newline):
         ("(S (A a))\n\n(S (A a)\n(S (A a))", "line 3: this tree is never closed"),
         ("(S (A a))\n(S (A a)))", "line 2: '\\)' is outside"),
         ("(S (A a))\n(S (A two words))", "line 2: 'two' is out of place"),
-        ("(S " + "(A a)" * 1001 + ")", "line 1: this sentence has 1,001 words"),
+        ("(S " + "(A a)" * 1001 + ")", "line 1 has 1,001 tokens"),
     ],
 )
 def test_a_bad_tree_is_named(tmp_path, text, message):

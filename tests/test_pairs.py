@@ -52,10 +52,9 @@ def test_another_header_is_not_learned_as_a_pair(tmp_path):
     assert run.evaluate(tmp_path / "a.csv")["examples"] == 4
 
 
-def test_a_title_above_the_header_is_refused(tmp_path):
+def test_a_title_above_the_header_is_no_pair(tmp_path):
     (tmp_path / "a.csv").write_text("My pairs,\nsource,target\nb c,b\n")
-    with pytest.raises(InputError, match="a.csv, line 2 looks like a header"):
-        read_pairs(tmp_path / "a.csv")
+    assert read_pairs(tmp_path / "a.csv").frame.values.tolist() == [["b c", "b"]]
 
 
 def test_aligned_files_keep_their_alignment(tmp_path):

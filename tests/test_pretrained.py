@@ -46,19 +46,32 @@ def test_a_long_text_is_read_in_windows_to_its_end(encoder):
     assert_close(found[-1], by_hand(source, words[-32:])[-1])
 
 
-def test_frozen_features_are_computed_once_and_weights_written_once(encoder, monkeypatch, tmp_path):
+def watch(monkeypatch):
+    """The texts that the encoder reads from now on."""
     seen, compute = [], Transformer._compute
     monkeypatch.setattr(
         Transformer, "_compute", lambda self, rows, x: seen.extend(rows) or compute(self, rows, x)
     )
+    return seen
+
+
+def test_frozen_features_are_computed_once_and_weights_written_once(encoder, monkeypatch, tmp_path):
+    seen = watch(monkeypatch)
     cached = tagger(encoder=encoder, epochs=3)
     assert len(seen) == 20
     monkeypatch.setattr(Transformer, "_keep", lambda *_: None)
     assert_close(
-        tagger(encoder=encoder, epochs=3, out=tmp_path).history.loss.values,
-        cached.history.loss.values,
+        tagger(encoder=encoder, epochs=3, out=tmp_path).history.loss.tolist(),
+        cached.history.loss.tolist(),
     )
     assert b"word_embeddings" not in (tmp_path / "checkpoint.safetensors").read_bytes()
+
+
+def test_evaluation_encodes_a_text_once_however_many_draws_it_takes(encoder, monkeypatch):
+    texts = planted.topics(12).drop_duplicates("text")
+    run = pyro_nlp.train("ssvae", texts, encoder=encoder, epochs=1, quiet=True)
+    seen = watch(monkeypatch)
+    assert "nll_bound" in run.evaluate(texts) and len(seen) == len(texts)
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])

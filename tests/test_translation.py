@@ -49,7 +49,7 @@ def tables(system, batch):
 
 
 def parameters(system):
-    return [p for p in torch.nn.ModuleList(system[2:]).parameters() if p.requires_grad]
+    return list(torch.nn.ModuleList(system[2:]).parameters())
 
 
 def gradient(loss, system):

@@ -35,7 +35,7 @@ train.head()
 # allows. Every place in the test set is new, so the parser must copy it from the question.
 
 # %%
-small = {"hidden_size": 32, "learning_rate": 0.02, "dropout": 0.1, "epochs": 6, "batch_size": 16}
+small = {"hidden_size": 32, "learning_rate": 0.01, "dropout": 0.1, "epochs": 12, "batch_size": 16}
 run = pyro_nlp.train("structvae", train, quiet=True, **small)
 figures = run.evaluate(test)
 figures
