@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles nothing, so Python must keep the bytecode of the modules that are used.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test docs lint typecheck benchmark speed
 .PRECIOUS: $(BIN)/pip
