@@ -76,7 +76,7 @@ def curve(title: str, points: Sequence[tuple[float, float]], unit: str = "epoch"
         tag("path", d="M54 24V122H254", class_="axis"),
         tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in places), class_="line"),
         tag("circle", cx=places[-1][0], cy=places[-1][1], r=3, class_="dot"),
-        *(_text(50, y, float(value), "end") for value, y in {ys[1]: 34, ys[0]: 121}.items()),
+        *(_text(50, y, round(float(x), 3), "end") for x, y in {ys[1]: 34, ys[0]: 121}.items()),
         _text(58, 137, float(xs[0]), "start"),
         _text(154, 137, unit, class_="faint"),
         _text(254, 137, float(xs[1]), "end"),
@@ -165,6 +165,8 @@ def brackets(words: Sequence[str], spans: Sequence[dict[str, Any]]) -> Markup:
 def heat_map(
     title: str, index: Sequence[str], columns: Sequence[str], data: Sequence[Sequence[float]]
 ) -> Markup:
+    if max(map(_width, columns), default=0) > max([200, *map(_width, index)]):
+        index, columns, data = columns, index, list(zip(*data, strict=True))  # Sentences lie flat.
     left = max(map(_width, index), default=0) + 10
     slant = 0.72 * max(map(_width, columns), default=0)
     top, parts = slant + 32, [_text(4, 14, title, "start", font_weight="bold")]

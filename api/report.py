@@ -43,10 +43,10 @@ class Report:
         self.title, history = found["model"], found["history"]
         sections = {
             "Summary": joined([tag("p", paper), *_summary(found)]),
-            "Learning curves": joined(_curves(history)),
-            "Model": drawing.graph(found["graph"]) if found.get("graph") else "",
             "Topics": _topics(found) if "topics" in found else "",
             "Predictions": joined(view(task, row) for row in found.get("examples", ())),
+            "Learning curves": joined(_curves(history)),
+            "Model": drawing.graph(found["graph"]) if found.get("graph") else "",
             "Options": tag("details", tag("summary", "Show"), table(found["config"].items())),
         }
         self._sections = {name: body for name, body in sections.items() if body}

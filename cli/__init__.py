@@ -1,5 +1,6 @@
 """The ``pyro-nlp`` command. Results go to standard output, progress to standard error."""
 
+import io
 import logging
 import os
 import sys
@@ -32,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if arguments[:1] in ([], ["-h"], ["--help"], ["--version"]):  # These need no torch.
         print(__version__ if arguments[:1] == ["--version"] else _USAGE)
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every word.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     first = os.environ.get("RANK", "0") == "0"  # Under torchrun, one process speaks.
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO if first else logging.ERROR)

@@ -91,7 +91,9 @@ def sentence_parts(
     first = next((row for row in rows if not row[0].startswith("#")), [])
     universal = kind == ".conllu" or (_ten(first, wide) and first[0].split("-")[0] == "1")
     headed = kind == ".tsv" and _has_header(rows)
-    if not universal and (not rows or headed or (kind in TEXT_SUFFIXES and _is_prose(rows, lines))):
+    if not universal and (
+        headed or (kind in TEXT_SUFFIXES and (not rows or _is_prose(rows, lines)))
+    ):
         return table_parts(path, size)
     newline = "\r\n" if any(line.endswith("\r\n") for line in top) else "\n"
     widths = (len(row) for row in rows if not _is_marker(row))

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -78,9 +79,11 @@ class Synchronized:
         ]
         self.run: nn.Module = holder
         if size() > 1:
-            self.run = nn.parallel.DistributedDataParallel(
-                holder, broadcast_buffers=False, find_unused_parameters=True
-            )
+            with warnings.catch_warnings():  # Its successor is not in every supported torch.
+                warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+                self.run = nn.parallel.DistributedDataParallel(
+                    holder, broadcast_buffers=False, find_unused_parameters=True
+                )
 
     def __call__(self, loss: Callable[[], Tensor]) -> Tensor:
         return self.run(loss)

@@ -97,6 +97,7 @@ def test_a_stray_quotation_mark_swallows_no_tsv_row(tmp_path):
         (read_table, "a.csv", 'text,label\na,x\n"b,y\nc,z\n', "line 3: .*Close each quoted"),
         (read_table, "a.csv", b"text\nn\xc3\xa9\ncaf\xe9\n", "line 3: not UTF-8"),
         (read_table, "a.csv", "", "is empty"),
+        (read_sentences, "a.conll", "", "has no tokens"),
         (read_table, "a.jsonl", json.dumps({"text": "a"}) + "\n{oops\n", "line 2: "),
         (read_table, "a.jsonl", "[1]\n", "line 1: not an object"),
         (read_table, "a.pdf", "text\n", "cannot read .pdf"),
