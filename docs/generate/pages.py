@@ -66,7 +66,8 @@ def _paragraph(text: str) -> str:
 def _result(name: str) -> str:
     lines = (ROOT / "docs" / "results.md").read_text().split("\n## ")[1].splitlines()
     table = [line for line in lines if line.startswith("|")]
-    (row,) = (line for line in table if line.startswith(f"| `{name}` "))
+    if not (row := next((line for line in table if line.startswith(f"| `{name}` ")), "")):
+        return "It has no measured figure."
     note = [line for line in lines if line.startswith("†") and "†" in row]
     return "\n".join([*table[:2], row, "", *note])
 
