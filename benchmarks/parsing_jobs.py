@@ -22,7 +22,7 @@ def one(model: str, corpus: str, minutes: float, **options: Any) -> Systems:
 
 
 def few_trees(name: str, **options: Any) -> Systems:
-    options |= {"labels": 429, "dev": SWEDISH, "max_minutes": 4.5}
+    options |= {"labels": 429, "dev": SWEDISH, "max_minutes": 10}
     return {name: seeds("perturb-and-parse", SWEDISH, **options)}
 
 

@@ -50,7 +50,7 @@ def segment_speed() -> Systems:
 
 
 def few_tags(name: str, **options: Any) -> Systems:
-    options |= {"labels": 895, "dev": INDONESIAN, "max_minutes": 2}
+    options |= {"labels": 895, "dev": INDONESIAN, "max_minutes": 5}
     return {name: seeds("crf-autoencoder", INDONESIAN, **options)}
 
 
@@ -59,7 +59,7 @@ def few_tags_crfsuite() -> Systems:
 
 
 def all_tags() -> Systems:
-    return {"`crf-autoencoder`": [trained("crf-autoencoder", INDONESIAN, max_minutes=6)]}
+    return {"`crf-autoencoder`": [trained("crf-autoencoder", INDONESIAN, max_minutes=15)]}
 
 
 JOBS: dict[str, Callable[[], Systems]] = {

@@ -187,7 +187,8 @@ def test_the_manual_builds_without_warnings(tmp_path):
     build(config)
     for name in entries():
         page = (tmp_path / "model" / f"{name}.html").read_text()
-        assert "<svg" in page and "--batch-size" in page and "Published" in page
+        assert "<svg" in page and "--batch-size" in page
+        assert "Published" in page, f"give {name} a row in benchmarks/results.template.md"
         assert "Departures" in page.split("Departures from the paper")[-1], name
     notebooks = [x for x in (ROOT / "tutorials").glob("*.py") if "# %%" in x.read_text()]
     assert len(list((tmp_path / "tutorial").iterdir())) == len(notebooks)
