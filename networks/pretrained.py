@@ -28,6 +28,7 @@ _WIDEST = 512  # pieces in a window
 _PIECES_AT_ONCE = 2048
 _LONGEST_WORD = 100  # characters; a longer word is read by its first
 _MOST_VECTORS = 100_000  # from the top of a file, beside those of the training words
+_WORD_SCALE = 0.1  # Unscaled, the features and their dropout drown the vectors that they join.
 
 
 class Pretrained(nn.Module):
@@ -259,7 +260,7 @@ class Features(nn.Module):
         else:
             found = self.source(rows)
         padded = nn.utils.rnn.pad_sequence(found, True)
-        return self._mapped(F.pad(padded, (0, 0, 0, width - padded.size(1))))
+        return _WORD_SCALE * self._mapped(F.pad(padded, (0, 0, 0, width - padded.size(1))))
 
     def pooled(self, rows: Rows) -> Tensor:
         return self._mapped(torch.cat(self.source(rows, pooled=True)))
