@@ -58,8 +58,8 @@ def few_tags_crfsuite() -> Systems:
     return {"CRFsuite": [peers.crfsuite(INDONESIAN, 895, seed) for seed in SEEDS]}
 
 
-def all_tags() -> Systems:
-    return {"`crf-autoencoder`": [trained("crf-autoencoder", INDONESIAN, max_minutes=15)]}
+def all_tags(name: str, **options: Any) -> Systems:
+    return {name: [trained("crf-autoencoder", INDONESIAN, max_minutes=15, **options)]}
 
 
 JOBS: dict[str, Callable[[], Systems]] = {
@@ -69,7 +69,12 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "segments-bc5cdr": partial(segments, "bc5cdr", 3),
     "segments-wnut17": partial(segments, "wnut17", 1.5),
     "segments-speed": segment_speed,
-    "autoencoder-all": all_tags,
+    "autoencoder-all": partial(all_tags, "`crf-autoencoder`"),
+    "autoencoder-all-encoder": partial(
+        all_tags,
+        "With multilingual MiniLM",
+        encoder="hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ),
     "autoencoder-895": partial(few_tags, "`crf-autoencoder`"),
     "autoencoder-895-alone": partial(
         few_tags, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
