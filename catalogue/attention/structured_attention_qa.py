@@ -26,6 +26,7 @@ class Config(QuestionOptions, StructureOptions, EncoderOptions, TrainingOptions)
     learning_rate: Positive = 0.002  # of Adam
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     patience: Count = 15  # stop after this many epochs without a better development score
+    samples: Count = 32  # chains drawn under --latent; with few, none holds all the right facts
     hops: Count = 3  # facts in a chain
     hidden_size: Count = 64  # of every vector
     time_noise: Rate = 0.1  # in training, the chance of an empty moment after each fact
