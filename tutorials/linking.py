@@ -51,8 +51,8 @@ table = pd.DataFrame({"local": local.evaluate(test), "joint": joint.evaluate(tes
 table[["f1", "prior_accuracy"]]
 
 # %% [markdown]
-# The local model can only guess. On real news, priors and context do most of the work, and the
-# links add a little: see the [results](../docs/results.md#linkers).
+# The local model can only guess. On real news, priors do most of the work, and linking jointly
+# adds several points: see the [results](../docs/results.md#linkers).
 
 # %%
 joint.report(test, rows=2)["Predictions"]

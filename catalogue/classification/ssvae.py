@@ -92,7 +92,8 @@ class SemiSupervisedVAE(nn.Module):
     is a smoothed bag of the distinct content words, with a linear TF-IDF classifier and extra
     weight on the label's KL; it first learns the classes with the code held at 0, lest the code
     explain the topics. The CNN and LSTM decoders have the paper's guide, but it is
-    bidirectional, smaller and not pre-trained, and they model only a text's first words.
+    bidirectional, smaller and not pre-trained, and they model only a text's first words. With the
+    default decoder, a pretrained encoder's features replace the TF-IDF vector.
     """
 
     prior: Tensor
