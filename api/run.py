@@ -125,14 +125,18 @@ class Run(LatentMethods):
         examples = self._task.scorable(run._examples(table, True))
         if not examples:
             raise InputError(f"{table.name} has no labelled row. Use predict for unlabelled text.")
-        totals: dict[str, float] = defaultdict(float)
         with self._caching():
-            if diagnose := self._entry.diagnose:
-                with self._evaluating(self.config.seed):
-                    for _, _, batch in self._batches(examples):
-                        for name, values in diagnose(self._system, batch).items():
-                            totals[name] += values.sum().item() / len(examples)
-            return {**run._measure(examples, True), **totals, "examples": len(examples)}
+            diagnosed = self._diagnosed(examples)
+            return {**run._measure(examples, True), **diagnosed, "examples": len(examples)}
+
+    def _diagnosed(self, examples: Sequence[Example]) -> dict[str, float]:
+        means: dict[str, float] = defaultdict(float)
+        if diagnose := self._entry.diagnose:
+            with self._evaluating(self.config.seed):
+                for _, _, batch in self._batches(examples):
+                    for name, values in diagnose(self._system, batch).items():
+                        means[name] += values.sum().item() / len(examples)
+        return means
 
     def sample(self, n: int = 5, *, label: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Draw ``n`` texts from a generative model, of the class ``label`` if one is given."""

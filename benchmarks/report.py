@@ -49,6 +49,7 @@ def on(corpus: str) -> Callable[[Runs], str]:
     )
 
 
+_DIGITS = {"nll": 1, "perplexity": 2, "perplexity_per_document": 0, "coherence": 2}  # not shares
 _OVERLAP = {name: mean(name.lower(), 100, 2) for name in ("F1", "Precision", "Recall")}
 COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     "classes": {
@@ -227,9 +228,7 @@ def figure(job: str, key: str, system: str = "0") -> str:
     runs = [run[corpus[0]] for run in runs] if corpus else runs
     if key == "signature":
         return runs[0][key]
-    if key in ("nll", "perplexity", "perplexity_per_document", "coherence"):
-        return mean(key, digits={"perplexity_per_document": 0, "nll": 1}.get(key, 2))(runs)
-    return mean(key, 100, 1)(runs)
+    return mean(key, 1, _DIGITS[key])(runs) if key in _DIGITS else mean(key, 100, 1)(runs)
 
 
 def page() -> str:

@@ -91,9 +91,7 @@ def sentence_parts(
     first = next((row for row in rows if not row[0].startswith("#")), [])
     universal = kind == ".conllu" or (_ten(first, wide) and first[0].split("-")[0] == "1")
     headed = kind == ".tsv" and _has_header(rows)
-    if not universal and (
-        headed or (kind in TEXT_SUFFIXES and (not rows or _is_prose(rows, lines)))
-    ):
+    if not universal and (headed or (kind in TEXT_SUFFIXES and _is_prose(rows, lines))):
         return table_parts(path, size)
     newline = "\r\n" if any(line.endswith("\r\n") for line in top) else "\n"
     widths = (len(row) for row in rows if not _is_marker(row))
@@ -189,7 +187,7 @@ def _is_marker(row: list[str]) -> bool:
 
 def _is_prose(rows: list[list[str]], lines: list[str]) -> bool:
     """Columns have tabs, or else sentence breaks and (slips apart) one number of fields."""
-    if all("\t" in line for line in lines if line.strip()):
+    if rows and all("\t" in line for line in lines if line.strip()):
         return False
     if not _has_breaks(lines):
         return True

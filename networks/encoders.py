@@ -178,9 +178,9 @@ class PositionEncoder(Encoder):
 class PretrainedEncoder(Encoder):
     """A linear map of the text's pretrained features, which starts at zero. It only pools."""
 
-    def __init__(self, pretrained: Pretrained, size: int, dropout: float = 0.1) -> None:
+    def __init__(self, pretrained: Pretrained, size: int) -> None:
         super().__init__()
-        self.features, self.size = Features(pretrained, size, dropout), size
+        self.features, self.size = Features(pretrained, size), size
         nn.init.zeros_(self.features.project.weight)
         self.scale = _BAG_NORM * pretrained.size**-0.5
 
