@@ -94,12 +94,11 @@ def test_a_pickle_or_the_wrong_json_is_refused_unrun(tmp_path, name):
     assert not (tmp_path / "ran").exists()
 
 
-def test_each_format_has_a_saved_run_of_each_family():
-    families = {entry.build.__module__.split(".")[2] for entry in entries().values()}
-    assert {path.name for path in (SAVED / f"format-{folder.FORMAT}").iterdir()} == families
+def test_each_format_has_a_saved_run_of_each_entry():
+    assert {path.name for path in (SAVED / f"format-{folder.FORMAT}").iterdir()} >= set(entries())
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("format-*/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format-*/[!u]*")), ids=lambda path: path.name)
 def test_saved_runs_open_whole_and_predict_as_they_did(path):
     def assert_near(found, expected):
         if isinstance(expected, list | dict):

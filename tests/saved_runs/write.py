@@ -1,38 +1,73 @@
-"""Save a tiny run of each family, for a new format version. Those that exist are never rewritten.
+"""Save a tiny run of each entry, for a new format version. Those that exist are never rewritten.
 
 From the tests folder: ``python -m saved_runs.write``.
 """
 
+import os
+from dataclasses import fields
 from pathlib import Path
 
+import pandas as pd
 import planted
+import planted_dialogues
+import pytest
+from forcing import interrupted_at
 
 import pyro_nlp
 from pyro_nlp.api.folder import FORMAT
 from pyro_nlp.catalogue import entries
 from pyro_nlp.data import write_table
 
-_WORDS = {"embedding_size": 8, "character_size": 4, "hidden_size": 8, "learning_rate": 0.03}
-FAMILIES = {
-    "attention": (
-        "variational-attention",
-        {"embedding_size": 16, "hidden_size": 16, "guide_size": 4, "learning_rate": 0.03},
-    ),
-    "classification": ("ssvae", {"latent_size": 2}),
-    "language": ("structvae", {"hidden_size": 12, "learning_rate": 0.03}),
-    "linking": ("entity-linker", {"embedding_size": 4, "rounds": 2}),
-    "parsing": ("perturb-and-parse", {**_WORDS, "layers": 1, "decoder_size": 4}),
-    "sentences": ("vmf-vae", {"embedding_size": 8, "hidden_size": 8, "latent_size": 4}),
-    "tagging": ("lstm-crf", _WORDS),
-    "topics": ("prodlda", {"num_topics": 3, "hidden_size": 8}),
-    "transitions": ("global-transition-tagger", {**_WORDS, "beam_size": 2}),
+_TINY = {
+    **dict.fromkeys(["embedding_size", "hidden_size", "width"], 8),
+    **dict.fromkeys(["character_size", "guide_size", "decoder_size", "latent_size"], 4),
+    **dict.fromkeys(["segment_size", "context_size", "max_facts"], 4),
+    **dict.fromkeys(["beam_size", "rounds", "heads", "layers"], 2),
+    **{"learning_rate": 0.03, "epochs": 5, "batch_size": 8},
 }
+_DOMAIN = {name: os.path.relpath(path) for name, path in planted_dialogues.DOMAIN.items()}
+_OWN = {"lidm": _DOMAIN, "entity-linker": {"embedding_size": 4}}
+_OWN["latent-relation-linker"] = _OWN["entity-linker"]
+
+
+def capitals(rows, seed=0):
+    """Words and labels in several cases, some of which lower-casing does not bring together."""
+    texts = ["straße brücke İzmir", "STRASSE straße ırmak", "οδός πόλη ΟΔΟΣ", "πόλη οδός λιμάνι"]
+    labels = ["Road", "road", "town", "town"]
+    return pd.DataFrame({"text": texts * rows, "label": labels * rows})[seed : seed + rows]
+
+
+def _case(name, corpus=None, **own):
+    entry = entries()[name]
+    known = {field.name for field in fields(entry.config)}
+    options = planted.OPTIONS.get(name, {}) | {k: v for k, v in _TINY.items() if k in known}
+    return name, corpus or planted.PLANTED[entry.task.name][0], options | _OWN.get(name, {}) | own
+
+
+CASES = {name: _case(name) for name in entries()} | {
+    "capitals": _case("ssvae", capitals),
+    "word-vectors": _case("lstm-crf", word_vectors="saved_runs/vectors.txt"),
+    "unfinished-rationale": _case("rationale", warm_up_steps=4, epochs=2),
+    "unfinished-tagger": _case("lstm-crf", epochs=2),
+    "unfinished-topics": _case("prodlda", capitals, epochs=2),
+}
+ROWS = 64
+
+
+def write(path, name, corpus, options):
+    """An unfinished run stops in its last phase. What is expected of it is the unbroken run's."""
+    run = pyro_nlp.train(name, corpus(ROWS), quiet=True, **options)
+    if path.name.startswith("unfinished"):
+        with interrupted_at(pytest.MonkeyPatch(), run.history.phase.iloc[-1], 10):
+            assert pyro_nlp.train(name, corpus(ROWS), quiet=True, out=path, **options).interrupted
+        write_table(corpus(ROWS), path / "train.jsonl")
+    else:
+        run.save(path)
+    write_table(corpus(4, 1), path / "input.jsonl")
+    run.predict(path / "input.jsonl", path / "expected.jsonl")
+
 
 if __name__ == "__main__":
-    for family, (name, options) in FAMILIES.items():
-        if not (path := Path(__file__).parent / f"format-{FORMAT}" / family).exists():
-            corpus = planted.PLANTED[entries()[name].task.name][0]
-            run = pyro_nlp.train(name, corpus(64), epochs=5, batch_size=8, quiet=True, **options)
-            run.save(path)
-            write_table(corpus(4, 1), path / "input.jsonl")
-            run.predict(path / "input.jsonl", path / "expected.jsonl")
+    for case, arguments in CASES.items():
+        if not (folder := Path(__file__).parent / f"format-{FORMAT}" / case).exists():
+            write(folder, *arguments)
