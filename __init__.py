@@ -27,7 +27,12 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    from torch.distributions import Distribution
+
+    validating = Distribution._validate_args
+    globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    Distribution.set_default_validate_args(validating)  # Importing Pyro turns it on.
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -6,15 +6,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from typing import Any, Self
 
-import torch
 from torch import nn
 
 from ..catalogue import Entry, System
 from ..data import InputError, Table
 from ..data.errors import suggestion
+from ..data.files import Reading
 from ..inference.schedule import in_batches
+from ..inference.seeding import seeded
 from ..networks.layers import evaluating
 from ..tasks import Example, Task
+from .host import usable_device
 from .sources import Source, open_table
 
 _PER_CALL = (
@@ -41,18 +43,22 @@ class Built:
         self._programs = nn.ModuleDict({"model": self.model, "guide": self.guide})
         self._programs.to(usable_device(config.device)).eval()
         self._summary: dict[str, Any] = {}  # from the entry's `summarize`, once training has ended
+        self._reading = Reading()
 
     def _table(self, data: Source, split: str, accept_terms: bool = False) -> Table:
-        return with_rows(open_table(self._entry.task, self.config, data, split, accept_terms))
+        with self._reading.applied():
+            return with_rows(open_table(self._entry.task, self.config, data, split, accept_terms))
 
     def _using(self, options: dict[str, Any]) -> Self:
         """The same weights under other options."""
         given = {name: value for name, value in options.items() if value is not None}
         known = [n for n in asdict(self.config) if n in _PER_CALL or n.endswith("_column")]
+        reading = {name: given.pop(name, None) for name in asdict(self._reading)}
         for name in given.keys() - known:
-            hint = suggestion(name, known) if known else "Leave it out."
+            hint = suggestion(name, [*known, *reading])
             raise InputError(f"A trained {self.name} takes no option {name!r}. {hint}")
         other = copy.copy(self)
+        other._reading = Reading(**reading)
         other.config = replace(self.config, **given)
         other._system = self._system._replace(config=other.config)
         return other
@@ -77,7 +83,7 @@ class Built:
     def _measure(self, examples: Sequence[Example], thorough: bool = False) -> dict[str, float]:
         if self._entry.measure is None:
             return self._task.measure(examples, self._predictions(examples))
-        with self._evaluating(self.config.seed):
+        with self._evaluating():
             return self._entry.measure(self._system, examples, thorough)
 
     def _caching(self) -> AbstractContextManager[None]:
@@ -86,8 +92,9 @@ class Built:
 
     @contextmanager
     def _evaluating(self, seed: int | None = None) -> Iterator[None]:
-        """Without dropout or gradients, and with random numbers of its own if given a seed."""
-        with evaluating(self._programs), nullcontext() if seed is None else seeded(seed):
+        """Without dropout or gradients, and with random numbers from ``seed`` or the run's."""
+        seed = self.config.seed if seed is None else seed
+        with evaluating(self._programs), seeded(seed, self.config.device):
             yield
 
 
@@ -95,18 +102,3 @@ def with_rows(table: Table) -> Table:
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. Give at least one.")
     return table
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch, and afterwards give the caller's CPU generator back as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        yield
-
-
-def usable_device(name: str) -> torch.device:
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"torch cannot use the device {name!r} here. Try --device cpu.") from None

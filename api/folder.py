@@ -1,86 +1,93 @@
-"""The run folder: JSON and safetensors, written so that a reader never finds half a file."""
+"""The run folder: JSON and safetensors, among which the user may keep files of their own.
+
+One process at a time owns a folder. It drafts a change in a subfolder, and one rename of that
+makes the whole change count. The files then move into place, the manifest last. Readers look in
+that subfolder first, and the next owner finishes the moves if this one is killed.
+"""
 
 import json
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from os.path import lexists
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
+import filelock
+
+from .. import __version__
 from ..data import InputError
 from ..data.errors import MissingExtra
-from ..data.files import write_file
+from ..data.outputs import keep_access, write_file
+from .migration import FORMAT, listed_files, migrate
 
-FORMAT = 1
 MANIFEST, SCHEMA, HISTORY, SUMMARY = "run.json", "schema.json", "history.json", "summary.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 ENCODER, ENCODER_WEIGHTS, REPORT = "encoder.json", "encoder.safetensors", "report.html"
-_FILES = (MANIFEST, SCHEMA, HISTORY, SUMMARY, WEIGHTS, CHECKPOINT, ENCODER, ENCODER_WEIGHTS, REPORT)
+ALWAYS, OF_ENCODER = (SCHEMA, HISTORY, SUMMARY, WEIGHTS), (ENCODER, ENCODER_WEIGHTS)
+_LOCK, _DRAFT, _NEXT = ".pyro-nlp.lock", ".pyro-nlp.draft", "pyro-nlp.next"
+_SHAPES = {SCHEMA: dict, HISTORY: list, SUMMARY: dict, ENCODER: dict}
+Files = dict[str, Any]  # by name: JSON data, or a safetensors file's bytes
 
 
-def to_json(value: Any, indent: int | None = 1) -> bytes:
-    return (json.dumps(value, indent=indent) + "\n").encode()
+def read(folder: Path, checkpoint: bool = False) -> Files:
+    """The files of one run, in the current format, even while another process replaces them."""
+    while True:
+        manifest = _manifest(folder)
+        try:
+            names = _listed(manifest) - ({MANIFEST} if checkpoint else {MANIFEST, CHECKPOINT})
+            files = {name: _content(folder, name) for name in sorted(names)}
+        except InputError:
+            if _manifest(folder) == manifest:
+                raise
+        else:
+            if _manifest(folder) == manifest:
+                break
+    files[MANIFEST] = manifest
+    with blaming(folder):
+        migrate(files)
+    return files
 
 
-def claim(folder: Path, overwrite: bool) -> None:
-    """Fail now, before any work, if a new run could not be written to ``folder``."""
-    if not overwrite and any((folder / name).exists() for name in _FILES[:-1]):
-        raise InputError(
-            f"{folder} already holds a run. Choose another folder, or pass --resume or "
-            "--overwrite (resume=True or overwrite=True in Python)."
-        )
-    with _writing(folder):
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+def own_files(folder: Path) -> set[str]:
+    """The names of the run's files; none if the folder holds no run that we can read."""
+    try:
+        return _listed(_manifest(folder))
+    except InputError:
+        return set()
 
 
-def create(folder: Path, files: dict[str, bytes]) -> None:
-    """Write a whole run, in place of any other. The user's own files in the folder stay."""
-    with _writing(folder):
-        existed = folder.exists()
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            ".tmp", ".", folder if existed else folder.parent
-        ) as stage:
-            draft = Path(stage) / "run"
-            update(draft, files)
-            if not existed:
-                draft.rename(folder)
-                return
-            # The manifest goes first and comes back last, so no mixture of two runs ever opens.
-            for name in _FILES:
-                (folder / name).unlink(missing_ok=True)
-            for name in sorted(files, key=lambda name: name == MANIFEST):
-                (draft / name).replace(folder / name)
+def _listed(manifest: dict[str, Any]) -> set[str]:
+    """A manifest cannot make us touch a file by any other name."""
+    return {MANIFEST, *ALWAYS} | {*OF_ENCODER, CHECKPOINT}.intersection(listed_files(manifest))
 
 
-def update(folder: Path, files: dict[str, bytes]) -> None:
-    for name, content in files.items():
-        write_file(folder / name, content)
-
-
-def sweep(folder: Path) -> None:
-    """Remove the drafts that a killed process left."""
-    with _writing(folder):
-        for draft in (path for name in _FILES for path in folder.glob(f".{name}.*.tmp")):
-            draft.unlink()
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / MANIFEST).is_file():
+def _manifest(folder: Path) -> dict[str, Any]:
+    if not any(lexists(place / MANIFEST) for place in (folder / _NEXT, folder)):
         raise InputError(f"{folder} holds no run. Give a folder that `pyro-nlp train` wrote.")
-    with reading(folder / MANIFEST) as content:
-        manifest = json.loads(content)
-        newer = manifest["format"] > FORMAT
+    manifest = _content(folder, MANIFEST)
+    with blaming(folder / MANIFEST):
+        if not (newer := manifest["format"] > FORMAT):
+            _listed(manifest)
+            if not (isinstance(manifest["model"], str) and isinstance(manifest["config"], dict)):
+                raise ValueError("it names no model and options")
     if newer:
         raise InputError(f"{folder} has format {manifest['format']}. Upgrade pyro-nlp to open it.")
     return manifest
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[bytes]:
-    with blaming(path):
-        yield path.read_bytes()
+def _content(folder: Path, name: str) -> Any:
+    with blaming(folder / name):
+        try:
+            content = (folder / _NEXT / name).read_bytes()
+        except FileNotFoundError:
+            content = (folder / name).read_bytes()
+        if not name.endswith(".json"):
+            return content
+        if not isinstance(data := json.loads(content), _SHAPES.get(name, dict)):
+            raise ValueError("its JSON has the wrong shape")
+        return data
 
 
 @contextmanager
@@ -88,17 +95,126 @@ def blaming(path: Path) -> Iterator[None]:
     """Whatever goes wrong in making sense of a file is blamed on it."""
     try:
         yield
+    except (MissingExtra, MemoryError):
+        raise
     except Exception as error:  # JSON of the wrong shape can fail anywhere, in any library.
-        if isinstance(error, MissingExtra):
-            raise
         raise InputError(
             f"{path} is missing or damaged ({error}). Restore it from a copy, or train again."
         ) from None
 
 
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from None
+class Owner(ExitStack):
+    """The right to write one folder, from ``claim`` to the end of the ``with`` block."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self._kept: set[str] = set()  # the files that the next change may leave as they are
+
+    def claim(self, names: Collection[str], overwrite: bool = False) -> bool:
+        """Fail now, before any work, if a new run of these files could not be written.
+
+        Returns whether it will replace one.
+        """
+        self._lock()
+        if (held := bool(own_files(self.path))) and not overwrite:
+            raise InputError(
+                f"{self.path} already holds a run. Choose another folder, or pass --resume or "
+                "--overwrite (resume=True or overwrite=True in Python)."
+            )
+        self._spare({MANIFEST, *names})
+        return held
+
+    def resume(self) -> Files:
+        """Claim the run that is there, and read it with its checkpoint."""
+        _manifest(self.path)
+        self._lock()
+        self._kept = own_files(self.path)
+        return read(self.path, checkpoint=True)
+
+    def write(self, files: Files) -> None:
+        """Replace these files, the manifest among them, all at once. A new run's first change
+        also removes what is left of the run before it."""
+        names, draft = self._kept | files.keys(), self.path / _DRAFT
+        # The stamp tells a reader that the folder changed while it read.
+        ours = {"format": FORMAT, "version": __version__, "stamp": uuid4().hex}
+        files = files | {MANIFEST: ours | {"files": sorted(names - {MANIFEST})} | files[MANIFEST]}
+        self._spare(names)
+        with self._writing():
+            try:
+                draft.mkdir()
+                for name, content in files.items():
+                    if (self.path / name).exists():
+                        (draft / name).touch(0o600)
+                    write_file(draft / name, _encoded(name, content))
+                    if (self.path / name).exists():
+                        keep_access(draft / name, (self.path / name).stat())
+                draft.rename(self.path / _NEXT)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+            self._settle()
+        self._kept = names
+
+    def _lock(self) -> None:
+        with self._writing():
+            places = self.path, *self.path.absolute().parents
+            self.callback(_remove_empty, [place for place in places if not lexists(place)])
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                self.enter_context(filelock.FileLock(self.path / _LOCK, timeout=0))
+            except filelock.Timeout:
+                raise InputError(
+                    f"Another process is writing a run to {self.path}. Wait for it, or choose "
+                    "another folder."
+                ) from None
+            self.callback(_remove_lock, self.path / _LOCK)
+            shutil.rmtree(self.path / _DRAFT, ignore_errors=True)
+            self._settle()
+
+    def _spare(self, names: Collection[str]) -> None:
+        for name in sorted(set(names) - own_files(self.path)):
+            if lexists(self.path / name):
+                raise InputError(
+                    f"{self.path / name} is no part of a run that this release can read, and a "
+                    "run needs its name. Move it, or choose another folder."
+                )
+
+    def _settle(self) -> None:
+        """Move a change that already counts into place."""
+        if not (change := self.path / _NEXT).exists():
+            return
+        if (change / MANIFEST).exists():
+            with suppress(OSError, ValueError, LookupError, TypeError):  # There may be no old run.
+                old = _listed(json.loads((self.path / MANIFEST).read_bytes()))
+                for name in old - _listed(_manifest(self.path)):
+                    (self.path / name).unlink(missing_ok=True)
+            for path in sorted(change.iterdir(), key=lambda path: path.name == MANIFEST):
+                path.replace(self.path / path.name)
+        change.rmdir()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another."
+            ) from None
+
+
+def _encoded(name: str, content: Any) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    return (json.dumps(content, indent=None if name in (SCHEMA, ENCODER) else 1) + "\n").encode()
+
+
+def _remove_lock(path: Path) -> None:
+    """While it is held: filelock starts again if the file that it has locked is gone."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()

@@ -1,19 +1,26 @@
 """A run's methods for topics and codes."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 import torch
 
 from ..catalogue import entries
-from ..data import InputError, Table, write_table
+from ..data import InputError, Table
+from ..data.options import Count, Natural, Size, checked
+from ..data.writing import writing
 from ..tasks import Example
 from .built import Built
-from .sources import File, Source, spare_input
+from .destinations import destination
+from .host import guest
+from .sources import File, Source, input_paths
 
 
 class LatentMethods(Built):
+    _documents: Sequence[Example] = ()  # a topic model's training texts, which are never saved
+
+    @guest()
     def topics(
         self,
         data: Source | None = None,
@@ -26,30 +33,32 @@ class LatentMethods(Built):
         """A row for each topic: its top ``words``, mean share, coherence and top ``documents``.
 
         Documents are named by file or by row index, with an excerpt of each. They are those of
-        ``data``, or else the training documents, of which a run keeps five for each topic.
+        ``data``, or else the training documents. A run that was loaded has none of those.
         """
         find = self._able("topics", "has no topics")
-        _require_counts(words=words, documents=documents)
+        words, documents = checked("words", words, Count), checked("documents", documents, Count)
+        run, examples = self._using(options), self._documents
         if data is not None:
-            run = self._using(options)
             examples = run._examples(run._table(data, split), False)
-            with self._evaluating():
-                found = find(self._system, examples, words, documents)
-            return pd.DataFrame(found).rename_axis("topic")
         with self._evaluating():
+            if examples:
+                rows = find(self._system, examples, words, documents)
+                return pd.DataFrame(rows).rename_axis("topic")
             listed = self._able("top_words", "has no topics")(self._system, words)
         rows = [{"words": topic} for topic in listed.values()]
         for row, kept in zip(rows, self._summary.get("topics", ()), strict=False):
             row |= {key: kept[key] for key in ("share", "coherence")}
-            row |= {key: kept[key][:documents] for key in ("documents", "excerpts")}
+            row |= {"documents": [], "excerpts": []}
         return pd.DataFrame(rows).rename_axis("topic")
 
+    @guest()
     def proportions(self, data: Source, *, split: str = "test", **options: Any) -> pd.DataFrame:
         """Each document's topic proportions: a row for each row of ``data``, which sums to 1."""
         self._able("topics", "has no topics")
         run = self._using(options)
         return run._vectors(self._entry.predict, "topic", run._table(data, split))
 
+    @guest()
     def encode(
         self, data: Source, output: File | None = None, *, split: str = "test", **options: Any
     ) -> pd.DataFrame:
@@ -58,28 +67,33 @@ class LatentMethods(Built):
         :param output: a file to write too, with the codes after the columns of ``data``.
         """
         encode, run = self._able("encode", "gives a text no code"), self._using(options)
-        spare_input(data, output)
+        inputs = input_paths(data)
+        path = None if output is None else destination(output, inputs)
         table = run._table(data, split)
         codes = run._vectors(encode, "code", table)
-        if output is not None:
-            write_table(table.beside(codes.round(6)), Path(output), table.delimiter)
+        if path is not None:
+            with writing(path, *inputs[:1]) as out:
+                out.rows(table.beside(codes.round(6)), table)
         return codes
 
+    @guest()
     def interpolate(self, first: str, last: str, steps: int = 7, **options: Any) -> pd.DataFrame:
         """The likeliest ``text`` at each ``position`` on the way from one code to another."""
         between = self._able("interpolate", "does not interpolate")
-        if steps < 2:
+        if (steps := checked("steps", steps, Size)) < 2:
             raise InputError(f"steps (--steps) is {steps}; give 2 or more, one for each end.")
         with self._evaluating():
             system = self._using(options)._system
             return pd.DataFrame(between(system, self._typed(first, last), steps))
 
+    @guest()
     def impute(self, text: str, **options: Any) -> str:
         """``text`` with a likely word in place of each ``_`` that stands alone."""
         fill = self._able("impute", "does not fill in words")
         with self._evaluating():
             return str(fill(self._using(options)._system, *self._typed(text)))
 
+    @guest()
     def edit(
         self,
         prototype: str,
@@ -95,8 +109,8 @@ class LatentMethods(Built):
             outcomes of making that edit to the prototype, or as many as there are.
         """
         edit = self._able("edit", "does not edit")
-        _require_counts(n=n)
-        if like is not None and (isinstance(like, str) or len(like) != 2):
+        n = checked("n", n, Size)
+        if like is not None and not (isinstance(like, list | tuple) and len(like) == 2):
             raise InputError("like (--like) takes two texts: one before an edit, and one after.")
         with self._evaluating(fresh_seed(seed)):
             system = self._using(options)._system
@@ -109,6 +123,8 @@ class LatentMethods(Built):
         return function
 
     def _typed(self, *texts: str) -> list[Example]:
+        for text in (text for text in texts if not isinstance(text, str)):
+            raise InputError(f"The text is a {type(text).__name__}. Give a string.")
         return self._examples(self._table(list(texts), "test"), False)
 
     def _vectors(self, function: Any, prefix: str, table: Table) -> pd.DataFrame:
@@ -122,10 +138,4 @@ class LatentMethods(Built):
 
 
 def fresh_seed(seed: int | None) -> int:
-    return int(torch.randint(2**62, ())) if seed is None else seed
-
-
-def _require_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if count < 1:
-            raise InputError(f"{name} is {count}; ask for 1 or more.")
+    return int(torch.randint(2**62, ())) if seed is None else checked("seed", seed, Natural)

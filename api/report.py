@@ -1,13 +1,17 @@
 """A run's report: one HTML page with no script and no outside file, or its parts in a notebook."""
 
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ..data import InputError
 from ..data.errors import suggestion
-from ..data.files import write_file
-from . import drawing
+from ..data.outputs import write_file
+from . import drawing, folder
+from .destinations import destination
 from .drawing import Markup, joined, table, tag
 from .views import view
 
@@ -29,6 +33,10 @@ _STYLE = """
 .pyro-nlp .line { fill: none; stroke: #4285f4; stroke-width: 1.6 }
 .pyro-nlp .dot { fill: #4285f4 }
 """
+_OPENING = (
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+)
 _PLACE = "phase", "epoch", "step", "seconds"
 _COLLAPSE = (
     "The code is in use if the KL and the mutual information are well above 0, and if a text costs "
@@ -39,12 +47,15 @@ _COLLAPSE = (
 class Report:
     """A notebook displays it whole, or one of its ``sections``, as ``report["Predictions"]``."""
 
-    def __init__(self, found: dict[str, Any], task: str, paper: str) -> None:
+    def __init__(
+        self, found: dict[str, Any], task: str, paper: str, inputs: Sequence[Path] = ()
+    ) -> None:
+        self.found, self._inputs = found, inputs  # what ``Run.inspect`` gives, and its files
         self.title, history = found["model"], found["history"]
         sections = {
             "Summary": joined([tag("p", paper), *_summary(found)]),
             "Topics": _topics(found) if "topics" in found else "",
-            "Predictions": joined(view(task, row) for row in found.get("examples", ())),
+            "Predictions": joined(view(task, row) for row in found["examples"]),
             "Learning curves": joined(_curves(history)),
             "Model": drawing.graph(found["graph"]) if found.get("graph") else "",
             "Options": tag("details", tag("summary", "Show"), table(found["config"].items())),
@@ -57,9 +68,11 @@ class Report:
 
     def __getitem__(self, name: str) -> "Report":
         if name not in self._sections:
-            raise InputError(f"This report has no {name!r}. {suggestion(name, self._sections)}")
-        part = object.__new__(Report)
-        part.title, part._sections = self.title, {name: self._sections[name]}
+            hint = suggestion(str(name), self._sections)
+            hint = "Give report() some data." if name == "Predictions" else hint
+            raise InputError(f"This report has no {name!r}. {hint}")
+        part = copy.copy(self)
+        part._sections = {name: self._sections[name]}
         return part
 
     def _repr_html_(self) -> str:
@@ -68,12 +81,34 @@ class Report:
         return str(tag("div", style, tag("h1", self.title), *parts, class_="pyro-nlp"))
 
     def save(self, path: str | PathLike[str]) -> None:
-        page = (
-            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f"{tag('title', self.title)}</head><body>{self._repr_html_()}</body></html>\n"
-        )
-        write_file(Path(path), page.encode("utf-8", "backslashreplace"))
+        page = f"{_OPENING}{tag('title', self.title)}</head><body>{self._repr_html_()}"
+        content = f"{page}</body></html>\n".encode("utf-8", "backslashreplace")
+        write_file(destination(path, self._inputs), content)
+
+
+def usual_path(run: Path, has_text: bool) -> Path:
+    """In the run's folder or, lest people's text be shared with the run, beside it."""
+    path = run / folder.REPORT
+    if has_text:
+        named = run if run.name not in ("", "..") else run.resolve()
+        path = named.with_name(f"{named.name}-{folder.REPORT}")
+    if path.exists() and not _is_ours(path):
+        raise InputError(f"{path} is not one of our reports. Move it, or give --output.")
+    return path
+
+
+def remove_stale_report(run: Path) -> None:
+    """That of a run which has been replaced."""
+    if _is_ours(path := run / folder.REPORT):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError):
+        page = path.read_bytes() if path.is_file() else b""
+        return page.startswith(_OPENING.encode()) and b'<body><div class="pyro-nlp">' in page
+    return False
 
 
 def _summary(found: dict[str, Any]) -> list[Markup]:
@@ -101,4 +136,4 @@ def _topics(found: dict[str, Any]) -> Markup:
     for row, topic in zip(rows, found["topic_details"], strict=False):
         row[1] = joined([row[1], tag("p", *topic["excerpts"][:1], class_="faint")])
         row += [f"{topic['share']:.3f}", f"{topic['coherence']:.3f}"]
-    return table(rows, ["Topic", "Words, and its top document", "Share", "Coherence"])
+    return table(rows, ["Topic", "Words", "Share", "Coherence"])

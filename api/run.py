@@ -1,30 +1,32 @@
 """A trained model, with everything needed to use it."""
 
 import copy
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from .. import __version__
 from ..catalogue import Entry, find_entry
 from ..data import InputError, Table
+from ..data.options import Count, Natural, Size, checked, checked_path, flag
 from ..data.writing import writing
 from ..inference import parallel
 from ..inference.checkpoint import Tensors, assign, from_bytes, to_bytes, weights_of
+from ..inference.seeding import seeded
 from ..tasks import Example, Task, pretraining
 from ..tasks.conversation import Conversation
 from . import folder
-from .built import seeded, usable_device, with_rows
+from .built import with_rows
+from .destinations import destination
+from .host import guest, usable_device
 from .latents import LatentMethods, fresh_seed
-from .report import Report
-from .sources import File, Source, open_parts, spare_input
-from .specimens import illustrate, model_graph
+from .report import Report, remove_stale_report
+from .sources import File, Source, input_paths, open_parts
+from .specimens import illustrate
 
 _ROWS_AT_ONCE = 2000
 
@@ -34,7 +36,8 @@ class Run(LatentMethods):
 
     Methods that take ``data`` take a DataFrame, a path, or a corpus name and its ``split``.
     Their ``options`` replace, for one call, those of the run's options that name a column
-    (``text_column``) or steer decoding (``beam_size``, ``untuned``).
+    (``text_column``) or steer decoding (``beam_size``, ``untuned``). They also take a file's
+    ``encoding`` and ``quoting``. Threads may share a run, and take turns.
 
     :ivar model: the Pyro model, a module that takes a ``batch``.
     :ivar guide: the Pyro guide, likewise.
@@ -46,7 +49,6 @@ class Run(LatentMethods):
         super().__init__(entry, config, task)
         self.interrupted = False
         self._history: list[dict[str, Any]] = []
-        self._specimens: Sequence[Example] = ()  # until they are in the summary
 
     def __repr__(self) -> str:
         return f"<Run of {self.name}>"
@@ -56,13 +58,18 @@ class Run(LatentMethods):
         """A row for each epoch: its phase, mean loss and development figures."""
         return pd.DataFrame(self._history)
 
-    def batch(self, data: Source, *, labels: bool = True, split: str = "train") -> Any:
+    @guest()
+    def batch(
+        self, data: Source, *, labels: bool = True, split: str = "train", **options: Any
+    ) -> Any:
         """All of ``data`` as one batch for ``model`` and ``guide``.
 
         Its labels are observed if ``labels`` is true and every row has one.
         """
-        return self._task.collate(self._examples(self._table(data, split), labels))
+        run, labels = self._using(options), flag("labels", labels)
+        return self._task.collate(run._examples(run._table(data, split), labels))
 
+    @guest()
     def predict(
         self,
         data: Source,
@@ -77,14 +84,16 @@ class Run(LatentMethods):
         :param output: a file to write too. CoNLL input is written back with its tags filled in.
         :param confidence: whether a CoNLL ``output`` also gets the confidences.
         """
-        run = self._for_prediction(data, output, options)
+        run, inputs = self._for_prediction(data, options), input_paths(data)
+        path = None if output is None else destination(output, inputs)
         table = run._table(data, split)
         predicted = run._answered(table)
-        if output is not None:
-            with writing(Path(output)) as out:
-                self._task.write(table, predicted, out, confidence)
+        if path is not None:
+            with writing(path, *inputs[:1]) as out:
+                self._task.write(table, predicted, out, flag("confidence", confidence))
         return predicted
 
+    @guest()
     def predict_file(
         self, data: Source, output: File, *, confidence: bool = False, **options: Any
     ) -> int:
@@ -92,17 +101,17 @@ class Run(LatentMethods):
 
         Returns the number of rows. ``output`` appears only once it is whole.
         """
-        run, count = self._for_prediction(data, output, options), 0
-        with writing(Path(output)) as out:
+        run, inputs, count = self._for_prediction(data, options), input_paths(data), 0
+        confidence = flag("confidence", confidence)
+        with writing(destination(output, inputs), *inputs[:1]) as out, run._reading.applied():
             for table in open_parts(self._entry.task, run.config, data, "test", _ROWS_AT_ONCE):
                 self._task.write(table, run._answered(with_rows(table)), out, confidence)
                 count += len(table.frame)
         return count
 
-    def _for_prediction(self, data: Source, output: File | None, options: dict[str, Any]) -> Self:
+    def _for_prediction(self, data: Source, options: dict[str, Any]) -> Self:
         if self._task.takes_several and isinstance(data, list | tuple):
             raise InputError("predict answers one file or DataFrame at a time. Call it for each.")
-        spare_input(data, output)
         return self._using(options)
 
     def _answered(self, table: Table) -> pd.DataFrame:
@@ -111,6 +120,7 @@ class Run(LatentMethods):
             answers = answers.drop(columns="tokens", errors="ignore")
         return table.beside(answers)
 
+    @guest()
     def evaluate(
         self,
         data: Source,
@@ -121,7 +131,7 @@ class Run(LatentMethods):
     ) -> dict[str, float]:
         """The task's figures, on the labelled rows if it has labels. Shares run from 0 to 1."""
         run = self._using(options)
-        table = run._table(data, split, accept_terms)
+        table = run._table(data, split, flag("accept_terms", accept_terms))
         examples = self._task.scorable(run._examples(table, True))
         if not examples:
             raise InputError(f"{table.name} has no labelled row. Use predict for unlabelled text.")
@@ -132,136 +142,162 @@ class Run(LatentMethods):
     def _diagnosed(self, examples: Sequence[Example]) -> dict[str, float]:
         means: dict[str, float] = defaultdict(float)
         if diagnose := self._entry.diagnose:
-            with self._evaluating(self.config.seed):
+            with self._evaluating():
                 for _, _, batch in self._batches(examples):
                     for name, values in diagnose(self._system, batch).items():
                         means[name] += values.sum().item() / len(examples)
         return means
 
+    @guest()
     def sample(self, n: int = 5, *, label: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Draw ``n`` texts from a generative model, of the class ``label`` if one is given."""
         if self._entry.sample is None:
             if self._entry.chat is not None:
                 raise InputError(f"{self.name} only replies to a user. Use chat or predict.")
             raise InputError(f"{self.name} does not generate text. Use predict.")
-        if n < 1:
-            raise InputError(f"n (-n) is {n}; ask for 1 or more texts.")
+        n = checked("n", n, Size)
         with self._evaluating(fresh_seed(seed)):
             return pd.DataFrame(self._entry.sample(self._system, n, label))
 
+    @guest()
     def chat(self, **options: Any) -> Conversation:
         """A new conversation with a dialogue model."""
         if (chat := self._entry.chat) is None:
             raise InputError(f"{self.name} is not a dialogue model. Use predict.")
         system = self._using(options)._system
 
+        @guest()
         def respond(*arguments: Any) -> Any:
             with self._evaluating():
                 return chat(system, *arguments)
 
         return Conversation(respond)
 
-    def attention(self, data: Source, *, split: str = "test") -> list[dict[str, pd.DataFrame]]:
+    @guest()
+    def attention(
+        self, data: Source, *, split: str = "test", **options: Any
+    ) -> list[dict[str, pd.DataFrame]]:
         """For each row, its attention weights by name, labelled with the words on both axes.
 
         A translator follows a row's target if the table has them, and otherwise its own.
         """
         if (attend := self._entry.attention) is None:
             raise InputError(f"{self.name} has no attention to show. Use predict.")
-        table = self._table(data, split)
+        run = self._using(options)
+        table = run._table(data, split)
         follows = self._task.name == "translation" and table.find(
-            self.config.target_column, "target"
+            run.config.target_column, "target"
         )
         with self._evaluating():
-            return [attend(self._system, e) for e in self._examples(table, bool(follows))]
+            return [attend(run._system, e) for e in run._examples(table, bool(follows))]
 
+    @guest()
     def top_words(self, n: int = 10) -> dict[Any, list[str]]:
         """Each class's or topic's most telling words; empty if the model keeps none."""
+        n = checked("n", n, Count)
         with self._evaluating():
             return self._entry.top_words(self._system, n) if self._entry.top_words else {}
 
-    def inspect(self) -> dict[str, Any]:
+    @guest()
+    def inspect(
+        self, data: Source | None = None, *, split: str = "test", rows: int = 20, **options: Any
+    ) -> dict[str, Any]:
         """What the run is and what training found, as JSON data.
 
         A topic model's has "topics", each a list of words with the best first.
-        """
-        report = {"model": self.name, "config": asdict(self.config), "history": self._history}
-        report |= {key: value for key, value in self._illustrated().items() if key != "topics"}
-        if self._entry.topics is not None:
-            report["topics"] = list(self.top_words().values())
-            report["topic_details"] = self._summary.get("topics", [])
-        return copy.deepcopy(report)
 
-    def report(self, data: Source | None = None, *, split: str = "test", rows: int = 20) -> Report:
+        :param data: adds its first ``rows`` with their predictions, as "examples", and to each of
+            the "topic_details" its top documents there. Without it, no one's text is shown.
+        """
+        run, rows = self._using(options), checked("rows", rows, Natural)
+        found: dict[str, Any] = {
+            "model": self.name,
+            "config": asdict(self.config),
+            "history": self._history,
+        }
+        found = copy.deepcopy(found | self._summary | {"examples": []})
+        if data is not None:
+            with run._reading.applied():
+                table = next(open_parts(self._entry.task, run.config, data, split, max(rows, 1)))
+            found["examples"] = illustrate(run, run._examples(with_rows(table), False)[:rows])
+        if self._entry.topics is not None:
+            details = [x | {"documents": [], "excerpts": []} for x in found.get("topics", ())]
+            if data is not None:
+                own = self.topics(data, split=split, **options)[["documents", "excerpts"]]
+                details = [a | b for a, b in zip(details, own.to_dict("records"), strict=False)]
+            found |= {"topics": list(self.top_words().values()), "topic_details": details}
+        return found
+
+    def report(
+        self, data: Source | None = None, *, split: str = "test", rows: int = 20, **options: Any
+    ) -> Report:
         """Pictures of the run, to display in a notebook or to ``save`` as one HTML file.
 
-        :param data: its first ``rows`` are shown, in place of the few examples that the run keeps.
+        :param data: its first ``rows`` are shown with their predictions.
         """
-        found = self.inspect()
-        if data is not None:
-            parts = open_parts(self._entry.task, self.config, data, split, max(rows, 1))
-            examples = self._examples(with_rows(next(parts)), False)[:rows]
-            found["examples"] = illustrate(self, examples)
-        return Report(found, self._entry.task.name, self._entry.paper)
+        found = self.inspect(data, split=split, rows=rows, **options)
+        return Report(found, self._entry.task.name, self._entry.paper, input_paths(data))
 
-    def _illustrated(self) -> dict[str, Any]:
-        if self._specimens:
-            examples, self._specimens = self._specimens, ()
-            with self._evaluating(self.config.seed):
-                self._summary["graph"] = model_graph(self.model, self._task.collate(examples[:1]))
-                self._summary["examples"] = illustrate(self, examples)
-        return self._summary
-
+    @guest()
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that ``load`` opens. Only ``train(out=...)`` writes one that resumes."""
         if parallel.rank():
             return
-        folder.claim(Path(path), overwrite)
-        self._illustrated()
-        folder.create(Path(path), self._files(weights_of(self._programs)) | self._encoder_files())
+        files = self._files(weights_of(self._programs)) | self._encoder_files()
+        with folder.Owner(checked_path("out", path)) as owner:
+            replaced = owner.claim(files, flag("overwrite", overwrite))
+            owner.write(files)
+            if replaced:
+                remove_stale_report(owner.path)
 
-    def _files(self, weights: Tensors, **notes: Any) -> dict[str, bytes]:
-        manifest = {"format": folder.FORMAT, "version": __version__, "model": self.name, **notes}
+    def _files(self, weights: Tensors, digest: str | None = None) -> folder.Files:
         return {
             folder.WEIGHTS: to_bytes(weights),
-            folder.HISTORY: folder.to_json(self._history),
-            folder.SUMMARY: folder.to_json(self._summary),
-            folder.SCHEMA: folder.to_json(self._task.schema, indent=None),
-            folder.MANIFEST: folder.to_json({**manifest, "config": asdict(self.config)}),
+            folder.HISTORY: self._history,
+            folder.SUMMARY: self._summary,
+            folder.SCHEMA: self._task.schema,
+            folder.MANIFEST: self._manifest(digest),
         }
 
-    def _encoder_files(self) -> dict[str, bytes]:
+    def _manifest(self, digest: str | None) -> dict[str, Any]:
+        """:param digest: of the data that a checkpoint may resume with."""
+        return {"model": self.name, "data": digest, "config": asdict(self.config)}
+
+    def _encoder_files(self) -> folder.Files:
         """These never change, so training writes them once."""
         if (source := self._task.pretrained) is None:
             return {}
-        return {
-            folder.ENCODER: folder.to_json(source.description, indent=None),
-            folder.ENCODER_WEIGHTS: to_bytes(source.frozen()),
-        }
+        weights = to_bytes(source.frozen())
+        return {folder.ENCODER: source.description, folder.ENCODER_WEIGHTS: weights}
 
 
+@guest()
 def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
     """Open a run folder. Nothing in it is executed."""
-    path = Path(path)
-    manifest = folder.read_manifest(path)
-    usable_device(device)
-    with folder.blaming(path / folder.MANIFEST):
-        entry = find_entry(manifest["model"])
-        config = entry.config(**{**manifest["config"], "device": device})
-    with folder.reading(path / folder.SCHEMA) as content:
-        task = entry.task(config, json.loads(content))
-    if getattr(config, "encoder", None) or getattr(config, "word_vectors", None):
-        with folder.reading(path / folder.ENCODER) as content, seeded(0):
-            task.pretrained = pretraining.rebuild(config, json.loads(content))
-        with folder.reading(path / folder.ENCODER_WEIGHTS) as content:
-            assign(task.pretrained.frozen(), from_bytes(content))
+    path = checked_path("run", path)
+    files = folder.read(path)
+    usable_device(checked("device", device, str))
+    entry, config = saved_config(path, files[folder.MANIFEST], device)
+    with folder.blaming(path / folder.SCHEMA):
+        task = entry.task(config, files[folder.SCHEMA])
+    if pretraining.is_used(config):
+        with folder.blaming(path / folder.ENCODER), seeded(0):
+            task.pretrained = pretraining.rebuild(config, files[folder.ENCODER])
+        with folder.blaming(path / folder.ENCODER_WEIGHTS):
+            assign(task.pretrained.frozen(), from_bytes(files[folder.ENCODER_WEIGHTS]))
     with folder.blaming(path / folder.SCHEMA):
         run = Run(entry, config, task)
-    with folder.reading(path / folder.WEIGHTS) as content:
-        assign(weights_of(run._programs), from_bytes(content))
-    with folder.reading(path / folder.HISTORY) as content:
-        run._history = json.loads(content)
-    if (path / folder.SUMMARY).exists():
-        with folder.reading(path / folder.SUMMARY) as content:
-            run._summary = json.loads(content)
+    with folder.blaming(path / folder.WEIGHTS):
+        assign(weights_of(run._programs), from_bytes(files[folder.WEIGHTS]))
+    run._history, run._summary = files[folder.HISTORY], files[folder.SUMMARY]
     return run
+
+
+def saved_config(path: Path, manifest: dict[str, Any], device: str = "") -> tuple[Entry, Any]:
+    """A run has every option, so that no later default can change it."""
+    with folder.blaming(path / folder.MANIFEST):
+        entry, options = find_entry(manifest["model"]), manifest["config"]
+        for name in sorted({field.name for field in fields(entry.config)} ^ options.keys()):
+            fault = "has the unknown" if name in options else "lacks the"
+            raise ValueError(f"it {fault} option {name!r}")
+        return entry, entry.config(**options | {"device": device or options["device"]})

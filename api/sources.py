@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from os import PathLike
+from os.path import exists, expanduser, isfile
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
 
 from ..data import CORPORA, InputError, Table, find_corpus
 from ..data.errors import suggestion
+from ..data.options import checked_path
 from ..tasks import Task
 
 File = str | PathLike[str]
@@ -20,24 +23,28 @@ def is_corpus(source: Any) -> bool:
     return isinstance(source, str) and source in CORPORA
 
 
-def spare_input(source: Any, output: File | None) -> None:
-    if output is not None and Path(output).resolve() in [p.resolve() for p in _paths(source)]:
-        raise InputError(f"{output} is the input. Give --output another name.")
-
-
-def _paths(source: Any) -> list[Path]:
+def input_paths(source: Any) -> list[Path]:
     """Two aligned files come as a pair, or joined by a comma if no one file has that name."""
     if (
         isinstance(source, tuple)
         and len(source) == 2
         and all(isinstance(x, str | PathLike) for x in source)
     ):
-        return [Path(part) for part in source]
+        return list(map(_path, source))
     if not isinstance(source, str | PathLike) or is_corpus(source):
         return []
-    path, parts = Path(source), str(source).split(",")
-    joined = len(parts) == 2 and Path(parts[0]).is_file() and not path.exists()
-    return [Path(part) for part in parts] if joined else [path]
+    parts = str(source).split(",")
+    joined = len(parts) == 2 and isfile(parts[0]) and not exists(source)
+    return list(map(_path, parts if joined else [source]))
+
+
+def _path(source: File) -> Path:
+    if isinstance(source, str) and len(source.split()) > 1 and not exists(expanduser(source)):
+        raise InputError(
+            f"There is no file {shorten(source, 200)!r}. Give the path of one or, if that is a "
+            'text, a DataFrame: pd.DataFrame({"text": [...]}).'
+        )
+    return checked_path("data", source)
 
 
 def corpus_split(task: type[Task], name: str, split: str, accept_terms: bool) -> Table | None:
@@ -54,7 +61,7 @@ def _several(task: type[Task], source: Any) -> list[Any] | None:
         return None
     if isinstance(source, list | tuple) and source:
         return list(source)
-    if isinstance(source, str | PathLike) and "," in str(source) and not Path(source).exists():
+    if isinstance(source, str | PathLike) and "," in str(source) and not exists(source):
         return [part if isinstance(source, str) else Path(part) for part in str(source).split(",")]
     return None
 
@@ -99,7 +106,7 @@ def open_parts(
 
 
 def _files(task: type[Task], source: Source) -> list[Path]:
-    paths = [] if _several(task, source) else _paths(source)
+    paths = [] if _several(task, source) else input_paths(source)
     if isinstance(source, str) and paths and source == paths[0].stem and not paths[0].exists():
         raise InputError(
             f"{source!r} is neither a file nor a corpus. {suggestion(source, CORPORA)}"

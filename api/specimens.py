@@ -10,17 +10,6 @@ from torch import nn
 from ..tasks import Example
 from .built import Built
 
-_COUNT, _IDEAL_TOKENS = 6, 16
-
-
-def specimens(examples: Sequence[Example]) -> list[Example]:
-    """A few from throughout the data, of a length that makes a good picture."""
-    parts = (
-        examples[i * len(examples) // _COUNT : (i + 1) * len(examples) // _COUNT]
-        for i in range(_COUNT)
-    )
-    return [min(part, key=lambda e: abs(e.size - _IDEAL_TOKENS)) for part in parts if part]
-
 
 def model_graph(model: nn.Module, batch: Any) -> list[dict[str, Any]]:
     """Each sample site, in order, with the sites that it depends on."""

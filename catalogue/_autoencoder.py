@@ -14,7 +14,7 @@ from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
 from ..data import InputError
-from ..data.options import Count, Natural, Positive, Probability, Weight
+from ..data.options import Count, DepthOrZero, Passes, Positive, Probability, Steps, Weight
 from ..distributions import HypersphericalUniform
 from ..guides import CodeGuide, GaussianFamily, RefinedGuide, SphericalFamily
 from ..inference import (
@@ -42,11 +42,11 @@ class CodeOptions(EncoderOptions, TrainingOptions):
     posterior: Literal["gaussian", "vmf"] = "gaussian"
     kappa: Positive = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
     # Updates over which the KL's weight rises to 1. None is half of the planned updates.
-    anneal_steps: Natural | None = 0
+    anneal_steps: Steps | None = 0
     anneal_start: Probability = 0.1  # the KL's first weight
     anneal_shape: Literal["linear", "sigmoid"] = "linear"  # how it rises
     free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
-    refine_steps: Natural = 0  # gradient steps that improve each text's posterior
+    refine_steps: DepthOrZero = 0  # gradient steps that improve each text's posterior
     refine_rate: Positive = 0.05  # their size
     # Update guide and model together, or in turn, or the guide to convergence before each update
     # of the model.
@@ -55,7 +55,7 @@ class CodeOptions(EncoderOptions, TrainingOptions):
     # aggressive updates, at most 50 steps.
     interval: Count | None = None
     # Draws for the NLL in evaluation. None is 500, or as few as 10 for many texts.
-    importance_samples: Count | None = None
+    importance_samples: Passes | None = None
 
 
 class Prior(nn.Module):

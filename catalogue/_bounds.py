@@ -15,13 +15,14 @@ from torch.distributions import kl_divergence
 from ..inference.bounds import log_weights
 from ..inference.diagnostics import active_units, mutual_information
 from ..inference.schedule import in_batches
+from ..inference.seeding import seeded
 from ..networks.layers import evaluating
 from ..tasks import Example
 from .entry import System
 
 _COMPARED = 500  # texts among which the mutual information is estimated
 _QUICK = 2000  # texts that a measurement during training reads
-_ROWS = 256  # texts times draws that are decoded at once
+_ROWS, _TOKENS = 256, 32_768  # of texts times draws, that are decoded at once
 _COLLAPSED = 0.5  # nats
 
 
@@ -67,7 +68,8 @@ def measure(system: System, examples: Sequence[Example], thorough: bool) -> dict
         batch = task.collate([examples[i] for i in numbers])
         parameters = guide.infer(batch)
         inferred = partial(guide, parameters=parameters)
-        weights = log_weights(model, inferred, batch, draws, max(_ROWS // len(batch), 1))
+        at_once = min(_ROWS // len(batch), _TOKENS // max(int(batch.text.lengths.sum()), 1))
+        weights = log_weights(model, inferred, batch, draws, max(at_once, 1))
         kl = kl_divergence(guide.family.distribution(parameters), model.prior())
         bounds = weights.mean(0), weights.logsumexp(0) - math.log(draws)
         blind = words_log_prob(model, batch)
@@ -91,9 +93,9 @@ def measure(system: System, examples: Sequence[Example], thorough: bool) -> dict
 
 def information(system: System, examples: Sequence[Example]) -> float:
     """The mutual information alone, in the midst of training."""
-    _, task, model, guide = system
-    with evaluating(model, guide), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # With the same noise, a fall is a real one.
+    config, task, model, guide = system
+    # With the same noise, a fall is a real one.
+    with evaluating(model, guide), seeded(0, config.device):
         parameters = guide.infer(task.collate(some(examples, _COMPARED)))
         return mutual_information(guide.family.distribution, parameters)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pyro import poutine
 from torch import nn
 
-from ..data.options import Count, Natural, Positive, Rate, Weight
+from ..data.options import Positive, Rate, Size, Steps, Weight
 from ..inference import FromPrior, Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ..inference.kl import Program
 from ..inference.schedule import epochs_for
@@ -23,9 +23,9 @@ class SequenceOptions(EncoderOptions, TrainingOptions):
     estimator: Literal["score"] = "score"  # a latent sequence admits no other
     ignore_unlabeled: bool = False  # train on the pairs alone, for comparison
     unlabeled_weight: Weight = 0.3  # of an unlabelled text's bound, beside a pair's likelihood
-    joint_steps: Natural = 400  # updates with that bound, rounded up to whole passes
-    beam_size: Count = 5  # hypotheses kept in decoding
-    hidden_size: Count = 128  # width of every network
+    joint_steps: Steps = 400  # updates with that bound, rounded up to whole passes
+    beam_size: Size = 5  # hypotheses kept in decoding
+    hidden_size: Size = 128  # width of every network
     dropout: Rate = 0.4
     learning_rate: Positive = 0.005  # of Adam
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.options import Count, Natural, Positive, Rate, Weight
+from ..data.options import Count, Positive, Rate, Size, SizeOrZero, Weight
 from ..inference import Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ..inference.schedule import epochs_for
 from ..networks import WordEmbedding
@@ -17,8 +17,8 @@ class WordOptions(EncoderOptions, TrainingOptions):
     batch_size: Count = 16  # examples in a batch
     learning_rate: Positive = 0.003  # of Adam
     average: Rate = 0.999  # the saved weights are a running average that decays at this rate
-    embedding_size: Count = 64  # of a word vector
-    character_size: Natural = 48  # units each way in the character BiLSTM; 0 leaves it out
+    embedding_size: Size = 64  # of a word vector
+    character_size: SizeOrZero = 48  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.5  # on the joined word and character vectors
     rarity: Weight = 4.0  # a word seen n times is unknown with probability rarity / (rarity + n)
 

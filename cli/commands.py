@@ -31,9 +31,9 @@ def dispatch(command: str, arguments: list[str]) -> None:
         else:
             hint = suggestion(command, [*COMMANDS, "train"])
             raise InputError(f"There is no command {command!r}. {hint}")
-    except (InputError, NonFiniteLoss) as error:
+    except InputError as error:
         print(f"pyro-nlp: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(1 if isinstance(error, NonFiniteLoss) else 2)
 
 
 def _parse(target: Any, command: str, arguments: list[str], **settings: Any) -> Any:
@@ -78,6 +78,9 @@ class _Inputs:
     overwrite: bool = False  # replace the run in that folder
     accept_terms: bool = False  # agree to the corpus's terms, should it need downloading
     quiet: bool = False  # show no progress bar
+    encoding: str | None = None  # of the text files, such as cp1250; by default it is guessed
+    # Whether quotation marks in a TSV file enclose cells; by default, whichever reading fits.
+    quoting: Literal["csv", "none"] | None = None
 
 
 def train(arguments: list[str]) -> None:
@@ -153,6 +156,8 @@ def evaluate(
     given_parse: bool = False,
     given_predicates: bool = False,
     accept_terms: bool = False,
+    encoding: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
     device: str = "cpu",
 ) -> None:
     """Score a run.
@@ -175,6 +180,8 @@ def evaluate(
         given_parse: let lisa attend along the file's heads
         given_predicates: let lisa take the file's predicates
         accept_terms: agree to the corpus's terms, should it need downloading
+        encoding: the file's, such as cp1250; by default it is guessed
+        quoting: whether quotation marks in a TSV file enclose cells; by default, whichever fits
         device: a torch device
     """
     if (file is None) == (data is None):
@@ -194,6 +201,8 @@ def evaluate(
         importance_samples=importance_samples,
         given_parse=given_parse or None,
         given_predicates=given_predicates or None,
+        encoding=encoding,
+        quoting=quoting,
     )
     lines = [
         f"{name:{max(map(len, figures))}}  {round(value, 4)}" for name, value in figures.items()
@@ -216,6 +225,8 @@ def predict(
     align: Literal["guide", "prior", "posterior"] | None = None,
     given_parse: bool = False,
     given_predicates: bool = False,
+    encoding: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with the predictions filled in.
@@ -235,6 +246,8 @@ def predict(
         align: make a translator link the words of the file's pairs, by this distribution
         given_parse: let lisa attend along the file's heads
         given_predicates: let lisa take the file's predicates
+        encoding: the file's, such as cp1250; by default it is guessed
+        quoting: whether quotation marks in a TSV file enclose cells; by default, whichever fits
         device: a torch device
     """
     count = api.load(run, device=device).predict_file(
@@ -251,6 +264,8 @@ def predict(
         align=align,
         given_parse=given_parse or None,
         given_predicates=given_predicates or None,
+        encoding=encoding,
+        quoting=quoting,
     )
     _log.info("Wrote %d predictions to %s", count, output)
 

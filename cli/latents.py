@@ -3,12 +3,13 @@
 import json as json_module
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import tyro
 from tyro.conf import Positional
 
 from .. import api
+from ..api.report import usual_path
 
 _log = logging.getLogger(__name__)
 
@@ -18,22 +19,31 @@ def inspect(
     file: Positional[Path | None] = None,
     output: Path | None = None,
     json: bool = False,
+    text_column: str | None = None,
+    encoding: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a run's report as one HTML file, and print its figures, warnings and topics.
 
     Args:
         run: the run's folder
-        file: show this file's first rows, in place of the run's own examples
-        output: the report's file; by default report.html in the run's folder
+        file: texts to show with their predictions, since a run holds none
+        output: the report's file; by default RUN/report.html or, given a file, RUN-report.html
         json: write no report, and print JSON with the options and history too
+        text_column: where the text is, if not where it was in training
+        encoding: the file's, such as cp1250; by default it is guessed
+        quoting: whether quotation marks in a TSV file enclose cells; by default, whichever fits
         device: a torch device
     """
     loaded = api.load(run, device=device)
-    report = loaded.inspect()
+    options: Any = {"text_column": text_column, "encoding": encoding, "quoting": quoting}
+    page = loaded.report(file, **options)
+    report = page.found
     if json:
         print(json_module.dumps(report, indent=1))
         return
+    page.save(output := output or usual_path(run.expanduser(), has_text=file is not None))
     print(f"{'model':24} {report['model']}")
     last = report["history"][-1] if report["history"] else {}
     for name, value in report.get("figures", last).items():
@@ -48,7 +58,6 @@ def inspect(
                 print(f"   {name}: {excerpt[:80]}")
     for warning in report.get("warnings", ()):
         print(f"\nWarning: {warning}")
-    loaded.report(file).save(output := output or run / "report.html")
     print(f"\nWrote {output}")
 
 
@@ -57,6 +66,8 @@ def encode(
     file: Positional[Path],
     output: Path,
     text_column: str | None = None,
+    encoding: str | None = None,
+    quoting: Literal["csv", "none"] | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with each text's code, in the columns code_0, code_1 and so on.
@@ -66,9 +77,13 @@ def encode(
         file: the texts
         output: the file to write
         text_column: where the text is, if not where it was in training
+        encoding: the file's, such as cp1250; by default it is guessed
+        quoting: whether quotation marks in a TSV file enclose cells; by default, whichever fits
         device: a torch device
     """
-    rows = api.load(run, device=device).encode(file, output, text_column=text_column)
+    rows = api.load(run, device=device).encode(
+        file, output, text_column=text_column, encoding=encoding, quoting=quoting
+    )
     _log.info("Wrote %d codes to %s", len(rows), output)
 
 

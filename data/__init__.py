@@ -7,7 +7,7 @@ from .errors import InputError
 from .table_files import read_table
 from .tables import Table
 from .tokenizer import tokenize
-from .vocabulary import Text, Vocabulary
+from .vocabulary import Text, Vocabulary, Words
 from .writing import write_table
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Table",
     "Text",
     "Vocabulary",
+    "Words",
     "find_corpus",
     "read_sentences",
     "read_table",

@@ -11,8 +11,8 @@ import pandas as pd
 
 from .errors import InputError
 from .files import numbered_lines, read_lines, suffix
-from .table_files import in_parts, table_parts
-from .tables import TEXT_SUFFIXES, Table, is_table
+from .table_files import table_parts
+from .tables import TEXT_SUFFIXES, Table, in_parts, is_table
 
 Bracket = tuple[int, int, str]  # first token, one past the last, label
 WRAPPERS = "", "TOP", "ROOT", "S1"
@@ -91,6 +91,8 @@ def tree_parts(path: Path, size: int | None = None) -> Iterator[Table]:
     """Bracketed files as a table with the column ``tree``. Or a table, or plain text."""
     if path.is_dir():
         found = [p for p in sorted(path.rglob("*.*")) if suffix(p) in (".mrg", ".tree", ".ptb")]
+        if not found and any(path.rglob("*.parquet")):
+            return table_parts(path, size)
         if not found:
             raise InputError(f"{path} holds no .mrg, .tree or .ptb file. Give one that does.")
         return _treebanks(found, size)

@@ -11,6 +11,7 @@ import pooch
 
 from . import layouts
 from .errors import InputError, suggestion
+from .files import Reading
 from .tables import Table
 
 SPLITS = ("train", "dev", "test")
@@ -27,9 +28,10 @@ class Corpus:
     open_terms: bool = False  # Otherwise a download needs the user's consent.
 
     def load(self, split: str, accept_terms: bool = False) -> Table | None:
-        if split not in SPLITS:
-            raise InputError(f"There is no split {split!r}. {suggestion(split, SPLITS)}")
-        return self.read(self.folder(accept_terms), split)
+        if not isinstance(split, str) or split not in SPLITS:
+            raise InputError(f"There is no split {split!r}. {suggestion(str(split), SPLITS)}")
+        with Reading(encoding="utf-8").applied():
+            return self.read(self.folder(accept_terms), split)
 
     def checksums(self) -> list[list[str]]:
         """Each file's path, its SHA-256 and, where the path does not give it, its URL.

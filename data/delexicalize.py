@@ -6,7 +6,7 @@ from typing import NamedTuple
 import regex
 
 from .domain import DONTCARE, Domain
-from .tokenizer import is_content, normalize, tokenize
+from .tokenizer import is_content, lowered, normalize, tokenize
 
 COUNT = "[count]"  # the number of matching entities
 ADVERB = "-ly"  # follows a value, as in "cheaply"
@@ -31,7 +31,7 @@ class Meaning(NamedTuple):
 
 
 class Template(NamedTuple):
-    tokens: list[str]  # normalised words and placeholders
+    tokens: list[str]  # words in lower case, and placeholders
     written: list[str]  # what the text has for each
     values: list[tuple[int, str, str]]  # a position, and a field and value that may be meant there
 
@@ -67,7 +67,7 @@ class Delexicalizer:
                 template.values.extend((place, m.field, m.value) for m in meanings if m.field)
                 token = (said or meanings)[0].placeholder
             else:
-                end, token = start + 1, "".join(normalize(words[start]).split())
+                end, token = start + 1, "".join(lowered(words[start]).split())
                 if reply and token.isdecimal() and len(token) < 10 and int(token) <= self.most:
                     token = COUNT
             template.tokens.extend([token, ADVERB] if adverb else [token])
@@ -110,10 +110,7 @@ def _trimmed(words: list[str]) -> list[str]:
 
 def _phrases(domain: Domain) -> Iterator[tuple[str, Meaning]]:
     """Where a phrase has several meanings, the first is preferred."""
-
-    def wordings(term: str) -> list[str]:
-        return [term, *domain.paraphrases.get(normalize(term), [])]
-
+    wordings = domain.wordings
     for slot, values in domain.informable.items():
         for value in values:
             yield from ((text, Meaning(value_of(slot), slot, value)) for text in wordings(value))
@@ -134,5 +131,5 @@ def _phrases(domain: Domain) -> Iterator[tuple[str, Meaning]]:
         parts = [words[:end] for end in range(_SHORTEST_PART, len(words))]
         parts += [words[1:]] if words[1:] and normalize(words[0]) == "the" else []
         for part in parts:
-            if is_content(normalize(part[-1])) and " ".join(part) not in whole:
+            if is_content(part[-1]) and " ".join(part) not in whole:
                 yield " ".join(part), fact

@@ -12,7 +12,7 @@ import pandas as pd
 from .domain import Domain, word, words
 from .errors import InputError
 from .files import suffix
-from .records import read_records
+from .table_files import json_parts
 from .tables import JSON_SUFFIXES, Table
 from .writing import Output, json_rows
 
@@ -45,14 +45,13 @@ class DialogueTable(Table):
 def read_dialogues(path: Path) -> DialogueTable:
     if suffix(path) not in JSON_SUFFIXES:
         raise InputError(f"{path}: dialogues are read from .json or .jsonl. Convert the file.")
-    records, lines = read_records(path)
-    return DialogueTable(pd.DataFrame(records, dtype=object), str(path), lines)
+    return DialogueTable(**vars(next(json_parts(path))))
 
 
-def write_dialogues(frame: pd.DataFrame, output: Output) -> None:
+def write_dialogues(frame: pd.DataFrame, source: Table, output: Output) -> None:
     """A .json file gets one list; other suffixes are as for any table."""
     if output.suffix != ".json":
-        output.rows(frame)
+        output.rows(frame, source)
         return
     rows = ",\n".join(json_rows(frame))
     output.text(f"[\n{rows}\n]\n")

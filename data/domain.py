@@ -7,14 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from .errors import InputError, suggestion
-from .files import suffix
-from .records import read_object, read_records
-from .table_files import read_table
-from .tables import JSON_SUFFIXES, Table, is_table
-from .tokenizer import normalize
+from .records import read_object
+from .table_files import json_parts, read_table
+from .tables import Table, is_table
+from .tokenizer import lowered, normalize
 
 _log = logging.getLogger(__name__)
 DONTCARE = "dontcare"
@@ -43,6 +40,14 @@ class Domain:
             slot: {normalize(value): n for n, value in enumerate([DONTCARE, *values], UNSAID + 1)}
             for slot, values in self.informable.items()
         }
+
+    def wordings(self, term: str) -> list[str]:
+        """``term`` and its paraphrases."""
+        return [term, *self._paraphrases.get(normalize(term), [])]
+
+    @cached_property
+    def _paraphrases(self) -> dict[str, list[str]]:
+        return {normalize(term): phrases for term, phrases in self.paraphrases.items()}
 
     def value(self, slot: str, number: int) -> str:
         return DONTCARE if number == UNSAID + 1 else self.informable[slot][number - UNSAID - 2]
@@ -134,14 +139,11 @@ def _read_ontology(path: Path) -> tuple[dict[str, dict[str, str]], list[str], st
 
 
 def _read_database(path: Path) -> Table:
-    if is_table(path) and suffix(path) not in JSON_SUFFIXES:
-        return read_table(path)
-    records, lines = read_records(path)
-    return Table(pd.DataFrame(records, dtype=object), str(path), lines)
+    return read_table(path) if is_table(path) else next(json_parts(path))
 
 
 def _read_paraphrases(path: Path, terms: list[str]) -> dict[str, list[str]]:
-    known = _SPECIAL | {normalize(term): normalize(term) for term in terms}
+    known = _SPECIAL | {normalize(term): lowered(term) for term in terms}
     found: dict[str, list[str]] = {}
     for term, phrases in read_object(path).items():
         if normalize(term) not in known:

@@ -1,6 +1,7 @@
 """The error that a user's own input causes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -20,6 +21,17 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(typed, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names)}."
+
+
+@contextmanager
+def unreadable(path: object, kind: str) -> Iterator[None]:
+    """The libraries of binary formats raise errors of many classes for a damaged file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} cannot be read as {kind} ({error}). Save it again.") from None
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:

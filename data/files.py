@@ -1,31 +1,61 @@
-"""Reading text files as people save them, and replacing files whole."""
+"""Reading text files as people save them."""
 
-import codecs
 import gzip
 import io
 import logging
-import os
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Literal
+
+import chardet
 
 from .errors import InputError
+from .options import Options, refusal
 
 LONGEST_LINE = 50_000_000  # characters
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's.
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-    (codecs.BOM_UTF8,): "utf-8-sig",
-}
-# UTF-8's accents and punctuation, a run such as other alphabets give, or a byte that it lacks.
-_NOT_WINDOWS = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\xa1-\xff]{4}|[\x81\x8d\x8f\x90\x9d]"
-)
+BYTE_ORDER_MARK = "\ufeff"
+_BLOCK, _SAMPLE = 4096, 2**18  # bytes
+UNDECODED = re.compile("[\udc80-\udcff]")
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Options):
+    """What a user says of the files that one command reads. A run does not keep it."""
+
+    encoding: str | None = None  # of text files, such as cp1250; by default it is guessed
+    # Whether quotation marks in a TSV file enclose cells (csv) or are text (none). By default,
+    # whichever fits the file.
+    quoting: Literal["csv", "none"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding, "surrogateescape")
+        except (LookupError, ValueError):
+            raise refusal("encoding", self.encoding, "a name such as utf-8 or cp1250") from None
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        before = _READING.set(self)
+        try:
+            yield
+        finally:
+            _READING.reset(before)
+
+
+_READING = ContextVar[Reading]("reading")
+_UNSAID = Reading()
+
+
+def current_reading() -> Reading:
+    return _READING.get(_UNSAID)
 
 
 def suffix(path: Path) -> str:
@@ -33,15 +63,17 @@ def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_lines(path: Path, legacy: bool = False) -> Iterator[str]:
-    """Each line with its end. The file may be gzipped, and is UTF-8, UTF-16 or Windows-1252.
+def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
+    """Each line with its end. The file may be gzipped.
 
-    :param legacy: take whatever is not Unicode for Latin-1, unasked.
+    :param encoding: where the format fixes it.
+    :param strict: if not, the bytes that it lacks come as ``UNDECODED`` characters.
     """
-    with _reading(path) as stream:
+    with opened(path) as stream:
         status = path.stat()
-        encoding = _encoding(path, legacy, status.st_mtime_ns, status.st_size)
-        text = io.TextIOWrapper(stream, encoding, newline="")
+        encoding = encoding or current_reading().encoding
+        encoding = encoding or _guess(path, status.st_mtime_ns, status.st_size)
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
         for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
             if len(line) > LONGEST_LINE:
                 raise InputError(
@@ -49,14 +81,19 @@ def read_lines(path: Path, legacy: bool = False) -> Iterator[str]:
                 )
             if "\0" in line:
                 raise InputError(
-                    f"{path}, line {number} has a zero byte: the file is binary, or UTF-16 without "
-                    "its byte-order mark. Save it as UTF-8 text."
+                    f"{path}, line {number} has a zero byte, so it is not text in {encoding}. Save "
+                    "it as UTF-8 text, or name its encoding with --encoding."
                 )
-            yield line
+            if strict and not line.isascii() and UNDECODED.search(line):
+                raise InputError(
+                    f"{path}, line {number}: not {encoding}. Name the file's encoding with "
+                    "--encoding (encoding= in Python), or save it as UTF-8."
+                )
+            yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
 
-def read_text(path: Path, legacy: bool = False) -> str:
-    return "".join(read_lines(path, legacy))
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return "".join(read_lines(path, encoding))
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -70,68 +107,38 @@ def split_lines(text: str) -> list[str]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
+    """The file's bytes, unzipped."""
     try:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} is a pipe or a device. Save its content to a file.")
         with path.open("rb") as stream:
             yield gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
-    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Restore it.") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is cut short, or in another encoding ({error}). Restore it, or give "
+            "--encoding."
+        ) from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a readable file.") from None
 
 
-@lru_cache(maxsize=8)  # A file may be read in several passes, and is warned of once.
-def _encoding(path: Path, legacy: bool, *_version: int) -> str:
-    with _reading(path) as stream:
-        start = stream.peek(4)[:4]
-        for marks, name in _MARKS.items():
-            if start.startswith(marks):
-                return name
-        if start == b"PK\3\4":
-            raise InputError(f"{path} is a workbook or a zip archive. Name it .xlsx, or unpack it.")
-        stray = unlike = None
-        for number, line in enumerate(iter(partial(stream.readline, 4 * LONGEST_LINE), b""), 1):
-            if len(line) == 4 * LONGEST_LINE or b"\0" in line:
-                return "latin-1"  # Reading it then names the fault.
-            if not line.isascii():
-                if stray is None and line.decode(errors="ignore").encode() != line:
-                    stray = number
-                unlike = unlike or _NOT_WINDOWS.search(line)
-    if stray is None:
-        return "utf-8"
-    if legacy:
-        return "latin-1"
-    if unlike:
+@lru_cache(maxsize=8)  # A file may be read in several passes, and its encoding is named once.
+def _guess(path: Path, *_version: int) -> str:
+    with opened(path) as stream:  # chardet reads only so much, and plain ASCII tells it nothing.
+        blocks = iter(partial(stream.read, _BLOCK), b"")
+        first = next(blocks, b"")
+        sample = next((x for x in blocks if not x.isascii()), first) if first.isascii() else first
+        sample += stream.read(_SAMPLE)
+    era = chardet.EncodingEra.MODERN_WEB
+    name = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
+    if name is None:
         raise InputError(
-            f"{path}, line {stray}: not UTF-8, and the file does not look like Windows-1252. It "
-            "mixes encodings or has another. Save it as UTF-8."
+            f"{path} does not look like text. If it is a workbook or a zip archive, name it .xlsx "
+            "or unpack it. Otherwise give its --encoding."
         )
-    _log.warning("%s, line %d: not UTF-8, so the file is read as Windows-1252.", path, stray)
-    return "cp1252"
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream that takes the place of ``path`` once it is whole, and never before."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Make room, or choose another path."
-        ) from None
-
-
-def write_file(path: Path, content: bytes) -> None:
-    with replacing(path) as stream:
-        stream.write(content)
+    if not (sample.isascii() or name.lower().startswith("utf")):
+        _log.warning("%s is read as %s, which is a guess. --encoding names another.", path, name)
+    return name

@@ -42,8 +42,8 @@ def _table(
     return Table(frame, f"{folder.name} ({split})", fixed_columns=True, prepared=prepared)
 
 
-def _lines(path: Path, legacy: bool = False) -> list[str]:
-    return [line for line in split_lines(read_text(path, legacy)) if line]
+def _lines(path: Path, encoding: str = "utf-8") -> list[str]:
+    return [line for line in split_lines(read_text(path, encoding)) if line]
 
 
 def _rows(table: Table, part: slice) -> dict[str, Any]:
@@ -189,7 +189,8 @@ def bbc_folder() -> Path:
 
 def bbc_news(folder: Path, split: str) -> Table | None:
     paths = sorted(folder.glob("*/*.txt"))
-    rows = [(read_text(path, legacy=True), path.parent.name) for path in paths]
+    odd = {folder / "sports" / "199.txt": "latin-1"}
+    rows = [(read_text(path, odd.get(path, "utf-8")), path.parent.name) for path in paths]
     return _table(Path("bbc-news"), split, _fifth(rows, split))
 
 
@@ -209,7 +210,7 @@ def sst(folder: Path, split: str) -> Table | None:
 
 
 def trec(folder: Path, split: str) -> Table | None:
-    lines = [] if split == "dev" else _lines(folder / f"TREC.{split}", legacy=True)
+    lines = [] if split == "dev" else _lines(folder / f"TREC.{split}", "latin-1")
     return _table(folder, split, [(line.split(" ", 1)[1], line.split(":")[0]) for line in lines])
 
 

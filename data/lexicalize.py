@@ -25,7 +25,7 @@ def usual_wordings(templates: Iterable[Template]) -> dict[str, str]:
             elif before not in _ENDS_A_SENTENCE and text.lower() == token:
                 seen[token][text] += 1
     usual = {token: texts.most_common(1)[0][0] for token, texts in seen.items()}
-    return {token: text for token, text in usual.items() if text != token}
+    return {token: text for token, text in sorted(usual.items()) if text != token}
 
 
 class Lexicalizer:

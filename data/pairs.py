@@ -5,10 +5,12 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
+from .delimited import delimited_rows
 from .errors import InputError
 from .files import numbered_lines, suffix
-from .table_files import delimited_rows, table_parts, tables_of
-from .tables import Table, is_table
+from .headers import heading
+from .table_files import table_parts
+from .tables import Table, is_table, tables_of
 
 Numbered = Iterable[tuple[int, Sequence[str]]]
 
@@ -66,7 +68,7 @@ def _plain(path: Path, source_column: str) -> Numbered:
         source, _, target = line.rstrip("\t").partition("\t")
         if "\t" in target:
             raise InputError(f"{path}, line {n}: more than one tab. Write source, tab, target.")
-        if n > 1 or source.strip().lower() != source_column.lower():
+        if n > 1 or heading(source) != heading(source_column):
             yield n, (source, target)
 
 

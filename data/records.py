@@ -1,60 +1,62 @@
-"""JSON files that may open with comment lines, read so that each record knows its line."""
+"""JSON files: JSON Lines, or one document. Either may open with comment lines."""
 
 import json
-import re
+from collections.abc import Iterator
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .files import read_text, split_lines
+from .files import numbered_lines
 
-_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
-_BETWEEN = re.compile(r"[\s,]*")
-
-
-def _content(path: Path) -> str:
-    """The file's text, with its opening comments left as blank lines."""
-    text = "\n".join(split_lines(read_text(path)))
-    text = _COMMENTS.sub(lambda comments: "\n" * comments[0].count("\n"), text, count=1)
-    if not text.strip():
-        raise InputError(f"{path} is empty. Give a JSON file.")
-    return text
-
-
-def _malformed(path: Path, error: Exception) -> InputError:
-    if isinstance(error, InputError):
-        return error
-    if not isinstance(error, json.JSONDecodeError):
-        return InputError(f"{path}: a number is too long, or lists nest too deeply. Simplify it.")
-    return InputError(f"{path}, line {error.lineno}: {error.msg}. Give well-formed JSON.")
+Lines = Iterator[tuple[int, str]]
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(_content(path))
-    except (ValueError, RecursionError) as error:
-        raise _malformed(path, error) from None
+    value = _document(path, _lines(path))
     if not isinstance(value, dict):
         raise InputError(f"{path} holds a {type(value).__name__}. Give one JSON object.")
     return value
 
 
-def read_records(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
-    """The objects of a JSON list or of JSON Lines, and the line on which each starts."""
-    text, decoder = _content(path), json.JSONDecoder()
-    records, lines = [], []
+def numbered_records(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], str]:
+    """The objects of JSON Lines or of a JSON list, and whether each "line" or "item" is counted."""
+    number, first = next(lines := _lines(path))
+    lines = chain([(number, first)], lines)
+    if first.strip().startswith("{") and first.strip().endswith("}"):
+        values = ((n, _parsed(path, n, line)) for n, line in lines if line.strip())
+        return _objects(path, values, "line"), "line"
+    value = _document(path, lines)
+    return _objects(path, enumerate(value if isinstance(value, list) else [value], 1)), "item"
+
+
+def _lines(path: Path) -> Lines:
+    lines = dropwhile(lambda line: line[1].strip()[:1] in ("", "#"), numbered_lines(path))
+    if (first := next(lines, None)) is None:
+        raise InputError(f"{path} is empty. Give a JSON file.")
+    return chain([first], lines)
+
+
+def _document(path: Path, lines: Lines) -> Any:
+    numbers, texts = zip(*lines, strict=True)
+    return _parsed(path, numbers[0], "\n".join(texts))
+
+
+def _parsed(path: Path, line: int, text: str) -> Any:
     try:
-        if text.lstrip().startswith("["):
-            json.loads(text)
-            text = text.replace("[", " ", 1).rstrip().removesuffix("]")
-        end, counted, line = 0, 0, 1
-        while (gap := _BETWEEN.match(text, end)) and gap.end() < len(text):
-            line, counted = line + text.count("\n", counted, gap.end()), gap.end()
-            record, end = decoder.raw_decode(text, gap.end())
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, line {line}: not an object. Write each as {{...}}.")
-            records.append(record)
-            lines.append(line)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _malformed(path, error) from None
-    return records, lines
+        cause = getattr(error, "msg", "a number is too long, or lists nest too deeply")
+        raise InputError(
+            f"{path}, line {line + getattr(error, 'lineno', 1) - 1}: {cause}. Give well-formed "
+            "JSON: one document, or an object on each line."
+        ) from None
+
+
+def _objects(
+    path: Path, values: Iterator[tuple[int, Any]], unit: str = "item"
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, value in values:
+        if not isinstance(value, dict):
+            raise InputError(f"{path}, {unit} {number}: not an object. Write each as {{...}}.")
+        yield number, value

@@ -6,8 +6,8 @@ from typing import Any
 
 from .errors import InputError
 from .files import numbered_lines
-from .table_files import table_parts, tables_of
-from .tables import Table, is_table
+from .table_files import table_parts
+from .tables import Table, is_table, tables_of
 
 
 def read_stories(path: Path) -> Table:
@@ -17,7 +17,7 @@ def read_stories(path: Path) -> Table:
 def story_parts(path: Path, size: int | None = None) -> Iterator[Table]:
     """A row for each question: the ``facts`` before it, the ``question``, its ``label``, and the
     numbers, from 0, of the facts that are its ``support``."""
-    if is_table(path):
+    if is_table(path) or path.is_dir():
         return table_parts(path, size)
     columns = ["facts", "question", "label", "support"]
     return tables_of(_questions(path), size, columns, path, fixed_columns=True)

@@ -1,27 +1,24 @@
 """Tables: rows that know where they came from."""
 
-import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
+from .cells import LISTS, as_list, plain, whole
 from .errors import InputError
 from .files import suffix
+from .headers import heading
 from .tokenizer import tokenize
 
+T = TypeVar("T")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON_SUFFIXES)
 TEXT_SUFFIXES = (".txt", ".text", "")
-# What a spreadsheet would compute: = and more; or a sign or @ before a call, a link to another
-# program or sheet, or a sum. In CSV and TSV, one more apostrophe than it has marks it as text.
-FORMULA = re.compile(
-    r"'*\s*(?:=.|[-+@](?:.*?(?:\w\(|\||!\$?[A-Z]+\$?\d)|[\d(][\d.()]*[-+*/^&]))", re.DOTALL
-)
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class Table:
     name: str = "the DataFrame"
     lines: Sequence[int] | None = None  # each row's first line in the file
     delimiter: str = ","
+    unit: str = field(default="line", kw_only=True)  # what `lines` count: a JSON list has items
     fixed_columns: bool = field(default=False, kw_only=True)  # named by us, not by the user
     prepared: bool = field(default=False, kw_only=True)  # whose makers chose its tokens and words
     start: int = field(default=0, kw_only=True)  # the rows before it, if it is a part of a file
@@ -42,10 +40,15 @@ class Table:
         by_file = self.fixed_columns and "file" in self.frame
         return pd.Index(self.frame["file"]) if by_file else self.frame.index
 
+    @property
+    def has_own_index(self) -> bool:
+        """Whether the index is the user's data, which a format with no index keeps as columns."""
+        return any(name is not None and name not in self.frame for name in self.frame.index.names)
+
     def where(self, row: int) -> str:
         if self.lines is None:
             return f"{self.name}, row {self.frame.index[row]}"
-        return f"{self.name}, line {self.lines[row]}"
+        return f"{self.name}, {self.unit} {self.lines[row]}"
 
     def find(self, column: str, usual: str | None = None) -> list[Any] | None:
         """A column's cells, None where empty. Case and outer spaces in a header do not matter.
@@ -55,13 +58,13 @@ class Table:
         column = usual if self.fixed_columns and usual else column
         headers = [str(header) for header in self.frame.columns]
         found = [i for i, header in enumerate(headers) if header == column] or [
-            i for i, header in enumerate(headers) if header.strip().lower() == column.lower()
+            i for i, header in enumerate(headers) if heading(header) == heading(column)
         ]
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named {column!r}. Keep one.")
         if not found:
             return None
-        return [_plain(cell) for cell in self.frame.iloc[:, found[0]].tolist()]
+        return list(map(plain, self.frame.iloc[:, found[0]].array))
 
     def require(self, column: str, usual: str) -> list[Any]:
         if (cells := self.find(column, usual)) is None:
@@ -72,61 +75,84 @@ class Table:
             )
         return cells
 
-    def scalars(self, column: str, usual: str) -> list[Any]:
-        """A required column whose cells are strings, numbers or empty."""
-        cells = self.require(column, usual)
-        for row, cell in enumerate(cells):
-            if cell is not None and not isinstance(cell, str | int | float):
-                raise InputError(
-                    f"{self.where(row)}: the {usual} is a {type(cell).__name__}. "
-                    "Give one string or number."
-                )
-        return cells
-
     def beside(self, answers: pd.DataFrame) -> pd.DataFrame:
         """The rows with more columns, which must be new."""
-        if taken := [column for column in answers if column in self.frame]:
+        own = [*self.frame.columns, *self.frame.index.names]
+        if taken := [column for column in answers if column in own]:
             raise InputError(f"{self.name} already has the columns {taken}. Rename or drop them.")
         return pd.concat([self.frame, answers.set_axis(self.frame.index)], axis=1)
 
+    def listed(self, cell: Any, row: int) -> list[Any] | None:
+        """The list that a cell holds, if any: as such, or as JSON, Python or numpy writes one."""
+        try:
+            return as_list(cell)
+        except ValueError:
+            raise InputError(
+                f"{self.where(row)}: {cell[:40]!r} looks like a list, but is cut short or lacks "
+                'its quotation marks. Write a list in JSON, as ["a", "b"].'
+            ) from None
+
     def items(self, cell: Any, row: int) -> list[str]:
-        """A cell that holds a list, a JSON list, or items between spaces."""
-        if isinstance(cell, str):
-            if not (cell.startswith(('["', "['", "[]")) and cell.endswith("]")):
-                return cell.split()
-            try:
-                cell = json.loads(cell)
-            except (ValueError, RecursionError):
-                raise InputError(
-                    f'{self.where(row)}: write a list in JSON, as ["a", "b"], or between spaces.'
-                ) from None
-        if cell is not None and not isinstance(cell, list | tuple | np.ndarray):
-            return [str(cell)]
-        return [] if cell is None else ["_" if item is None else str(item) for item in cell]
+        """A cell that holds a list, or items between spaces."""
+        if (found := self.listed(cell, row)) is None:
+            found = [] if cell is None else cell.split() if isinstance(cell, str) else [cell]
+        if any(isinstance(item, (*LISTS, dict, bytes)) for item in found):
+            raise InputError(f"{self.where(row)}: give a flat list of strings or numbers.")
+        values = (item if isinstance(item, str) else whole(plain(item)) for item in found)
+        return ["_" if value is None else str(value) for value in values]
 
     def sentences(self) -> list[list[str]]:
         """Each row's ``tokens``, or else its ``text``, tokenised."""
-        if (cells := self.find("tokens")) is not None:
-            return [self.items(cell, row) for row, cell in enumerate(cells)]
-        if (cells := self.find("text")) is not None:
-            return [[] if cell is None else tokenize(str(cell)) for cell in cells]
-        raise InputError(f"{self.name} needs a column named tokens or text. Rename one.")
+        if (cells := self.find("tokens")) is None:
+            if (cells := self.find("text")) is None:
+                raise InputError(f"{self.name} needs a column named tokens or text. Rename one.")
+            if not _holds_lists(cells):
+                return list(map(tokenize, self.texts("text")))
+        return [self.items(cell, row) for row, cell in enumerate(cells)]
 
     def texts(self, column: str, usual: str = "text") -> list[str]:
-        return ["" if cell is None else str(cell) for cell in self.scalars(column, usual)]
+        """A required column of strings or numbers."""
+        cells = self.require(column, usual)
+        written_out = _holds_lists(cells)
+        for row, cell in enumerate(cells):
+            if cell is not None and (written_out or not isinstance(cell, str | int | float)):
+                kind = "list" if written_out else type(cell).__name__
+                raise InputError(f"{self.where(row)}: the {usual} is a {kind}. Give one string.")
+        return ["" if cell is None else str(whole(cell)) for cell in cells]
 
 
-def absent(cell: Any) -> bool:
-    """Whether this is pandas' mark for a missing cell. None is JSON's null, and is kept."""
-    return cell is not None and pd.api.types.is_scalar(cell) and pd.isna(cell)
-
-
-def _plain(cell: Any) -> Any:
-    if absent(cell) or (isinstance(cell, str) and not cell.strip()):
-        return None
-    return cell.item() if isinstance(cell, np.generic) else cell
+def _holds_lists(cells: Sequence[Any]) -> bool:
+    """Whether a column is one of lists of words. Among other texts, "[1]" is a text."""
+    with suppress(ValueError):
+        words = False
+        for found in (as_list(cell) for cell in cells if cell is not None):
+            if found is None:
+                return False
+            words = words or any(isinstance(item, str) for item in found)
+        return words
+    return False
 
 
 def is_table(path: Path) -> bool:
     """Whether a file's name says that it is a table."""
     return suffix(path) in TABLE_SUFFIXES
+
+
+def in_parts(items: Iterable[T], size: int | None) -> Iterator[tuple[int, list[T]]]:
+    """Lists of ``size`` items, each after the number of its first. There is at least one."""
+    remaining, start = iter(items), 0
+    while (part := list(islice(remaining, size))) or not start:
+        yield start, part
+        if not part:
+            return
+        start += len(part)
+
+
+def tables_of(
+    rows: Iterable[tuple[int, Any]], size: int | None, columns: Any, name: Any, **rest: Any
+) -> Iterator[Table]:
+    """From rows that follow their line numbers."""
+    for start, part in in_parts(rows, size):
+        index = pd.RangeIndex(start, start + len(part))
+        frame = pd.DataFrame([row for _, row in part], index, columns, dtype=object)
+        yield Table(frame, str(name), [number for number, _ in part], start=start, **rest)

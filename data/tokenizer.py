@@ -16,6 +16,8 @@ _LETTER = rf"[[\w\u200c\u200d\u00ad]--[{_UNSPACED}]]"
 _TOKEN = regex.compile(
     rf"(?V1){_LETTER}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTER}+)*|(?![\s\u200b\ufeff])\X"
 )
+_UNSPACED_LETTER = regex.compile(rf"(?=[{_UNSPACED}])\X")
+_LOST_IN_CAPITALS = regex.compile(r"(?<=[ij]\p{M}*)\u0307|(?<=\p{Greek})\p{M}+")
 JOINER = "\u200b"  # No token starts with this.
 _ANY_LETTER = regex.compile(r"\p{L}|\p{Extended_Pictographic}")
 
@@ -42,9 +44,25 @@ def spelled_out(tokens: Iterable[str]) -> str:
 
 
 @lru_cache(maxsize=2**18)
-def normalize(token: str) -> str:
-    """The form under which a vocabulary files a token."""
+def lowered(token: str) -> str:
+    """A token as it is shown: in lower case, and still spelled right."""
     return unicodedata.normalize("NFKC", token).lower().replace("’", "'")
+
+
+@lru_cache(maxsize=2**18)
+def normalize(token: str) -> str:
+    """The form under which tokens are compared, which is the same in any case.
+
+    Beyond Unicode's folding (ß and SS, ς and σ), it drops what capitals leave out or blur: the dot
+    that tells i from the Turkish ı, and Greek accents.
+    """
+    letters = unicodedata.normalize("NFD", lowered(token).casefold().replace("ı", "i"))
+    return unicodedata.normalize("NFKC", _LOST_IN_CAPITALS.sub("", letters))
+
+
+def space_unspaced(text: str) -> str:
+    """With spaces around each character of a script that has none between its words."""
+    return _UNSPACED_LETTER.sub(r" \g<0> ", text)
 
 
 def is_word(token: str) -> bool:
@@ -53,8 +71,8 @@ def is_word(token: str) -> bool:
 
 
 def is_content(word: str) -> bool:
-    """Whether a normalised token is a word, and not an English function word."""
-    return word not in _stop_words() and is_word(word)
+    """Whether a token is a word, and not an English function word."""
+    return normalize(word) not in _stop_words() and is_word(word)
 
 
 @cache

@@ -5,14 +5,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .tokenizer import lowered, normalize
+
 UNKNOWN = 0  # Also fills padding, which lengths mark.
 END = 1  # Opens and closes a generated text, and a word's spelling.
 RESERVED = ("<unk>", "</s>")
+_RARE = 20  # uses
 
 
 class Vocabulary:
@@ -24,10 +28,13 @@ class Vocabulary:
         self._ids = {symbol: i for i, symbol in enumerate(counts, len(RESERVED))}
 
     @classmethod
-    def fit(
-        cls, symbols: Iterable[str], size: int | None = None, min_count: int = 1
-    ) -> "Vocabulary":
-        return cls({s: n for s, n in Counter(symbols).most_common(size) if n >= min_count})
+    def fit(cls, symbols: Iterable[str], size: int | None = None, min_count: int = 1) -> Self:
+        return cls(ranked(cls.merged(Counter(symbols)), size, min_count))
+
+    @staticmethod
+    def merged(counts: Counter[str]) -> Counter[str]:
+        """One count for all the forms that share an id."""
+        return counts
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -38,6 +45,32 @@ class Vocabulary:
     def frequencies(self) -> Tensor:
         """``[V]`` counts, 0 for the reserved symbols."""
         return torch.tensor([0.0] * len(RESERVED) + list(self.counts.values()))
+
+
+class Words(Vocabulary):
+    """Words, whatever their case. Each is listed under its commonest spelling in lower case."""
+
+    def __init__(self, counts: dict[str, int]) -> None:
+        super().__init__(counts)
+        self._ids = {normalize(word): i for word, i in reversed(self._ids.items())}
+
+    @staticmethod
+    def merged(counts: Counter[str]) -> Counter[str]:
+        forms: dict[str, Counter[str]] = {}
+        for token, count in counts.items():
+            spelling = lowered(token).replace("i\u0307", "i")  # Python lowers İ to those two.
+            forms.setdefault(normalize(token), Counter())[spelling] += count
+        return Counter({max(own, key=own.__getitem__): own.total() for own in forms.values()})
+
+    def encode(self, symbols: Iterable[str]) -> list[int]:
+        return super().encode(map(normalize, symbols))
+
+
+def ranked(counts: Counter[str], size: int | None = None, min_count: int = 1) -> dict[str, int]:
+    """The commonest first, and rare equals by alphabet: in the order of their first use, those of
+    a saved vocabulary would spell out the training texts."""
+    kept = [(symbol, n) for symbol, n in counts.most_common(size) if n >= min_count]
+    return dict(sorted(kept, key=lambda item: (-item[1], item[0] if item[1] <= _RARE else "")))
 
 
 @dataclass(frozen=True)

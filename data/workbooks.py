@@ -1,136 +1,189 @@
-"""Excel workbooks and Parquet files, through the libraries of the tables extra."""
+"""Excel workbooks, through openpyxl."""
 
 import datetime
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, NamedTuple
 
 import pandas as pd
 
-from .errors import InputError, optional
+from .cells import plain, whole
+from .errors import InputError, optional, unreadable
+from .headers import MOST_ABOVE, Rows, filled, header_place, under_header
+from .tables import Table, in_parts
 
-Rows = Iterator[tuple[int, list[str]]]
-_MOST_ROWS, _LONGEST_CELL = 1_048_576, 32_767  # Excel's limits
-
-
-@contextmanager
-def _blaming(path: Path, kind: str) -> Iterator[None]:
-    """These libraries raise errors of many classes for a damaged file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{path} cannot be read as {kind} ({error}). Save it again.") from None
+_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL, _DIGITS = 1_048_576, 16_384, 32_767, 15  # Excel's limits
+# The format (ECMA-376, ST_Xstring) writes _xHHHH_ for a character that XML cannot hold, and for an
+# underscore that would seem to open such an escape. openpyxl does neither.
+_ESCAPED = re.compile("_x([0-9A-Fa-f]{4})_")
+_TO_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}[_\0-\x1f\ufffe\uffff])")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@contextmanager
-def sheets(path: Path) -> Iterator[dict[str, Rows]]:
-    """Each visible sheet's numbered rows, with every cell as text."""
-    openpyxl = optional("openpyxl", "tables", f"Reading {path}")
-    with _blaming(path, "a workbook"), warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+class Cell(NamedTuple):
+    value: Any = None
+    number_format: str | None = None
+    uncomputed: str | None = None  # the place of a formula that has no stored value
 
-    def rows(sheet: Any) -> Rows:
+    def __str__(self) -> str:
+        shown = self.uncomputed or plain(self.typed)
+        return "" if shown is None else str(shown)
+
+    @property
+    def typed(self) -> Any:
+        """What was most likely typed: under the format 000, 7 is 007."""
+        number = whole(self.value)
+        if type(number) is int and re.fullmatch("00+", self.number_format or ""):
+            return str(number).zfill(len(self.number_format or ""))
+        return self.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sheet(Table):
+    cells: list[list[Cell]] = field(repr=False)  # as stored, to be written back
+
+
+def workbook_tables(path: Path, size: int | None, wanted: set[str]) -> Iterator[Table]:
+    """From the one visible sheet whose header names a ``wanted`` column, or that has cells."""
+    with closing(_load(path, True)) as values, closing(_load(path, False)) as formulas:
+        others, named = dict[str, Rows](), dict[str, Rows]()
+        for sheet in (x for x in values.worksheets if x.sheet_state == "visible"):
+            top = list(islice(rows := _rows(path, sheet, formulas[sheet.title]), MOST_ABOVE))
+            place = header_place(path, [cells for _, cells in top], wanted)
+            if any(filled(cells) for _, cells in top):
+                (others if place is None else named)[sheet.title] = chain(top[place:], rows)
+        if len(found := named or others) != 1:
+            raise InputError(f"{path} has tables on the sheets {list(found)}. Keep exactly one.")
+        header, rows = under_header(path, _computed(path, *found.values()), None)
+        for start, part in in_parts(rows, size):
+            cells = [row + [Cell()] * (len(header) - len(row)) for _, row in part]
+            index = pd.RangeIndex(start, start + len(part))
+            frame = pd.DataFrame([[x.typed for x in row] for row in cells], index, header, object)
+            yield Sheet(frame, str(path), [n for n, _ in part], start=start, cells=cells)
+
+
+def _load(path: Path, values: bool) -> Any:
+    library = optional("openpyxl", "tables", f"Reading {path}")
+    names = library.xml.constants
+
+    def read_strings() -> None:
+        """openpyxl's own deletes x005F_, after which an escape cannot be told from such a text."""
+        if part := reader.package.find(names.SHARED_STRINGS):
+            with reader.archive.open(part.PartName[1:]) as source:
+                for _, node in library.xml.functions.iterparse(source):
+                    if node.tag == f"{{{names.SHEET_MAIN_NS}}}si":
+                        reader.shared_strings.append(library.cell.text.Text.from_tree(node).content)
+                        node.clear()
+
+    with unreadable(path, "a workbook"), warnings.catch_warnings(action="ignore"):
+        reader = library.reader.excel.ExcelReader(path, read_only=True, data_only=values)
+        reader.read_strings = read_strings
+        reader.read()
+    return reader.wb
+
+
+def _rows(path: Path, values: Any, formulas: Any) -> Rows:
+    for sheet in values, formulas:
         sheet.reset_dimensions()  # Some programs record wrong ones.
-        with _blaming(path, "a workbook"):
-            yield from enumerate(([_shown(cell) for cell in row] for row in sheet.iter_rows()), 1)
-
-    try:
-        yield {x.title: rows(x) for x in book.worksheets if x.sheet_state == "visible"}
-    finally:
-        book.close()
+    with unreadable(path, "a workbook"):
+        for number, rows in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
+            yield number, list(map(_read, *rows))
 
 
-def _shown(cell: Any) -> str:
-    """What was most likely typed: 007 keeps its zeros, and a day has no time."""
-    value = cell.value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and value == int(value):
-        padded = re.fullmatch("0+", cell.number_format or "")
-        return str(int(value)).zfill(len(padded[0]) if padded else 0)
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    if isinstance(value, str):  # Excel escapes a carriage return.
-        return value.replace("_x000D_", "\r")
-    return "" if value is None else str(value)
+def _read(cell: Any, formula: Any) -> Cell:
+    # A formula whose stored value is the empty text has the type "str".
+    if cell.value is None and formula.data_type == "f" and cell.data_type != "str":
+        return Cell(uncomputed=formula.coordinate)
+    if isinstance(cell.value, str):
+        text = _ESCAPED.sub(lambda code: chr(int(code[1], 16)), cell.value)
+        return Cell(text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
+    return Cell(cell.value, cell.number_format)
 
 
-def parquet_frames(path: Path, size: int | None) -> Iterator[pd.DataFrame]:
-    parquet = optional("pyarrow.parquet", "tables", f"Reading {path}")
-    with _blaming(path, "Parquet"), parquet.ParquetFile(path) as opened:
-        names = [x for x in opened.schema_arrow.names if not x.startswith("__index_level_")]
-        whole = size is None or not opened.metadata.num_rows
-        for part in [opened.read(names)] if whole else opened.iter_batches(size, columns=names):
-            yield pd.DataFrame(part.to_pydict(), dtype=object)
+def _computed(path: Path, rows: Rows) -> Rows:
+    for number, cells in rows:
+        for place in (cell.uncomputed for cell in cells if cell.uncomputed):
+            raise InputError(
+                f"{path}, line {number}: {place} is a formula with no stored value. Open and save "
+                "the workbook in a spreadsheet program, which computes it, or store it as text."
+            )
+        yield number, cells
 
 
 class WorkbookWriter:
-    """Text goes in as text, even if it looks like a formula or a number."""
+    """Text goes in as text, even if it looks like a formula or a number. So does a value that
+    Excel would change, such as a long id."""
 
-    def __init__(self, path: Path, stream: BinaryIO) -> None:
+    def __init__(self, path: Path, stream: IO[bytes]) -> None:
         self.path, self.stream, self.count = path, stream, 0
         self.library = optional("openpyxl", "tables", f"Writing {path}")
         self.book = self.library.Workbook(write_only=True)
         self.sheet = self.book.create_sheet()
 
-    def add(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    def add(self, columns: Sequence[str], rows: list[list[Any]], source: Table | None) -> None:
+        if isinstance(source, Sheet):
+            rows = [[*own, *row[len(own) :]] for own, row in zip(source.cells, rows, strict=True)]
         for row in rows if self.count else [columns, *rows]:
             self.count += 1
+            if self.count > _MOST_ROWS or len(row) > _MOST_COLUMNS:
+                raise self._refusal(f"over {_MOST_ROWS:,} rows or {_MOST_COLUMNS:,} columns")
             self.sheet.append([self._cell(value) for value in row])
 
     def _cell(self, value: Any) -> Any:
-        if self.count <= _MOST_ROWS and (value is None or isinstance(value, int | float)):
-            return value
-        text, illegal = str(value), self.library.cell.cell.ILLEGAL_CHARACTERS_RE
-        if self.count > _MOST_ROWS or len(text) > _LONGEST_CELL or illegal.search(text):
-            self.sheet.close()
-            raise InputError(
-                f"{self.path}, row {self.count}: a workbook holds no control character, and at "
-                f"most {_MOST_ROWS:,} rows and {_LONGEST_CELL:,} characters a cell. Write .csv."
-            )
-        cell = self.library.cell.WriteOnlyCell(self.sheet, text)
+        stored = value if isinstance(value, Cell) else None
+        value, cell = stored.value if stored else value, self.library.cell.WriteOnlyCell(self.sheet)
+        if value is None or _survives(value) or (stored and not isinstance(value, str)):
+            cell.value = value
+            if stored and stored.number_format:
+                cell.number_format = stored.number_format
+            return cell
+        if _SURROGATE.search(str(value)):
+            raise self._refusal("half of a character (a lone surrogate)")
+        text = _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
+        if len(text) > _LONGEST_CELL:
+            raise self._refusal(f"over {_LONGEST_CELL:,} characters in a cell")
+        cell.value = text
         cell.data_type, cell.number_format = "s", "@"
         return cell
 
-    def close(self) -> None:
-        self.book.save(self.stream)
+    def _refusal(self, what: str) -> InputError:
+        return InputError(
+            f"{self.path}, row {self.count}: a workbook cannot hold {what}. Write .jsonl."
+        )
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failed: Any, error: Any, _: Any) -> None:
+        """lxml reports a full disk with an error of its own."""
+        try:
+            if not failed:
+                self.book.save(self.stream)
+        except Exception as late:
+            error = late
+        if error is not None:
+            with suppress(Exception):
+                self.sheet.close()
+            if type(error).__name__ == "SerialisationError":
+                raise OSError(None, str(error))
+            raise error
 
 
-class ParquetWriter:
-    """The first rows settle each column's type. One that is not all numbers or truths is text."""
-
-    def __init__(self, path: Path, stream: BinaryIO) -> None:
-        self.path, self.stream = path, stream
-        self.arrow = optional("pyarrow", "tables", f"Writing {path}")
-        self.writer: Any = None
-
-    def add(self, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        arrow, cells = self.arrow, [[row[i] for row in rows] for i in range(len(columns))]
-        if self.writer is None:
-            kinds: Any = {(bool,): arrow.bool_(), (int,): arrow.int64(), (float,): arrow.float64()}
-            found = (tuple({type(x) for x in column if x is not None}) for column in cells)
-            types = [kinds.get(kind, arrow.string()) for kind in found]
-            schema = arrow.schema(zip(columns, types, strict=True))
-            self.writer = optional("pyarrow.parquet", "tables", "").ParquetWriter(
-                self.stream, schema
-            )
-        schema, arrays = self.writer.schema, []
-        for field, column in zip(schema, cells, strict=True):
-            if field.type == arrow.string():
-                column = [None if x is None else str(x) for x in column]
-            try:
-                arrays.append(arrow.array(column).cast(field.type))
-            except (arrow.ArrowException, OverflowError, UnicodeError):
-                self.close()
-                raise InputError(
-                    f"{self.path}: the column {field.name!r} mixes types. Write .jsonl."
-                ) from None
-        self.writer.write_table(arrow.table(arrays, schema=schema))
-
-    def close(self) -> None:
-        self.writer.close()
+def _survives(value: Any) -> bool:
+    """Whether Excel's own types hold this value as it is."""
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, int | Decimal):
+        number = Decimal(value)
+        return number.is_finite() and len(number.as_tuple().digits) <= _DIGITS
+    if isinstance(value, datetime.date) and value.year < 1900:
+        return False
+    dated = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
+    return dated and getattr(value, "tzinfo", None) is None

@@ -1,61 +1,96 @@
-"""Output files, which are written a part at a time and appear whole."""
+"""Tables and texts as output files, which are written a part at a time and appear whole."""
 
 import csv
 import gzip
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .cells import absent
+from .delimited import defused
 from .errors import InputError
-from .files import replacing, suffix
-from .tables import FORMULA, JSON_SUFFIXES, TABLE_SUFFIXES, absent
-from .workbooks import ParquetWriter, WorkbookWriter
+from .files import BYTE_ORDER_MARK, opened, suffix
+from .outputs import replacing
+from .parquet import ParquetWriter
+from .tables import JSON_SUFFIXES, TABLE_SUFFIXES, Table
+from .workbooks import WorkbookWriter
 
 _BINARY: dict[str, Any] = {".xlsx": WorkbookWriter, ".parquet": ParquetWriter}
+_UNICODE = "utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"
 
 
 class Output:
-    """Takes either text, or rows of one table."""
+    """Takes either text, or rows of one table.
 
-    def __init__(self, path: Path, stream: Any) -> None:
+    :param like: the input, whose byte-order mark and line ends are kept.
+    """
+
+    def __init__(self, path: Path, stream: Any, like: Path | None) -> None:
         self.path, self.suffix, self._stream = path, suffix(path), stream
         self.tabular = self.suffix in TABLE_SUFFIXES
         self.lines = 0  # of text, so far
-        self._columns: list[Any] | None = None
-        self._binary: Any = None
+        self._columns: list[str] | None = None
+        self._binary = _BINARY[self.suffix](path, stream) if self.suffix in _BINARY else None
+        self._mark, self._encoding, self._newline = "", "utf-8", "\r\n"
+        if like is not None and like.is_file() and suffix(like) not in _BINARY:
+            self._follow(like)
+
+    def _follow(self, like: Path) -> None:
+        with opened(like) as stream:
+            start = stream.read(2**16)
+        marked = [name for name in _UNICODE if start.startswith(BYTE_ORDER_MARK.encode(name))]
+        # Many readers of JSON refuse a mark, so it gets none that it did not have.
+        if marked and (self.suffix not in JSON_SUFFIXES or suffix(like) in JSON_SUFFIXES):
+            self._mark, self._encoding = BYTE_ORDER_MARK, marked[0]
+        self._newline = "\r\n" if b"\r" in start.partition(b"\n")[0] else "\n"
 
     def text(self, text: str) -> None:
         self.lines += text.count("\n")
-        self._stream.write(text.encode("utf-8", "backslashreplace"))
+        # JSON reads the escape of a lone surrogate back as it was. No other format would.
+        errors = "backslashreplace" if self.suffix in JSON_SUFFIXES else "strict"
+        try:
+            self._stream.write((self._mark + text).encode(self._encoding, errors))
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.path} cannot hold half of a character (a lone surrogate), as in "
+                f"{error.object[max(error.start - 20, 0) : error.end]!a}. Write .jsonl."
+            ) from None
+        self._mark = ""
 
-    def rows(self, frame: pd.DataFrame, delimiter: str = ",") -> None:
-        """In the format that the suffix names. Outside JSON Lines, lists become JSON."""
-        if self.suffix in JSON_SUFFIXES:
-            self.text("".join(f"{row}\n" for row in json_rows(frame)))
-            return
+    def rows(self, frame: pd.DataFrame, source: Table | None = None) -> None:
+        """In the format that the suffix names. Outside JSON Lines, lists become JSON.
+
+        :param source: the table whose columns come first, and keep their types.
+        """
         if not (self.tabular or self.suffix == ".txt"):
             raise InputError(
                 f"Cannot write a table to {self.path}. End its name in .csv, .tsv, .jsonl, .xlsx "
                 "or .parquet."
             )
-        first = self._columns is None
-        frame = self._aligned(frame)
-        columns = list(map(str, frame.columns))
-        rows = [list(map(_cell, row)) for row in frame.itertuples(index=False, name=None)]
-        if self.suffix in _BINARY:
-            self._binary = self._binary or _BINARY[self.suffix](self.path, self._stream)
-            self._binary.add(columns, rows)
+        if source is not None and source.has_own_index and self.suffix != ".parquet":
+            frame = frame.reset_index(allow_duplicates=True)
+        if self.suffix in JSON_SUFFIXES:
+            self.text("".join(f"{row}\n" for row in json_rows(frame)))
             return
-        out = io.StringIO()
-        writer = csv.writer(out, delimiter=delimiter if self.suffix == ".csv" else "\t")
-        writer.writerows(map(_defused, row) for row in [columns] * first + rows)
-        self.text(out.getvalue())
+        first, header = self._columns is None, list(map(str, frame.columns))
+        frame = self._aligned(frame.set_axis(_distinct(header), axis=1))
+        rows = [list(map(_cell, row)) for row in frame.itertuples(index=False, name=None)]
+        if self._binary is not None:
+            self._binary.add(list(frame) if self.suffix == ".parquet" else header, rows, source)
+            return
+        delimiter = "\t" if self.suffix != ".csv" else source.delimiter if source else ","
+        self.text("".join(self._line(row, delimiter) for row in [header] * first + rows))
+
+    def _line(self, row: list[Any], delimiter: str) -> str:
+        line = io.StringIO()  # With any other ending, csv leaves a carriage return unquoted.
+        csv.writer(line, delimiter=delimiter, lineterminator="\r\n").writerow(map(defused, row))
+        return line.getvalue()[:-2] + self._newline
 
     def _aligned(self, frame: pd.DataFrame) -> pd.DataFrame:
         self._columns = self._columns or list(frame.columns)
@@ -67,38 +102,46 @@ class Output:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Output]:
-    with replacing(path) as stream:
-        zipped = path.suffix.lower() == ".gz"
-        if zipped and suffix(path) in _BINARY:
-            raise InputError(f"{path}: that format is compressed already. Leave out .gz.")
-        with gzip.GzipFile("", "wb", 6, stream, 0) if zipped else nullcontext(stream) as inner:
-            output = Output(path, inner)
-            yield output
-            if output._binary is not None:
-                output._binary.close()
+def writing(path: Path, like: Path | None = None) -> Iterator[Output]:
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(replacing(path))
+        if path.suffix.lower() == ".gz":
+            if suffix(path) in _BINARY:
+                raise InputError(f"{path}: that format is compressed already. Leave out .gz.")
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, 0))
+        output = Output(path, stream, like)
+        if output._binary is not None:
+            stack.enter_context(output._binary)
+        yield output
 
 
 def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
     with writing(path) as output:
-        output.rows(frame, delimiter)
+        output.rows(frame, Table(frame, delimiter=delimiter))
 
 
 def json_rows(frame: pd.DataFrame) -> Iterator[str]:
     """Each row as a JSON object, without its missing cells."""
+    keys = _distinct(map(str, frame.columns))
     for row in frame.itertuples(index=False, name=None):
-        cells = zip(frame.columns, row, strict=True)
-        yield _json({key: cell for key, cell in cells if not absent(cell)})
+        yield _json({key: cell for key, cell in zip(keys, row, strict=True) if not absent(cell)})
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """For formats that cannot repeat a name: the second n is n.1, as pandas has it."""
+    given, found = list(names), dict[str, None]()
+    for name in given:
+        own, copies = name, 0
+        while own in found or (copies and own in given):
+            own = f"{name}.{(copies := copies + 1)}"
+        found[own] = None
+    return list(found)
 
 
 def _cell(cell: Any) -> Any:
     if isinstance(cell, list | tuple | dict | np.ndarray):
         return _json(cell)
-    return None if absent(cell) else cell.item() if isinstance(cell, np.number) else cell
-
-
-def _defused(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+    return None if absent(cell) else cell.item() if isinstance(cell, np.number | np.bool_) else cell
 
 
 def _json(value: Any) -> str:

@@ -25,9 +25,12 @@ def copied(tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
+def shapes(tensors: Mapping[str, Tensor]) -> set[tuple[str, torch.Size]]:
+    return {(name, tensor.shape) for name, tensor in tensors.items()}
+
+
 def assign(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> None:
-    shapes = [{name: x.shape for name, x in side.items()} for side in (targets, sources)]
-    if different := shapes[0].items() ^ shapes[1].items():
+    if different := shapes(targets) ^ shapes(sources):
         raise ValueError(f"the tensor {min(different)[0]!r} does not fit the model")
     for name, target in targets.items():
         target.copy_(sources[name])
@@ -41,8 +44,8 @@ def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
 def from_bytes(content: bytes) -> Tensors:
     tensors = safetensors.torch.load(content)
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    if header.get("__metadata__", {}).get("crc32") not in (None, checksum(tensors)):
-        raise ValueError("its checksum is wrong")
+    if header.get("__metadata__", {}).get("crc32") != checksum(tensors):
+        raise ValueError("its checksum is wrong or missing")
     return tensors
 
 
@@ -90,6 +93,12 @@ class Checkpoint:
 def optimizer_state(optimizer: torch.optim.Optimizer) -> Tensors:
     state = optimizer.state_dict()["state"]
     return {f"{i}.{key}": x for i, slots in state.items() for key, x in slots.items()}
+
+
+def fits_optimizer(optimizer: torch.optim.Optimizer | None, tensors: Tensors) -> bool:
+    own = [p for group in optimizer.param_groups for p in group["params"]] if optimizer else []
+    moments = {name: x for name, x in tensors.items() if name.endswith(".exp_avg")}
+    return shapes(moments) <= shapes({f"{i}.exp_avg": p for i, p in enumerate(own)})
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from pyro import poutine
 from torch import Tensor, nn
 
-from ..data.options import Count, Natural, Options, Positive, Rate
+from ..data.options import Count, Natural, Options, Passes, Positive, Rate
 from ..tasks import Example
 from .kl import Program
 from .objectives import Objective
@@ -22,7 +22,7 @@ _PADDED_TOKENS_PER_ROW = 512  # Batches of longer texts have fewer rows, which b
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(Options):
     seed: Natural = 0  # the same seed, data and thread count give the same run
-    epochs: Count | None = None  # passes over the data; by default the model chooses
+    epochs: Passes | None = None  # passes over the data; by default the model chooses
     batch_size: Count = 32  # examples in a batch
     max_minutes: Positive | None = None  # stop after this long, with the best model so far
     device: str = "cpu"  # a torch device

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import logging
 import math
 import signal
 import threading
@@ -21,6 +22,7 @@ from . import checkpoint as saved
 from . import parallel
 from .checkpoint import Checkpoint, Progress, Tensors
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions, epoch_steps
+from .seeding import reseed
 from .strategies import Step, Strategy
 from .watch import NonFiniteLoss, Watch
 
@@ -28,6 +30,7 @@ _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
 _SETTLED_BY = 0.75  # annealing ends by this share of a phase's time, after its strategy's delay
+_log = logging.getLogger(__name__)
 Batches = list[Iterator[list[Example]]]  # for each stream
 
 
@@ -90,6 +93,15 @@ class Trainer:
         self.programs.eval()
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Continue from a checkpoint or, if its schedule was another, from its weights alone."""
+        if not self._continues(checkpoint):
+            _log.warning(
+                "The model's schedule has changed since this checkpoint was saved. It starts "
+                "again, from the saved weights."
+            )
+            for weights in self.weights, self.averaged:
+                saved.assign(weights, checkpoint.sections["weights"])
+            return
         self.progress, sections = checkpoint.progress, checkpoint.sections
         self.started -= self.progress.seconds
         saved.assign(self.averaged, sections.get("averaged", sections["weights"]))
@@ -100,6 +112,26 @@ class Trainer:
         for name, optimizer in self.optimizers.items():
             saved.restore_optimizer(optimizer, sections.get(f"adam-{name}", {}))
         torch.set_rng_state(sections["random"]["cpu"])
+
+    def _continues(self, checkpoint: Checkpoint) -> bool:
+        """Whether this schedule has the phases that it went through, and a place for its state."""
+        progress, sections = checkpoint.progress, checkpoint.sections
+        passed = list(dict.fromkeys(row["phase"] for row in progress.history))
+        names = [phase.name for phase in self.phases[: progress.phase + 1]]
+        parts = {
+            "objectives": saved.weights_of(self.objectives),
+            "strategies": self._strategy_state,
+        }
+        return (
+            len(names) > progress.phase
+            and passed == [name for name in dict.fromkeys(names) if name in passed]
+            and all(saved.shapes(x) == saved.shapes(sections.get(k, {})) for k, x in parts.items())
+            and all(
+                saved.fits_optimizer(self.optimizers.get(name[5:]), state)
+                for name, state in sections.items()
+                if name.startswith("adam-")
+            )
+        )
 
     @property
     def _in_last_phase(self) -> bool:
@@ -169,7 +201,7 @@ class Trainer:
 
         if parallel.size() > 1 or self.options.device != "cpu":  # No checkpoint holds those states.
             place = self.options.seed, progress.phase, progress.step, parallel.rank()
-            torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+            reseed(int(np.random.SeedSequence(place).generate_state(1)[0]), self.options.device)
         strategy = self.strategies[progress.phase]
         strategy(Step(progress.step, update, self.held_out, self._time_used()))
         if self.options.average:  # Early on, the average forgets faster.

@@ -6,9 +6,11 @@ import torch
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
+from ..data import InputError
 
-class NonFiniteLoss(FloatingPointError):
-    """Training met NaN or infinity, and stopped before the update that would have used it."""
+
+class NonFiniteLoss(FloatingPointError, InputError):
+    """With these data and options, training met NaN or infinity. It stopped before that update."""
 
 
 class Watch(Messenger):

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ..data import InputError
 from ..data.errors import optional
-from ..data.tokenizer import normalize
+from ..data.tokenizer import lowered, normalize
 from ..data.vectors import read_vectors
 from .layers import Dropout
 
@@ -50,12 +50,14 @@ class Pretrained(nn.Module):
 
 
 class WordVectors(Pretrained):
-    """A word is looked up as written, and then in lower case. An unknown one gets zeros."""
+    """A word is looked up as written, and then in any case. An unknown one gets zeros."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__()
         self.description, self.size = description, description["size"]
         self.numbers = {word: number for number, word in enumerate(description["words"], 1)}
+        lower_first = sorted(self.numbers, key=lambda word: word != lowered(word))
+        self.folded = {normalize(word): self.numbers[word] for word in reversed(lower_first)}
         self.table = torch.zeros(len(self.numbers) + 1, self.size)
 
     @classmethod
@@ -69,8 +71,8 @@ class WordVectors(Pretrained):
         return vectors
 
     def forward(self, rows: Rows, pooled: bool = False) -> list[Tensor]:
-        number = self.numbers.get
-        found = [self.table[[number(x) or number(normalize(x), 0) for x in row]] for row in rows]
+        exact, folded = self.numbers.get, self.folded.get
+        found = [self.table[[exact(x) or folded(normalize(x), 0) for x in row]] for row in rows]
         return [x.sum(0, keepdim=True) / max(len(x), 1) for x in found] if pooled else found
 
     def frozen(self) -> dict[str, Tensor]:
@@ -120,6 +122,8 @@ class Transformer(Pretrained):
     @classmethod
     def fetch(cls, name: str, rate: float | None) -> "Transformer":
         library = _library()
+        bars = library.logging.is_progress_bar_enabled()
+        library.logging.disable_progress_bar()
         try:
             tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             network = library.AutoModel.from_pretrained(name, trust_remote_code=False)
@@ -135,6 +139,9 @@ class Transformer(Pretrained):
                 f"Cannot load the encoder hf:{name} ({cause[0]}). Give a Hugging Face model's name "
                 "or folder, with a fast tokeniser and no code of its own."
             ) from None
+        finally:
+            if bars:
+                library.logging.enable_progress_bar()
         description["network"].pop("_name_or_path", None)
         return cls(description, rate, network)
 
@@ -238,9 +245,7 @@ def _is_plain(setting: str) -> bool:
 
 
 def _library() -> Any:
-    library = optional("transformers", "transformers", "--encoder")
-    library.logging.disable_progress_bar()
-    return library
+    return optional("transformers", "transformers", "--encoder")
 
 
 class Features(nn.Module):

@@ -13,6 +13,7 @@ from .layers import Dropout, join
 from .outputs import ClusteredSoftmax, FullSoftmax
 from .sequences import Sequences, State, padded
 
+_SCORED_AT_ONCE = 4096  # words, each with a softmax, so that a text may have any length
 _MEDIUM = [1, 2, 4, 8, 16]
 # By the number of words that a ``DilatedDecoder`` then sees. Yang et al. (2017) use the last four.
 DILATIONS = {3: [1], 7: [1, 2], 15: [1, 2, 4], 63: _MEDIUM, 125: 2 * _MEDIUM, 187: 3 * _MEDIUM}
@@ -20,6 +21,8 @@ DILATIONS = {3: [1], 7: [1, 2], 15: [1, 2, 4], 63: _MEDIUM, 125: 2 * _MEDIUM, 18
 
 class SequenceDecoder(Decoder):
     """Emits words left to right until the end symbol, or until it has emitted ``length``.
+
+    It trains on the first ``length`` symbols of a text. Outside training it scores all of them.
 
     :param embedding_size: by default ``hidden_size``.
     :param word_dropout: the share of its input words that it reads as unknown in training. At 1
@@ -72,13 +75,14 @@ class SequenceDecoder(Decoder):
         return _Conditioned(self, join(*conditions))
 
     def value(self, text: Text) -> Tensor:
-        return padded(text.ids, text.real, self.length)
+        whole = 0 if self.training else text.ids.size(1) + 1
+        return padded(text.ids, text.real, max(self.length, whole))
 
     def ids(self, value: Tensor) -> list[int]:
         return value[value != END].tolist()
 
     def sizes(self, text: Text) -> Tensor:
-        return (text.lengths + 1).clamp(max=self.length)
+        return text.lengths + 1
 
 
 class LSTMDecoder(SequenceDecoder):
@@ -167,4 +171,7 @@ class _Conditioned(Sequences):
 
     def _score(self, rows: Tensor, previous: Tensor, ids: Tensor, real: Tensor) -> Tensor:
         states = self.decoder.states(previous, self.conditions[rows])[real]
-        return self.decoder.output.score(states, ids[real])
+        if self.decoder.training:
+            return self.decoder.output.score(states, ids[real])
+        parts = (x.split(_SCORED_AT_ONCE) for x in (states, ids[real]))
+        return torch.cat(list(map(self.decoder.output.score, *parts)))

@@ -17,6 +17,8 @@ _WORTH_A_CALL = 200  # padded steps, which cost about as much as scoring a secon
 class Sequences(TorchDistribution):
     """Ids ``[..., length]``, filled with the end symbol from its first occurrence on.
 
+    It writes at most ``length`` symbols, but ``log_prob`` scores a longer value too.
+
     A subclass holds its parameters flattened over the batch; ``rows [R]`` number them. It gives
     ``_start`` and ``_step``, to write a symbol at a time, and ``_score``, for whole sequences.
 

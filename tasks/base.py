@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from ..data import InputError, Table, Text, Vocabulary
+from ..data import InputError, Table, Text, Vocabulary, Words
 from ..data.table_files import table_parts
-from ..data.tokenizer import normalize
 from ..data.vocabulary import END
 from ..data.writing import Output
 from ..networks.pretrained import Pretrained
@@ -60,10 +59,11 @@ class Task:
     needs_labels: ClassVar[bool] = True  # If not, every text is for training and for evaluation.
     most_tokens: ClassVar[int] = 1_000_000  # in a row
     takes_several: ClassVar[bool] = False  # whether it can `combine` files
+    from_files: ClassVar[tuple[str, ...]] = ()  # the schema's keys that `other_inputs` covers
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         self.config, self.schema = config, schema
-        self.words = Vocabulary(schema["words"])
+        self.words = Words(schema["words"])
         self.pretrained: Pretrained | None = None  # set before the model is built
 
     @classmethod
@@ -112,8 +112,7 @@ class Task:
         """An example as training can use it, or None; and why, if it is not as it was."""
         return example, ""
 
-    @classmethod
-    def identity(cls, example: Example) -> Any:
+    def identity(self, example: Example) -> Any:
         """All that training reads of an example. A run resumes only if this is unchanged."""
         return example.tokens, example.label
 
@@ -131,7 +130,7 @@ class Task:
         """The schema's words, and the characters for ``spelled``."""
         tokens = [token for example in examples for token in example.tokens]
         return {
-            "words": Vocabulary.fit(map(normalize, tokens)).counts,
+            "words": Words.fit(tokens).counts,
             "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
         }
 
@@ -139,8 +138,12 @@ class Task:
         """Whatever ``fit`` read beside the examples. A run resumes only if this is unchanged."""
         return ""
 
+    def resumed(self, saved: dict[str, Any]) -> Self:
+        """With the schema that a checkpoint's weights are numbered by."""
+        return type(self)(self.config, saved | {key: self.schema[key] for key in self.from_files})
+
     def encode(self, examples: Iterable[Example]) -> list[Example]:
-        return [replace(e, ids=self.words.encode(map(normalize, e.tokens))) for e in examples]
+        return [replace(e, ids=self.words.encode(e.tokens)) for e in examples]
 
     def text(self, examples: Sequence[Example]) -> Text:
         text = Text.of([e.ids for e in examples], len(self.words), self.config.device)
@@ -187,4 +190,4 @@ class Task:
     def write(
         self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
     ) -> None:
-        output.rows(predicted, table.delimiter)
+        output.rows(predicted, table)

@@ -10,20 +10,20 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..data import InputError, Table, Text, Vocabulary, tokenize
+from ..data import InputError, Table, Text, Words, tokenize
 from ..data.errors import suggestion
-from ..data.options import Count, Options
-from ..data.tokenizer import is_content, normalize
+from ..data.options import Count
+from ..data.tokenizer import is_content
 from . import metrics
 from .base import Example, Row, Task
+from .labels import Classes, LabelOptions, identity, read_labels, spellings
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DocumentOptions(Options):
+class DocumentOptions(LabelOptions):
     text_column: str = "text"  # the column that holds the text
-    label_column: str = "label"  # the column that holds the label; an empty cell has none
     vocabulary_size: Count = 10_000  # keep this many of the commonest words
     labels_per_class: Count | None = None  # for experiments: hide all but this many labels a class
 
@@ -51,11 +51,12 @@ class Classification(Task):
     def __init__(self, config: DocumentOptions, schema: dict[str, Any]) -> None:
         super().__init__(config, schema)
         self.labels: list[Any] = schema["labels"]
-        self.numbers = {str(label): number for number, label in enumerate(self.labels)}
+        self._classes = Classes(self.labels, config.exact_labels)
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
-        rows = zip(table.texts(config.text_column), read_labels(config, table, labels), strict=True)
+        found = read_labels(config, table, labels, joined=getattr(config, "target", "") == "rating")
+        rows = zip(table.texts(config.text_column), found, strict=True)
         return [Example(tokenize(text), label, text) for text, label in rows]
 
     @classmethod
@@ -65,12 +66,12 @@ class Classification(Task):
         members = defaultdict(list)
         for i, example in enumerate(examples):
             if example.label is not None:
-                members[str(example.label)].append(i)
+                members[identity(example.label, config.exact_labels)].append(i)
         draw, kept = random.Random(config.seed), set()
-        for label, rows in sorted(members.items()):
+        for rows in sorted(members.values(), key=lambda rows: str(examples[rows[0]].label)):
             if len(rows) < config.labels_per_class:
                 raise InputError(
-                    f"The class {label!r} has {len(rows)} labelled texts. "
+                    f"The class {examples[rows[0]].label!r} has {len(rows)} labelled texts. "
                     f"Lower --labels-per-class from {config.labels_per_class}."
                 )
             kept.update(draw.sample(rows, config.labels_per_class))
@@ -78,20 +79,23 @@ class Classification(Task):
 
     @classmethod
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
-        return [str(example.label)]
+        return [identity(example.label, config.exact_labels)]
+
+    def identity(self, example: Example) -> Any:
+        return example.tokens, self._as_trained(example.label)
 
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
-        texts = [[normalize(token) for token in example.tokens] for example in examples]
+        texts = [example.tokens for example in examples]
         if getattr(config, "content_words_only", False):
             texts = [list(filter(is_content, text)) for text in texts]
-        words = Vocabulary.fit((word for text in texts for word in text), config.vocabulary_size)
+        words = Words.fit((word for text in texts for word in text), config.vocabulary_size)
         if not words.counts:
             raise InputError("The training texts hold no usable word. Check --text-column.")
-        spread = Counter(word for text in texts for word in set(text))
+        spread = Counter(word for text in texts for word in set(words.encode(text)))
         schema = {
             "words": words.counts,
-            "documents_with_word": [spread[word] for word in words.symbols],
+            "documents_with_word": [0, 0, *(spread[i] for i in range(2, len(words)))],
             "documents": len(texts),
         }
         labels = [example.label for example in examples if example.label is not None]
@@ -99,7 +103,7 @@ class Classification(Task):
 
     @classmethod
     def _fit_labels(cls, config: Any, labels: list[Any]) -> dict[str, Any]:
-        distinct = {str(label): label for label in labels}
+        distinct = spellings(labels, config.exact_labels)
         if len(distinct) < 2:
             raise InputError(f"Every label is {labels[0]!r}. Label texts of at least two classes.")
         if len(distinct) > max(100, len(labels) // 2):
@@ -107,16 +111,22 @@ class Classification(Task):
                 f"{len(labels)} texts have {len(distinct)} different labels, which cannot be "
                 "classes. Check --label-column."
             )
-        counts = Counter(map(str, labels))
+        if merged := [" = ".join(repr(x) for x, _ in own) for own in distinct if len(own) > 1]:
+            _log.warning(
+                "These labels are one class each, under the first spelling: %s. --exact-labels "
+                "keeps them apart.",
+                "; ".join(merged),
+            )
         return {
-            "labels": [distinct[name] for name in sorted(distinct)],
-            "label_counts": [counts[name] for name in sorted(distinct)],
+            "labels": [own[0][0] for own in distinct],
+            "label_counts": [sum(count for _, count in own) for own in distinct],
         }
 
     def number(self, label: Any) -> int:
-        if str(label) not in self.numbers:
-            raise InputError(f"There is no class {label!r}. {suggestion(str(label), self.numbers)}")
-        return self.numbers[str(label)]
+        if (number := self._classes.number(label)) is None:
+            hint = suggestion(str(label), map(str, self.labels))
+            raise InputError(f"There is no class {label!r}. {hint}")
+        return number
 
     def idf(self) -> Tensor:
         """``[V]`` smoothed inverse document frequencies."""
@@ -131,7 +141,15 @@ class Classification(Task):
         return None if None in targets else torch.tensor(targets, device=self.config.device)
 
     def _target(self, label: Any) -> float | None:
-        return self.numbers.get(str(label))
+        return self._classes.number(label)
+
+    def _as_trained(self, label: Any) -> Any:
+        """A known class as training spelled it."""
+        number = None if label is None else self._classes.number(label)
+        return label if number is None else self.labels[number]
+
+    def encode(self, examples: Iterable[Example]) -> list[Example]:
+        return super().encode(replace(e, label=self._as_trained(e.label)) for e in examples)
 
     def decode(self, output: Any, examples: Sequence[Example]) -> list[Row]:
         confidences, numbers = output.max(-1)
@@ -140,7 +158,12 @@ class Classification(Task):
 
     def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
         gold, predicted = [str(e.label) for e in examples], [str(r["prediction"]) for r in rows]
-        if unseen := sorted(set(gold) - self.numbers.keys()):
+        if unseen := sorted(set(gold) - set(map(str, self.labels))):
+            if len(unseen) == len(set(gold)):
+                raise InputError(
+                    f"Training saw none of the labels {unseen[:10]}, but {self.labels[:10]}. Check "
+                    "--label-column, or spell the labels as in training."
+                )
             _log.warning("Labels that training never saw count as errors: %s", unseen[:10])
         return {
             "accuracy": metrics.accuracy(gold, predicted),
@@ -149,17 +172,3 @@ class Classification(Task):
 
     def score(self, figures: dict[str, float]) -> float:
         return figures["accuracy"]
-
-
-def read_labels(config: Any, table: Table, labels: bool) -> list[Any]:
-    """Each row's label or None. Unless ``labels``, none is read."""
-    if not labels:
-        return [None] * len(table.frame)
-    return [_label(cell) for cell in table.scalars(config.label_column, "label")]
-
-
-def _label(cell: Any) -> Any:
-    """pandas turns whole numbers into floats when a cell is empty; this turns them back."""
-    if isinstance(cell, float) and cell.is_integer():
-        return int(cell)
-    return cell.strip() if isinstance(cell, str) else cell

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..data.delexicalize import ADVERB
-from ..data.tokenizer import is_content
+from ..data.tokenizer import is_content, normalize
 
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
 
@@ -13,7 +13,7 @@ _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
 def signature(reply: Sequence[str]) -> str:
     """The set of a delexicalised reply's placeholders and stemmed content words."""
     content = (token for token in reply if is_content(token) and token != ADVERB)
-    return " ".join(sorted({_INFLECTION.sub("", token) for token in content}))
+    return " ".join(sorted({_INFLECTION.sub("", normalize(token)) for token in content}))
 
 
 def largest_clusters(replies: Iterable[Sequence[str]], most: int) -> list[str]:

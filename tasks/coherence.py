@@ -6,6 +6,8 @@ from itertools import combinations
 from math import log
 from statistics import fmean
 
+from ..data.tokenizer import normalize
+
 Topics = Sequence[Sequence[str]]
 
 
@@ -14,9 +16,10 @@ def coherence(topics: Topics, documents: Sequence[Iterable[str]]) -> list[float]
 
     A pair that is never together scores -1, and one that is in every document 1.
     """
+    topics = [list(map(normalize, topic)) for topic in topics]
     wanted, holders = {word for topic in topics for word in topic}, defaultdict(set)
     for number, document in enumerate(documents):
-        for word in wanted.intersection(document):
+        for word in wanted.intersection(map(normalize, document)):
             holders[word].add(number)
 
     def npmi(a: set[int], b: set[int]) -> float:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
 
-from ..data import tokenize
+from ..data import Words, tokenize
 from ..data.options import Count
-from ..data.tokenizer import normalize, offsets
+from ..data.tokenizer import lowered, normalize, offsets
 from .base import Example, Row
 from .pairs import Pair, PairOptions, PairTask
 from .rouge import rouge, words
@@ -20,16 +20,19 @@ class CompressionOptions(PairOptions):
 
 class Compression(PairTask):
     name = corpus_task = "compression"
+    symbol_kind = Words
 
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
-        sources = [list(map(normalize, example.tokens)) for example in examples]
-        targets = [_symbols(e.label) for e in examples if e.label is not None]
+        sources = [example.tokens for example in examples]
+        targets = [tokenize(e.label) for e in examples if e.label is not None]
         schema = cls._schema(examples, sources, targets, config.vocabulary_size)
         return cls(config, schema | {"words": schema["symbols"]})  # They share their vectors.
 
     def _target_symbols(self, example: Pair) -> list[str]:
-        return _symbols(example.label)
+        """A word of the source is spelled as it is there, so that it can be copied."""
+        own = {normalize(word): word for word in self._source_symbols(example)}
+        return [own.get(normalize(token), lowered(token)) for token in tokenize(example.label)]
 
     def _written(self, symbols: list[str], example: Pair) -> str:
         """Words of the source keep its case and spacing."""
@@ -39,7 +42,7 @@ class Compression(PairTask):
         spaced = any(character.isspace() for character in text)
         written, cursor, last = "", -1, None
         for symbol in symbols:
-            places = [i for i, word in enumerate(source) if word == symbol]
+            places = [i for i, word in enumerate(source) if word == normalize(symbol)]
             place = next((i for i in places if i > cursor), places[0] if places else None)
             token, attached = symbol, not (spaced and symbol[0].isalnum())
             if place is not None:
@@ -66,7 +69,3 @@ def rouge_scores(examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, 
         "kept": sum(len(words(predicted)) for _, predicted in pairs) / total,
         "reference_kept": sum(len(words(example.label)) for example in examples) / total,
     }
-
-
-def _symbols(text: str) -> list[str]:
-    return [normalize(token) for token in tokenize(text)]

@@ -1,7 +1,6 @@
 """A head and a relation for each word."""
 
 import logging
-import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -93,8 +92,7 @@ class DependencyParsing(SyntaxTask):
             return example, ""
         return replace(example, label=Arcs(projective, relations)), "crossing arcs were lifted"
 
-    @classmethod
-    def identity(cls, example: Any) -> Any:
+    def identity(self, example: Any) -> Any:
         return example.tokens, example.label, example.upos
 
     @classmethod
@@ -179,10 +177,10 @@ def read_arcs(table: Table, trees: bool) -> Iterator[tuple[list[str], list[str],
     for row, tokens in enumerate(table.sentences()):
         given = {}
         for name, cells in columns.items():
-            cell = cells and cells[row]
-            if name == "heads" and isinstance(cell, str):  # Perhaps a list in JSON.
-                cell = re.sub(r'[][,"]', " ", cell)
-            given[name] = table.items(cell, row) or ["_"] * len(tokens)
+            items = table.items(cells and cells[row], row)
+            if name == "heads":
+                items = " ".join(items).replace(",", " ").split()
+            given[name] = items or ["_"] * len(tokens)
             if len(given[name]) != len(tokens):
                 raise InputError(
                     f"{table.where(row)}: this sentence has {len(tokens)} tokens and "

@@ -10,13 +10,13 @@ from typing import Any, Self
 import pandas as pd
 import torch
 
-from ..data import InputError, Table, Vocabulary, tokenize
+from ..data import InputError, Table, Words, tokenize
 from ..data.delexicalize import Delexicalizer, value_of
 from ..data.dialogues import Annotation, Wish, read_dialogues, transcripts, write_dialogues
 from ..data.domain import UNSAID, Domain, read_domain
 from ..data.errors import suggestion
 from ..data.lexicalize import Lexicalizer, usual_wordings
-from ..data.options import Count, Natural, Options
+from ..data.options import Natural, Options, Size
 from ..data.tokenizer import normalize
 from ..data.vocabulary import END
 from ..data.writing import Output
@@ -34,7 +34,7 @@ class DialogueOptions(Options):
     ontology: str | None = None  # a JSON file of slots and values; a corpus has its own
     database: str | None = None  # a JSON, CSV or TSV file of entities
     paraphrases: str | None = None  # a JSON file of other wordings of slots and values
-    intentions: Count = 50  # how many the policy chooses from
+    intentions: Size = 50  # how many the policy chooses from
     clusters: Natural | None = None  # the most intentions that are labelled; all but one by default
 
     def __post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Dialogues(Task):
     """An entry's ``predict`` gives a list of ``Reply`` for each dialogue."""
 
     name = corpus_task = "dialogue"
-    min_labels_for_dev = 300
+    min_labels_for_dev, from_files = 300, ("domain",)
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         super().__init__(config, schema)
@@ -98,7 +98,7 @@ class Dialogues(Task):
         texts = [*replies, *(delexicalize(text) for text, _, _ in said)]
         most = config.intentions - 1 if config.clusters is None else config.clusters
         schema = {
-            "words": Vocabulary.fit((x for text in texts for x in text.tokens), min_count=2).counts,
+            "words": Words.fit((x for text in texts for x in text.tokens), min_count=2).counts,
             "domain": asdict(domain),
             "wordings": usual_wordings(replies),
             "clusters": largest_clusters((r.tokens for r in replies if r.tokens), most),
@@ -228,7 +228,7 @@ class Dialogues(Task):
     def write(
         self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
     ) -> None:
-        write_dialogues(predicted, output)
+        write_dialogues(predicted, table, output)
 
 
 def _domain(config: DialogueOptions, own: Domain | None) -> Domain:

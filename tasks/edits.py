@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data import Text, Vocabulary
+from ..data import Text, Words
 from ..data.neighbours import NeighbourIndex
 from ..data.options import Count, Rate, Share
-from ..data.tokenizer import normalize
 from .base import Example
 from .language import LanguageModelling, SentenceOptions
 
@@ -52,8 +51,8 @@ class SentenceEditing(LanguageModelling):
     @classmethod
     def _schema(cls, config: Any, examples: Sequence[Example]) -> dict[str, Any]:
         schema = super()._schema(config, examples)
-        words = Vocabulary(schema["words"])
-        texts = (words.encode(map(normalize, e.tokens[: config.max_words])) for e in examples)
+        words = Words(schema["words"])
+        texts = (words.encode(e.tokens[: config.max_words]) for e in examples)
         return schema | {"prototypes": list(texts)}
 
     @cached_property

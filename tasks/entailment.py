@@ -7,18 +7,18 @@ from typing import Any
 from torch import Tensor
 
 from ..data import InputError, Table, Text, tokenize
-from ..data.options import Count, Options
+from ..data.options import Count
 from .base import Example
-from .classification import Classification, read_labels
+from .classification import Classification
+from .labels import LabelOptions, read_labels
 
 _MOST_TOKENS = 500  # A tree over the words takes time in the cube of their number.
 
 
 @dataclass(frozen=True, kw_only=True)
-class EntailmentOptions(Options):
+class EntailmentOptions(LabelOptions):
     source_column: str = "source"  # the column that holds the premise
     target_column: str = "target"  # the column that holds the hypothesis
-    label_column: str = "label"  # the column that holds the label; an empty cell has none
     vocabulary_size: Count = 20_000  # keep this many of the commonest words
 
 
@@ -62,9 +62,8 @@ class Entailment(Classification):
             examples.append(Statements(first + second, label, cut=len(first)))
         return examples
 
-    @classmethod
-    def identity(cls, example: Any) -> Any:
-        return example.tokens, example.label, example.cut
+    def identity(self, example: Any) -> Any:
+        return *super().identity(example), example.cut
 
     def shown(self, example: Any) -> str:
         return "\n".join(" ".join(side.tokens) for side in example.sides())

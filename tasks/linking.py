@@ -1,7 +1,6 @@
 """An entity for each mention of a document, from among its candidates."""
 
 import hashlib
-import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from ..data import InputError, Table, Vocabulary, tokenize
+from ..data import InputError, Table, Vocabulary, Words, tokenize
 from ..data.mentions import Mention, read_mentions
 from ..data.options import Count, Options
-from ..data.tokenizer import is_content, normalize, offsets
+from ..data.tokenizer import is_content, offsets
 from ..data.vectors import read_vectors
 from . import metrics
 from .base import Example, Row, Task
@@ -48,7 +47,7 @@ class Linking(Task):
     """An entry's ``predict`` gives a ``Linked``."""
 
     name = corpus_task = "linking"
-    min_labels_for_dev = 100
+    min_labels_for_dev, from_files = 100, ("entities",)
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         super().__init__(config, schema)
@@ -61,19 +60,16 @@ class Linking(Task):
             raise InputError(f'{table.name} has no "mentions". Give JSON Lines with that field.')
         texts, examples = table.find("text") or [None] * len(cells), list[Example]()
         for row, (cell, text) in enumerate(zip(cells, texts, strict=True)):
-            if isinstance(cell, str):
-                try:
-                    cell = json.loads(cell)
-                except ValueError:
-                    raise InputError(f"{table.where(row)}: write the mentions in JSON.") from None
+            if (listed := table.listed(cell, row)) is None and isinstance(cell, str):
+                raise InputError(f"{table.where(row)}: write the mentions as a list in JSON.")
+            cell = cell if listed is None else listed
             text = "" if text is None else str(text)
             mentions, gold = read_mentions([] if cell is None else cell, text, table.where(row))
             label = gold if labels and any(gold) else None
             examples.append(Document([m.text for m in mentions], label, text, mentions=mentions))
         return examples
 
-    @classmethod
-    def identity(cls, example: Any) -> Any:
+    def identity(self, example: Any) -> Any:
         return example.text, example.mentions, example.label
 
     @classmethod
@@ -104,7 +100,7 @@ class Linking(Task):
                 f"data names entities, such as {min(known, default='')!r}."
             )
         vectors = np.stack(list(given.values())) if given else None
-        schema = {"words": Vocabulary.fit(words).counts, "entities": list(given)}
+        schema = {"words": Words.fit(words).counts, "entities": list(given)}
         task = cls(config, schema | {"vector_size": None if vectors is None else vectors.shape[1]})
         task.vectors = vectors
         return task
@@ -113,6 +109,11 @@ class Linking(Task):
         if self.vectors is None:
             return ""
         return hashlib.sha256(self.vectors.tobytes()).hexdigest() + ascii(self.schema["entities"])
+
+    def resumed(self, saved: dict[str, Any]) -> Self:
+        task = super().resumed(saved)
+        task.vectors = self.vectors
+        return task
 
     def encode(self, examples: Iterable[Any]) -> list[Example]:
         titles: dict[str, list[int]] = {}
@@ -184,11 +185,11 @@ class Linking(Task):
 
 
 def _content(text: str) -> list[str]:
-    return [word for word in map(normalize, tokenize(text)) if is_content(word)]
+    return list(filter(is_content, tokenize(text)))
 
 
 def _title(title: str) -> list[str]:
-    return _content(title) or [normalize(title)]
+    return _content(title) or [title]
 
 
 def _contexts(document: Document) -> Iterable[tuple[Sequence[str], ...]]:
@@ -202,8 +203,8 @@ def _contexts(document: Document) -> Iterable[tuple[Sequence[str], ...]]:
         for mention in document.mentions:
             places.append((len(text), len(text) + len(mention.text)))
             text += mention.text + " . "
-    spans = [span for span in offsets(text) if is_content(normalize(text[slice(*span)]))]
-    words = [normalize(text[start:end]) for start, end in spans]
+    spans = [span for span in offsets(text) if is_content(text[slice(*span)])]
+    words = [text[start:end] for start, end in spans]
     starts, ends = ([span[side] for span in spans] for side in (0, 1))
     for start, end in places:
         first, last = bisect_right(ends, start), bisect_left(starts, end)

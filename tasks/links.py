@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..data import Vocabulary
 from ..data.mentions import Candidate
+from ..data.tokenizer import normalize
 
 SIDE = 50  # words of context on each side of a mention
 
@@ -49,7 +50,9 @@ class Linkable:
 
 def word_key(word: str, words: Vocabulary) -> int:
     """A hash, so that a word that training never saw still matches itself; and then its id."""
-    return (zlib.crc32(word.encode("utf-8", "replace")) >> 1 | 1) << 32 | words.encode([word])[0]
+    (number,) = words.encode([word])
+    spelling = words.symbols[number] if number else normalize(word)
+    return (zlib.crc32(spelling.encode("utf-8", "replace")) >> 1 | 1) << 32 | number
 
 
 def in_groups(count: int, most: int) -> list[slice]:

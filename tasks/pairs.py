@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ..data import InputError, Table, Text, Vocabulary, tokenize
+from ..data import InputError, Table, Text, Vocabulary, Words, tokenize
 from ..data.options import Count, Options
 from ..data.pairs import aligned_parts, pair_parts
-from ..data.tokenizer import normalize
-from ..data.vocabulary import END, UNKNOWN
+from ..data.tokenizer import lowered
+from ..data.vocabulary import END, UNKNOWN, ranked
 from ..networks.sequences import padded
 from .base import Example, Row, Task, keep_labels
 
@@ -71,20 +71,17 @@ class TextPairs(Task):
 
     @classmethod
     def parse(cls, config: Any, table: Table, labels: bool) -> list[Example]:
-        sources = table.find(config.source_column, "source")
-        if sources is None:  # Text to label may come as it would for any other model.
-            sources = None if labels else table.find("text")
-        sources = sources or table.require(config.source_column, "source")
-        targets = table.require(config.target_column, "target") if labels else [None] * len(sources)
-        examples: list[Example] = []
-        for row, cells in enumerate(zip(sources, targets, strict=True)):
-            if not all(isinstance(cell, str | int | float | None) for cell in cells):
-                raise InputError(f"{table.where(row)}: give source and target as one string each.")
-            source, target = (None if cell is None else str(cell).strip() for cell in cells)
-            examples.append(
-                Pair(tokenize(source or ""), target, source or "", place=table.where(row))
-            )
-        return examples
+        # Text to label may come as it would for any other model.
+        plain = not labels and table.find(config.source_column, "source") is None
+        if plain and table.find("text") is not None:
+            sources = table.texts("text")
+        else:
+            sources = table.texts(config.source_column, "source")
+        targets = table.texts(config.target_column, "target") if labels else [""] * len(sources)
+        return [
+            Pair(tokenize(source), target.strip() or None, source.strip(), place=table.where(row))
+            for row, (source, target) in enumerate(zip(sources, targets, strict=True))
+        ]
 
     @classmethod
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
@@ -97,9 +94,12 @@ class PairTask(TextPairs):
     ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder.
     """
 
+    symbol_kind: ClassVar[type[Vocabulary]] = Vocabulary
+
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         super().__init__(config, schema)
-        self.symbols, self.characters = (Vocabulary(schema[k]) for k in ("symbols", "characters"))
+        self.symbols = self.symbol_kind(schema["symbols"])
+        self.characters = Vocabulary(schema["characters"])
         self.source_length: int = schema["source_length"]
         self.target_length: int = schema["target_length"]
         self.rare_words: int = schema["rare_words"]
@@ -108,8 +108,9 @@ class PairTask(TextPairs):
     def hide_labels(cls, config: Any, examples: list[Example]) -> list[Example]:
         return keep_labels(examples, config.labels, config.seed)
 
-    @staticmethod
+    @classmethod
     def _schema(
+        cls,
         examples: Sequence[Example],
         sources: Sequence[Sequence[str]],
         targets: Sequence[Sequence[str]],
@@ -118,11 +119,11 @@ class PairTask(TextPairs):
     ) -> dict[str, Any]:
         """``symbols`` holds the ``required`` ones and the ``size`` commonest repeated ones."""
         tokens = [token for example in examples for token in example.tokens]
-        counts = Counter(symbol for side in (*sources, *targets) for symbol in side)
-        symbols = {symbol: n for symbol, n in counts.most_common(size) if n > 1}
+        counts = cls.symbol_kind.merged(Counter(x for side in (*sources, *targets) for x in side))
+        symbols = ranked(counts, size, min_count=2)
         symbols |= {symbol: counts[symbol] for symbol in required}
         return {
-            "words": Vocabulary.fit(map(normalize, tokens), _MOST_WORDS, min_count=2).counts,
+            "words": Words.fit(tokens, _MOST_WORDS, min_count=2).counts,
             "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
             "symbols": symbols,
             "rare_words": max(len(counts.keys() - symbols.keys()), 1),
@@ -131,7 +132,7 @@ class PairTask(TextPairs):
         }
 
     def _source_symbols(self, example: Example) -> list[str]:
-        return [normalize(token) for token in example.tokens]
+        return [lowered(token) for token in example.tokens]
 
     def _target_symbols(self, example: Pair) -> list[str] | InputError:
         raise NotImplementedError

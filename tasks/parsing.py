@@ -20,7 +20,7 @@ from ..data.forms import (
     write_form,
 )
 from ..data.grammar import Grammar, induce
-from ..data.tokenizer import normalize
+from ..data.tokenizer import lowered
 from ..data.transitions import CLOSE, Transitions, actions, form_of, symbol
 from .base import Example, Row
 from .metrics import accuracy
@@ -38,6 +38,7 @@ class SemanticParsing(PairTask):
     """Targets are sequences of the actions that build a form's tree."""
 
     name = corpus_task = "semantic-parsing"
+    from_files = ("grammar",)
 
     def __init__(self, config: Any, schema: dict[str, Any]) -> None:
         super().__init__(config, schema)
@@ -118,7 +119,7 @@ class SemanticParsing(PairTask):
 
 def _words(example: Example, cased: bool) -> list[str]:
     """The utterance's words as a form would have them."""
-    return [token if cased else normalize(token) for token in example.tokens]
+    return [token if cased else lowered(token) for token in example.tokens]
 
 
 def _place(example: Example) -> str:

@@ -122,8 +122,7 @@ class PartialTagging(Tagging):
         figures = metrics.overlap(gold, found) if self.scheme else {}
         return figures | {"accuracy": metrics.share(sum(counted), len(counted))}
 
-    @classmethod
-    def identity(cls, example: Any) -> Any:
+    def identity(self, example: Any) -> Any:
         return super().identity(example), sorted(example.types or ())
 
     @classmethod

@@ -29,14 +29,18 @@ class EncoderOptions(Options):
             raise InputError("--fine-tune needs an --encoder to tune.")
 
 
+def is_used(config: Any) -> bool:
+    return isinstance(config, EncoderOptions) and bool(config.encoder or config.word_vectors)
+
+
 def fetch(config: Any, examples: Iterable[Example]) -> Pretrained | None:
     """The source that ``config`` names, for training on ``examples``."""
-    if not isinstance(config, EncoderOptions):
+    if not is_used(config):
         return None
     if config.word_vectors:
         words = {normalize(token) for example in examples for token in example.tokens}
         return WordVectors.read(Path(config.word_vectors), words)
-    return Transformer.fetch(config.encoder[3:], _rate(config)) if config.encoder else None
+    return Transformer.fetch(config.encoder[3:], _rate(config))
 
 
 def rebuild(config: EncoderOptions, description: dict[str, Any]) -> Pretrained:

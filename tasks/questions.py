@@ -1,9 +1,8 @@
 """An answer, from a closed set, to each question about a story."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,21 +10,21 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..data import InputError, Table, Text, tokenize
-from ..data.options import Count, Options
+from ..data.options import Count, Size
 from ..data.stories import story_parts
 from . import metrics
 from .base import Example, Row
-from .classification import Classification, read_labels
+from .classification import Classification
+from .labels import LabelOptions, read_labels
 
-_log = logging.getLogger(__name__)
+_MOST_FACTS = 1000  # A chain over them takes memory in the square of their number.
 _BETWEEN_FACTS = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|[\r\n]+")
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuestionOptions(Options):
-    label_column: str = "label"  # the column that holds the answer; an empty cell has none
+class QuestionOptions(LabelOptions):
     vocabulary_size: Count = 20_000  # keep this many of the commonest words
-    max_facts: Count = 50  # only this many facts before a question are read
+    max_facts: Size = 50  # training reads a story's last facts; older ones share the oldest age
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +32,13 @@ class Question(Example):
     """Its ``tokens`` are the question's, and then each fact's."""
 
     sizes: Sequence[int] = ()  # of those parts
-    skipped: int = 0  # the facts before those
     support: Sequence[int] = ()  # people's, which only evaluation reads
+
+    def latest(self, count: int) -> "Question":
+        """With only the last ``count`` facts."""
+        question, *facts = self.parts()
+        parts = [question.tokens, *(fact.tokens for fact in facts[-count:])]
+        return Question([x for part in parts for x in part], self.label, sizes=[*map(len, parts)])
 
     def parts(self) -> list[Example]:
         places = pairwise(accumulate(self.sizes, initial=0))
@@ -73,27 +77,34 @@ class QuestionAnswering(Classification):
             raise InputError(f"{table.name} needs the columns facts and question. Rename two.")
         supports = labels and table.find("support") or [None] * len(stories)
         examples = []
-        for row, label in enumerate(read_labels(config, table, labels)):
+        for row, label in enumerate(read_labels(config, table, labels, joined=True)):
             facts = _facts(table, stories[row], row)
-            support = re.sub(r"[][,]", " ", " ".join(table.items(supports[row], row))).split()
+            support = " ".join(table.items(supports[row], row)).replace(",", " ").split()
             if not set(support) <= set(map(str, range(len(facts)))):
                 raise InputError(
                     f"{table.where(row)}: the support is {' '.join(support)}, but there are "
                     f"{len(facts)} facts. Number them from 0."
                 )
-            texts = [str(questions[row] or ""), *facts[-config.max_facts :]]
-            parts = list(map(tokenize, texts))
-            question = Question(sum(parts, []), label, sizes=list(map(len, parts)))
-            skipped = max(len(facts) - config.max_facts, 0)
-            examples.append(replace(question, skipped=skipped, support=list(map(int, support))))
-        if cut := sum(example.skipped > 0 for example in examples):
-            notice = "%s: %d stories are longer than --max-facts %d. Only their ends are read."
-            _log.warning(notice, table.name, cut, config.max_facts)
+            if len(facts) > _MOST_FACTS:
+                raise InputError(
+                    f"{table.where(row)} has {len(facts):,} facts, and the limit is "
+                    f"{_MOST_FACTS:,}. Shorten the story."
+                )
+            parts = list(map(tokenize, [str(questions[row] or ""), *facts]))
+            tokens, sizes = [token for part in parts for token in part], list(map(len, parts))
+            examples.append(Question(tokens, label, sizes=sizes, support=list(map(int, support))))
         return list(examples)
 
     @classmethod
-    def identity(cls, example: Any) -> Any:
-        return example.tokens, example.label, example.sizes
+    def screen(cls, config: Any, example: Any) -> tuple[Example | None, str]:
+        if len(example.sizes) - 1 > config.max_facts:
+            reason = f"the story is cut to its last --max-facts {config.max_facts}"
+            return example.latest(config.max_facts), reason
+        return example, ""
+
+    def identity(self, example: Any) -> Any:
+        read = example.latest(self.config.max_facts)
+        return *super().identity(read), read.sizes
 
     def shown(self, example: Any) -> str:
         question, *facts = (" ".join(part.tokens) for part in example.parts())
@@ -114,7 +125,7 @@ class QuestionAnswering(Classification):
     def decode(self, output: Answered, examples: Sequence[Any]) -> list[Row]:
         rows = super().decode(output.probabilities, examples)
         for row, example, ages in zip(rows, examples, output.facts.tolist(), strict=True):
-            last = example.skipped + len(example.sizes) - 2
+            last = len(example.sizes) - 2
             row["attended"] = [last - age for age in ages if last >= 0]
         return rows
 
@@ -128,6 +139,6 @@ class QuestionAnswering(Classification):
 
 def _facts(table: Table, cell: Any, row: int) -> list[str]:
     """A list, or text that is cut after each sentence and line."""
-    if isinstance(cell, str) and not cell.startswith(('["', "['", "[]")):
+    if isinstance(cell, str) and table.listed(cell, row) is None:
         return [fact for fact in _BETWEEN_FACTS.split(cell) if fact.strip()]
     return table.items(cell, row)

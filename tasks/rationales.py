@@ -1,6 +1,5 @@
 """A class or a rating for each document, and the words that it rests on."""
 
-import json
 import math
 import statistics
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from torch import Tensor
 
 from ..data import InputError, Table
+from ..data.cells import as_list
 from ..data.tokenizer import offsets
 from .base import Example, Row
 from .classification import Classification, DocumentOptions
@@ -116,10 +116,11 @@ def _rating(label: Any, where: str) -> float:
 
 def _spans(cell: Any, text: str, where: str) -> list[tuple[int, int]]:
     try:
-        spans = [(int(a), int(b)) for a, b in (json.loads(cell) if isinstance(cell, str) else cell)]
-        if all(0 <= start <= end <= len(text) for start, end in spans):
+        listed = as_list(cell)
+        spans = [(int(a), int(b)) for a, b in listed or ()]
+        if listed is not None and all(0 <= start <= end <= len(text) for start, end in spans):
             return spans
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(
         f"{where}: highlights must list [start, end] characters within the text, as in "

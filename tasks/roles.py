@@ -1,6 +1,5 @@
 """Predicates, and the roles of their arguments, beside a dependency tree."""
 
-import json
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..data import InputError, Table, Text
+from ..data.cells import as_list
 from ..data.conll import TREE_FIELDS, Column
 from ..data.dependencies import cycle
 from ..data.propositions import proposition_parts, propositions_text
@@ -109,8 +109,7 @@ class RoleLabelling(SyntaxTask):
             return None, "more than one word is attached to the root"
         return super().screen(config, example)
 
-    @classmethod
-    def identity(cls, example: Any) -> Any:
+    def identity(self, example: Any) -> Any:
         return example.tokens, example.label, example.upos, example.arcs
 
     @classmethod
@@ -247,7 +246,9 @@ def _frames(cell: Any, size: int, where: str) -> Frames | None:
         return None
     frames: Frames = {}
     try:
-        for frame in json.loads(cell) if isinstance(cell, str) else cell:
+        if (listed := as_list(cell)) is None:
+            raise ValueError
+        for frame in listed:
             word, roles = frame["predicate"], frame["roles"]
             roles = roles.split() if isinstance(roles, str) else roles
             if len(roles) != size or word not in range(size) or word in frames:

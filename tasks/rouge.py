@@ -5,12 +5,13 @@ from collections import Counter
 from itertools import pairwise
 
 from ..data import tokenize
+from ..data.tokenizer import normalize
 from .metrics import share
 
 
 def words(text: str) -> list[str]:
-    """Lower-cased runs of letters and digits. Scripts without spaces go by characters."""
-    pieces = (re.split(r"['’.,]", token) for token in tokenize(text.lower()))
+    """Case-folded runs of letters and digits. Scripts without spaces go by characters."""
+    pieces = (re.split(r"['’.,]", token) for token in map(normalize, tokenize(text)))
     return [word for piece in pieces for word in piece if re.search(r"\w", word)]
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data import InputError, Text
-from ..data.options import Count
+from ..data.options import Size
 from . import spans
 from .base import Example
 from .tagging import Tagging, TaggingOptions
@@ -17,7 +17,7 @@ from .tagging import Tagging, TaggingOptions
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentOptions(TaggingOptions):
-    max_segment: Count = 12  # tokens in the longest entity that can be found
+    max_segment: Size = 12  # tokens in the longest entity that can be found
 
 
 @dataclass(frozen=True)

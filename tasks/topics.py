@@ -1,10 +1,12 @@
 """Documents as bags of words, and their topics."""
 
+import hashlib
 import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from os.path import isfile
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import Bags, InputError, Table, tokenize
+from ..data import Bags, InputError, Table, Words, tokenize
 from ..data.files import read_text
-from ..data.options import Count, Share
-from ..data.tokenizer import is_content, is_word, normalize
-from ..data.vocabulary import RESERVED
+from ..data.options import Count, Share, refusal
+from ..data.tokenizer import is_content, is_word, lowered, normalize
+from ..data.vocabulary import RESERVED, ranked
 from .base import Example, Row
 from .texts import TextModelling, TextOptions, Texts
 
@@ -36,7 +38,7 @@ class TopicOptions(TextOptions):
 
 @dataclass(frozen=True, slots=True)
 class Bag(Example):
-    """Its ``tokens`` are distinct and normalised. Once encoded, ``repeats`` follow ``ids``."""
+    """Its ``tokens`` are distinct and in lower case. Once encoded, ``repeats`` follow ``ids``."""
 
     repeats: Any = field(default_factory=lambda: np.zeros(0, np.int32))
     name: Any = None  # its file, or its row's index
@@ -45,7 +47,7 @@ class Bag(Example):
 
     @classmethod
     def of(cls, tokens: Iterable[str], **rest: Any) -> Self:
-        counts = Counter(map(normalize, tokens))
+        counts = Counter(map(lowered, tokens))
         repeats = np.fromiter(counts.values(), np.int32)
         return cls(tuple(map(sys.intern, counts)), repeats=repeats, total=counts.total(), **rest)
 
@@ -74,25 +76,36 @@ class TopicModelling(TextModelling):
 
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Any]) -> Self:
-        spread = Counter(word for bag in examples for word in bag.tokens)
+        folded = (dict.fromkeys(map(normalize, bag.tokens)) for bag in examples)
+        spread = Counter(word for words in folded for word in words)
         prepared, documents = all(bag.prepared for bag in examples), len(examples)
         least = config.min_documents or (1 if prepared else min(1 + documents // 200, 5))
         most = config.max_share * documents if documents >= 20 else documents
-        usable = _usable(config.stop_words or ("none" if prepared else "english"), spread)
-        kept = [word for word, n in spread.most_common() if least <= n <= most and word in usable]
-        kept = kept[: config.vocabulary_size]
+        choice = config.stop_words or ("none" if prepared else "english")
+        listed = _stop_words(choice, spread)
+        usable = set(filter(is_word, spread)) - listed
+        fitting = Counter({word: n for word, n in spread.items() if n <= most and word in usable})
+        kept = ranked(fitting, config.vocabulary_size, least)
         if len(kept) < 2:
             raise InputError(
                 f"{len(kept)} words are left of the texts' {len(spread)}. Check --text-column, or "
                 "keep more with --min-documents 1, --max-share 1 or --stop-words none."
             )
-        counts = dict.fromkeys(kept, 0)
+        counts = Counter[str]()
         for bag in examples:
-            for word, repeats in zip(bag.tokens, bag.repeats.tolist(), strict=True):
-                if word in counts:
-                    counts[word] += repeats
-        schema = {"documents": documents, "documents_with_word": [spread[word] for word in kept]}
-        return cls(config, {"words": counts, **schema})
+            counts.update(dict(zip(bag.tokens, bag.repeats.tolist(), strict=True)))
+        spelled = {normalize(word): (word, n) for word, n in Words.merged(counts).items()}
+        schema: dict[str, Any] = {
+            "documents": documents,
+            "documents_with_word": list(kept.values()),
+        }
+        schema |= {"stop_list": hashlib.sha256(ascii(sorted(listed)).encode()).hexdigest()}
+        return cls(config, {"words": dict(map(spelled.__getitem__, kept)), **schema})
+
+    def resumed(self, saved: dict[str, Any]) -> Self:
+        if saved["stop_list"] not in (None, self.schema["stop_list"]):
+            raise InputError("That run has other --stop-words. Give it the same ones to resume.")
+        return super().resumed(saved)
 
     def other_inputs(self) -> str:
         return json.dumps(self.words.counts)
@@ -101,9 +114,9 @@ class TopicModelling(TextModelling):
         encoded: list[Example] = []
         for bag in examples:
             ids = np.array(self.words.encode(bag.tokens), np.int32) - len(RESERVED)
-            order = np.argsort(ids)[np.count_nonzero(ids < 0) :]
-            kept = bag.repeats[order]
-            encoded.append(replace(bag, ids=ids[order], repeats=kept, total=int(kept.sum())))
+            known, places = np.unique(ids[ids >= 0], return_inverse=True)
+            kept = np.bincount(places, bag.repeats[ids >= 0]).astype(np.int32)
+            encoded.append(replace(bag, ids=known, repeats=kept, total=int(kept.sum())))
         return encoded
 
     def collate(self, examples: Sequence[Any]) -> Texts:
@@ -139,16 +152,13 @@ class TopicModelling(TextModelling):
         return -figures.get("perplexity_per_document", -figures["elbo"])
 
 
-def _usable(stop_words: str, words: Iterable[str]) -> set[str]:
-    """The ``words`` that are not stop words, numbers or punctuation."""
-    if stop_words == "english":
-        content = (w for w in words if is_content(w) and not (len(w) == 1 and w.isascii()))
-        return {w for w in content if w not in _NEGATIONS and not w.endswith("n't")}
-    listed: set[str] = set()
-    if stop_words != "none":
-        if not Path(stop_words).is_file():
-            raise InputError(
-                f"stop_words (--stop-words) is {stop_words!r}; give english, none or a file."
-            )
-        listed = set(map(normalize, tokenize(read_text(Path(stop_words)))))
-    return set(filter(is_word, words)) - listed
+def _stop_words(choice: str, words: Iterable[str]) -> set[str]:
+    """The normalised words to leave out, of a text that has ``words``."""
+    if choice == "english":
+        rest = (w for w in words if not is_content(w) or (len(w) == 1 and w.isascii()))
+        return {*rest, *_NEGATIONS, *(w for w in words if w.endswith("n't"))}
+    if choice == "none":
+        return set()
+    if not isfile(choice):
+        raise refusal("stop_words", choice, "english, none or a file")
+    return set(map(normalize, tokenize(read_text(Path(choice)))))

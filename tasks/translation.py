@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 from torch import Tensor
 
-from ..data import InputError, Table, Text, Vocabulary
+from ..data import InputError, Table, Text, Vocabulary, Words
 from ..data.alignments import Links, read_links, word_numbers, written_links
 from ..data.options import Count
-from ..data.tokenizer import JOINER, joined_tokens, normalize, spelled_out
+from ..data.tokenizer import JOINER, joined_tokens, space_unspaced, spelled_out
 from ..data.vocabulary import END, UNKNOWN
 from ..data.writing import Output
 from .base import Example, Row
@@ -91,12 +91,12 @@ class Translation(TextPairs):
 
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
-        sides = {
-            "words": (normalize(token) for e in examples for token in e.tokens),
-            "symbols": (token for e in examples for token in joined_tokens(e.label)),
-        }
         limits = config.vocabulary_size, config.min_count
-        schema = {name: Vocabulary.fit(side, *limits).counts for name, side in sides.items()}
+        targets = (token for e in examples for token in joined_tokens(e.label))
+        schema = {
+            "words": Words.fit((token for e in examples for token in e.tokens), *limits).counts,
+            "symbols": Vocabulary.fit(targets, *limits).counts,
+        }
         if not all(schema.values()):
             raise InputError(f"No word occurs {config.min_count} times. Lower --min-count.")
         return cls(config, schema)
@@ -160,8 +160,12 @@ class Translation(TextPairs):
         except ImportError:
             _log.warning("For BLEU, install the translation extra: pip install sacrebleu")
             return {}
-        scorer = BLEU(force=True)
-        found = scorer.corpus_score([r["prediction"] for r in rows], [[e.label for e in examples]])
+        predicted = [space_unspaced(row["prediction"]) for row in rows]
+        references = [space_unspaced(example.label) for example in examples]
+        # Its default tokeniser leaves the punctuation of those scripts on the words beside it.
+        unspaced = sum(x != e.label for x, e in zip(references, examples, strict=True))
+        scorer = BLEU(force=True, tokenize="zh" if 2 * unspaced > len(examples) else "13a")
+        found = scorer.corpus_score(predicted, [references])
         _log.info("sacrebleu %s", scorer.get_signature())
         return {"bleu": found.score / 100, "length_ratio": found.ratio}
 

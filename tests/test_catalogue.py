@@ -99,9 +99,9 @@ def test_predicts_the_same_after_save_and_load(trained, tmp_path):
     assert loaded.predict(unseen).equals(run.predict(unseen))
     assert loaded.evaluate(unseen) == run.evaluate(unseen)
     assert loaded.history.equals(run.history) and loaded.config == run.config
-    report = loaded.report()
+    report = loaded.report(unseen[:6])
     assert {"Learning curves", "Model", "Predictions"} <= set(report.sections)
-    assert report._repr_html_() == run.report()._repr_html_()
+    assert report._repr_html_() == run.report(unseen[:6])._repr_html_()
 
 
 def test_ignores_padding_and_batch_mates(trained):

@@ -122,7 +122,8 @@ def test_both_layouts_give_the_same_transcript(tmp_path):
     (tmp_path / "a.json").write_text("# a\n# banner\n[\n" + json.dumps(theirs, indent=1) + "]")
     table = read_dialogues(tmp_path / "a.json")
     (read,) = transcripts(table, labels=True)
-    assert table.lines == [4] and [read] == transcripts(Table(pd.DataFrame([ours])), labels=True)
+    assert table.where(0).endswith("item 1")
+    assert [read] == transcripts(Table(pd.DataFrame([ours])), labels=True)
     assert read.annotation.turns[1] == read.annotation.goal == ({"terrain": "forest"}, ("warden",))
 
 
@@ -157,7 +158,7 @@ def test_a_bad_dialogue_is_found_by_its_line(tmp_path, line, message):
         ("ontology", "{}", 'needs "informable"'),
         ("ontology", '{"informable": {"terrain": "forest"}}', "Give a list"),
         ("ontology", '{"informable": {"terrain": []}}', "has the field 'name'"),
-        ("database", '[{"site": "A"},\n{"site": ["B"]}]', "line 2: the site is"),
+        ("database", '[{"site": "A"},\n{"site": ["B"]}]', "item 2: the site is"),
         ("paraphrases", '{"forest": "wood"}', "'forest' is 'wood'. Give a list"),
     ],
 )

@@ -25,14 +25,13 @@ def test_questions_count_in_the_numbering_but_are_not_facts(tmp_path):
             read_stories(path)
 
 
-def test_the_chain_finds_the_supporting_fact_and_numbers_it_in_the_whole_story(caplog):
+def test_the_chain_finds_the_supporting_fact_and_numbers_it_in_the_whole_story():
     options = {**OPTIONS[NAME], "hops": 1, "max_facts": 3, "batch_size": 16, "quiet": True}
     run = pyro_nlp.train(NAME, stories(180), **options)
     assert run.evaluate(stories(40, seed=1))["support_recall"] > 0.95
     story = "It rains. The coin is in the hall.\nThe key is in the shed. The map is in the attic."
     frame = pd.DataFrame({"facts": [story], "question": ["Where is the key?"]})
     assert run.predict(frame)[["prediction", "attended"]].values.tolist() == [["shed", [2]]]
-    assert "1 stories are longer than --max-facts 3" in caplog.text
     assert run.attention(frame)[0]["facts"].iloc[0].idxmax() == "The key is in the shed ."
 
 

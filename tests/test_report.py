@@ -52,7 +52,8 @@ def hostile_trees():
     ids=lambda x: x if isinstance(x, str) else "",
 )
 def test_the_page_stands_alone_and_users_text_stays_text(tmp_path, name, frame, options):
-    pyro_nlp.train(name, frame, epochs=1, quiet=True, **options).report().save(tmp_path / "a.html")
+    run = pyro_nlp.train(name, frame, epochs=1, quiet=True, **options)
+    run.report(frame).save(tmp_path / "a.html")
     page = Page((tmp_path / "a.html").read_text())
     assert HOSTILE in page.text
     assert not {"script", "img", "link"} & {tag for tag, _ in page.tags}

@@ -107,11 +107,11 @@ def test_topics_from_a_folder_at_the_command_line(command, tmp_path, caplog):
         (tmp_path / "notes" / name).write_text(text)
     command("train prodlda --train notes --num-topics 3 --epochs 150 --learning-rate 0.02 --out r")
     assert "left out 1 files" in caplog.text and "collapsed" not in caplog.text
-    report = json.loads(command("inspect r --json"))
+    report = json.loads(command("inspect r notes --json"))
     assert sorted(map(sorted, report["topics"])) == sorted(map(sorted, THEMES.values()))
     for topic in report["topic_details"]:
         assert {topic["words"][0] in THEMES[x.split("/")[0]] for x in topic["documents"]} == {True}
-    assert report["topic_details"][0]["documents"][0] in command("inspect r")
+    assert report["topic_details"][0]["documents"][0] in command("inspect r notes")
     figures = json.loads(command("evaluate r notes --json"))
     assert figures["diversity"] == 1 and figures["coherence"] > 0.6
     command("predict r notes --output shares.csv")

@@ -56,4 +56,4 @@ predicted[["label", "prediction", "confidence"]].head()
 # its learning curves, its graph and some predictions.
 
 # %%
-run.report()
+run.report(articles, rows=3)

@@ -10,7 +10,7 @@ from pyro import poutine
 from torch import Tensor
 
 from ...data import InputError
-from ...data.options import Count, Options
+from ...data.options import Options, Size
 from ...inference import FromPrior, Objective, PriorSamples
 from ...inference.schedule import in_batches
 from ...tasks import Example
@@ -25,7 +25,7 @@ _DRAWS = 16
 class StructureOptions(Options):
     attention: Literal["structured", "softmax", "sigmoid"] = "structured"  # the layer's kind
     latent: bool = False  # draw the structure at a sample site, in place of its marginals
-    samples: Count = 4  # structures drawn for each example under --latent
+    samples: Size = 4  # structures drawn for each example under --latent
     backend: Literal["auto", "compiled", "torch-struct"] = "auto"  # of the CRF
 
     def __post_init__(self) -> None:

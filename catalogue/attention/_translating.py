@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ...data import InputError
 from ...data.alignments import error_rate
 from ...data.errors import suggestion
-from ...data.options import Count, Number, Positive, Rate
+from ...data.options import Bonus, Count, Positive, Rate, Size
 from ...data.vocabulary import END
 from ...inference import Group, Objective, Phase, Schedule, Stream, TrainingOptions
 from ...inference.schedule import epochs_for, in_batches
@@ -32,11 +32,11 @@ class TranslatorOptions(TranslationOptions, EncoderOptions, TrainingOptions):
     learning_rate: Positive = 0.003  # of Adam
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     patience: Count = 2  # stop after this many epochs without a better development score
-    embedding_size: Count = 128  # of word vectors, and of the layer before the softmax
-    hidden_size: Count = 192  # units in the decoder; the encoder has half as many each way
+    embedding_size: Size = 128  # of word vectors, and of the layer before the softmax
+    hidden_size: Size = 192  # units in the decoder; the encoder has half as many each way
     dropout: Rate = 0.15  # on word vectors, the encoder's states and the layer before the softmax
-    beam_size: Count = 10  # hypotheses kept in decoding
-    word_bonus: Number = 0.8  # nats that decoding adds for each word
+    beam_size: Size = 10  # hypotheses kept in decoding
+    word_bonus: Bonus = 0.8  # nats that decoding adds for each word
     # Make `predict` link the words of given pairs, by this distribution, and not translate.
     align: Literal["guide", "prior", "posterior"] | None = None
 

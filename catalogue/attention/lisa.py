@@ -12,7 +12,7 @@ from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
 
 from ...data import InputError, Text
-from ...data.options import Count, Natural, Rate, Weight
+from ...data.options import Depth, Rate, Size, SizeOrZero, Weight
 from ...distributions import DependencyCRF, LinearChainCRF
 from ...guides import PriorGuide
 from ...inference import Surrogate
@@ -27,12 +27,12 @@ _RELATION_WEIGHT = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Config(RoleOptions, WordOptions):
-    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.3  # on the joined word and character vectors
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    width: Count = 96  # of the Transformer
-    heads: Count = 4  # of attention in each layer
-    layers: Count = 4  # tags are read after the first; the syntactic head is in the middle one
+    width: Size = 96  # of the Transformer
+    heads: Depth = 4  # of attention in each layer
+    layers: Depth = 4  # tags are read after the first; the syntactic head is in the middle one
     layer_dropout: Rate = 0.15  # within the Transformer and its scorers
     smoothing: Rate = 0.1  # of the role labels
 

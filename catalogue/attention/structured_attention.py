@@ -10,7 +10,7 @@ from pyro.distributions import Categorical
 from torch import Tensor, nn
 
 from ...data import Text
-from ...data.options import Count, Positive, Rate, Weight
+from ...data.options import Positive, Rate, Size, Weight
 from ...guides import PriorGuide
 from ...inference import TrainingOptions
 from ...networks import Attended, LSTMEncoder, SyntacticAttention, WordEmbedding
@@ -24,8 +24,8 @@ from ._structured import ESTIMATORS, PAPER, StructureOptions, class_figures, obj
 @dataclass(frozen=True, kw_only=True)
 class Config(EntailmentOptions, StructureOptions, EncoderOptions, TrainingOptions):
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
-    embedding_size: Count = 64  # of a word vector
-    hidden_size: Count = 64  # units in the comparing networks; the parser has half as many each way
+    embedding_size: Size = 64  # of a word vector
+    hidden_size: Size = 64  # units in the comparing networks; the parser has half as many each way
     dropout: Rate = 0.1  # before each comparing network
     rarity: Weight = 0.1  # a word seen n times is unknown with probability rarity / (rarity + n)
     arc_bound: Positive = 1.0  # arc scores lie within plus and minus this

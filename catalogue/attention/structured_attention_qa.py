@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate
+from ...data.options import Count, Depth, Positive, Rate, Size
 from ...guides import PriorGuide
 from ...inference import TrainingOptions
 from ...networks import ChainAttention, PositionEncoder, WordEmbedding
@@ -26,9 +26,9 @@ class Config(QuestionOptions, StructureOptions, EncoderOptions, TrainingOptions)
     learning_rate: Positive = 0.002  # of Adam
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     patience: Count = 15  # stop after this many epochs without a better development score
-    samples: Count = 32  # chains drawn under --latent; with few, none holds all the right facts
-    hops: Count = 3  # facts in a chain
-    hidden_size: Count = 64  # of every vector
+    samples: Size = 32  # chains drawn under --latent; with few, none holds all the right facts
+    hops: Depth = 3  # facts in a chain
+    hidden_size: Size = 64  # of every vector
     time_noise: Rate = 0.1  # in training, the chance of an empty moment after each fact
 
 

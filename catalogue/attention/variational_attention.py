@@ -9,7 +9,7 @@ import torch
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
-from ...data.options import Count
+from ...data.options import Size
 from ...guides import AlignmentGuide, NoGuide
 from ...inference import (
     Enumerated,
@@ -31,9 +31,9 @@ from . import _translating
 class Config(_translating.TranslatorOptions):
     # The bound, enumerated or sampled; the exact marginal; or soft attention, with no latent.
     estimator: Literal["enumerate", "score", "exact", "soft"] = "enumerate"
-    samples: Count = 1  # alignments drawn for each word by the score function
-    guide_size: Count = 48  # units each way in the guide's two BiLSTMs
-    positions: Count = 5  # decoding sums over this many of the likeliest source positions
+    samples: Size = 1  # alignments drawn for each word by the score function
+    guide_size: Size = 48  # units each way in the guide's two BiLSTMs
+    positions: Size = 5  # decoding sums over this many of the likeliest source positions
 
 
 class LatentAlignment(nn.Module):

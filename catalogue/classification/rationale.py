@@ -11,7 +11,7 @@ from pyro.distributions import Bernoulli, Categorical, Normal, TorchDistribution
 from torch import Tensor, nn
 
 from ...data import Text
-from ...data.options import Count, Natural, Rate, Share, Weight
+from ...data.options import Rate, Share, Size, Steps, Weight
 from ...distributions import LinearChainCRF
 from ...guides import ChainGates, DependentGates, Gates, IndependentGates
 from ...inference import (
@@ -40,13 +40,13 @@ class Config(RationaleOptions, EncoderOptions, TrainingOptions):
     continuity: Weight = 0.1  # the cost of switching between selected and not at every word
     estimator: Literal["score", "straight-through"] = "score"  # the second is biased
     baseline: BaselineName = "leave-one-out"  # of the score function
-    samples: Count = 4  # selections drawn for each text in training
+    samples: Size = 4  # selections drawn for each text in training
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate
-    embedding_size: Count = 32  # of a word vector
-    hidden_size: Count = 32  # units each way in the generator's BiLSTM
+    embedding_size: Size = 32  # of a word vector
+    hidden_size: Size = 32  # units each way in the generator's BiLSTM
     dropout: Rate = 0.3  # on word vectors
     rarity: Weight = 5.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    warm_up_steps: Natural = 250  # straight-through updates, after half as many at random
+    warm_up_steps: Steps = 250  # straight-through updates, after half as many at random
 
 
 class Budget(nn.Module):

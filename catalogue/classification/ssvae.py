@@ -11,7 +11,7 @@ from pyro import poutine
 from pyro.distributions import Normal, OneHotCategorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Natural, Positive, Rate, Weight
+from ...data.options import Count, Positive, Rate, Size, Steps, Weight
 from ...data.vocabulary import END
 from ...guides import ClassAndCodeGuide
 from ...inference import (
@@ -51,21 +51,21 @@ class Config(DocumentOptions, EncoderOptions, TrainingOptions):
     decoder: Literal["bag", "cnn", "lstm"] = "bag"  # bag of words, dilated CNN or LSTM
     estimator: Literal["enumerate", "gumbel", "score"] = "enumerate"  # for the unknown labels
     baseline: BaselineName = "leave-one-out"  # of the score function
-    samples: Count = 4  # labels drawn for each text by the score function
+    samples: Size = 4  # labels drawn for each text by the score function
     ignore_unlabeled: bool = False  # train on the labelled texts alone, for comparison
-    latent_size: Count = 8  # dimensions of the code
+    latent_size: Size = 8  # dimensions of the code
     # Weight of the classifier's mean loss on labelled text: 1 for bag, else 20.
     alpha: Weight | None = None
     # Weight of the label's KL, which keeps guesses soft: 3 for bag, else 1.
     label_kl: Positive | None = None
-    anneal_steps: Natural = 100  # updates over which the code's KL weight rises to 1
+    anneal_steps: Steps = 100  # updates over which the code's KL weight rises to 1
     free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
     batch_size: Count = 64  # examples in a batch
     average: Rate = 0.98  # the saved weights are a running average that decays at this rate
     smoothing: Weight = 0.5  # bag: the count added to every word in every class
-    hidden_size: Count = 64  # cnn, lstm: width of encoder and decoder
+    hidden_size: Size = 64  # cnn, lstm: width of encoder and decoder
     field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
-    max_words: Count = 60  # cnn, lstm: the decoder models this many words of each text
+    max_words: Size = 60  # cnn, lstm: the decoder trains on this many words of each text
     dropout: Rate = 0.3  # cnn, lstm
 
     def __post_init__(self) -> None:
@@ -92,8 +92,8 @@ class SemiSupervisedVAE(nn.Module):
     is a smoothed bag of the distinct content words, with a linear TF-IDF classifier and extra
     weight on the label's KL; it first learns the classes with the code held at 0, lest the code
     explain the topics. The CNN and LSTM decoders have the paper's guide, but it is
-    bidirectional, smaller and not pre-trained, and they model only a text's first words. With the
-    default decoder, a pretrained encoder's features replace the TF-IDF vector.
+    bidirectional, smaller and not pre-trained, and they train only on a text's first words. With
+    the default decoder, a pretrained encoder's features replace the TF-IDF vector.
     """
 
     prior: Tensor

@@ -8,7 +8,7 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from ...data.options import Count, Number, Weight
+from ...data.options import Bonus, Size, Weight
 from ...data.vocabulary import END
 from ...guides import PointerGuide
 from ...inference import KLControl, Schedule, Stream
@@ -32,11 +32,11 @@ class Config(CompressionOptions, SequenceOptions):
     # Extractive decoding uses the pointer alone; abstractive may also generate words.
     decoding: Literal["extractive", "abstractive"] = "extractive"
     baseline: BaselineName = "input"  # of the score function
-    samples: Count = 1  # compressions drawn for each unlabelled sentence
+    samples: Size = 1  # compressions drawn for each unlabelled sentence
     kl_weight: Weight = 0.9  # of the KL in an unlabelled sentence's bound; the paper has 0.1
     pointer_weight: Weight = 1.0  # of the pointer's own likelihood of a target; the paper has 0
-    word_bonus: Number = 0.0  # nats that decoding adds for each word; below 0 it shortens
-    hidden_size: Count = 64  # width of every network
+    word_bonus: Bonus = 0.0  # nats that decoding adds for each word; below 0 it shortens
+    hidden_size: Size = 64  # width of every network
 
 
 class CompressionAutoencoder(nn.Module):

@@ -11,7 +11,7 @@ import torch
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate, Weight
+from ...data.options import Count, Positive, Rate, Size, Weight
 from ...guides.intention import IntentionGuide
 from ...inference import (
     Enumerated,
@@ -49,14 +49,14 @@ class Config(DialogueOptions, EncoderOptions, TrainingOptions):
     estimator: Literal["score", "enumerate"] = "score"  # for the intentions of unlabelled turns
     # Of the score function; "both" is a running constant plus a network of the input.
     baseline: Literal["both", "constant", "leave-one-out", "none"] = "both"
-    samples: Count = 1  # intentions drawn for each turn by the score function
+    samples: Size = 1  # intentions drawn for each turn by the score function
     kl_weight: Weight = 0.1  # of the KL between guide and policy
     unlabeled_weight: Positive = 1.0  # of a turn outside the clusters, against one inside
     untuned: bool = False  # leave out the tuning of the policy for success
     attention: Literal["copy", "read", "none"] = "copy"  # the decoder's use of the user's words
-    hidden_size: Count = 64  # width of the networks
+    hidden_size: Size = 64  # width of the networks
     dropout: Rate = 0.3  # in every network
-    beam_size: Count = 5  # hypotheses kept when writing a reply
+    beam_size: Size = 5  # hypotheses kept when writing a reply
     length_bonus: Weight = 0.1  # nats that each word earns in the beam
     request_bonus: Weight = 4.0  # nats that a detail earns there if the trackers hear it asked for
     batch_size: Count = 32  # the mean number of turns of each kind, labelled or not, in an update

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pyro
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Weight
+from ...data.options import Positive, Size, Weight
 from ...guides import SequenceGuide
 from ...inference import (
     AffineBaseline,
@@ -30,7 +30,7 @@ from ..entry import Entry, System
 @dataclass(frozen=True, kw_only=True)
 class Config(ParsingOptions, SequenceOptions):
     baseline: Literal["language-model", BaselineName] = "language-model"  # of the score function
-    samples: Count = 5  # programs taken for each unlabelled utterance
+    samples: Size = 5  # programs taken for each unlabelled utterance
     draws: Literal["beam", "random"] = "beam"  # the best of a beam, which is biased, or samples
     signal_floor: Positive = 20.0  # the learning signal is clipped at minus this
     self_training: bool = False  # learn from the parser's own guesses instead, for comparison

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate
+from ...data.options import Count, Depth, Passes, Positive, Rate, Size
 from ...distributions import PairwiseCRF
 from ...inference import FromPrior, Group, Phase, Schedule, Stream, Surrogate, TrainingOptions
 from ...inference.schedule import epochs_for
@@ -29,13 +29,13 @@ class LinkerOptions(LinkingOptions, TrainingOptions):
     learning_rate: Positive = 0.005  # of Adam
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     loss: Literal["margin", "likelihood"] = "margin"  # the paper's is the margin
-    embedding_size: Count = 128  # of words and entities, unless --entity-vectors has its own
-    vector_epochs: Count = 2  # passes that train words and entities into one space
+    embedding_size: Size = 128  # of words and entities, unless --entity-vectors has its own
+    vector_epochs: Passes = 2  # passes that train words and entities into one space
     vector_share: Rate = 0.75  # of the documents train that space, the rest the linker
     attended_words: Count = 25  # of a mention's context, which has up to 100
     by_prior: Count = 4  # candidates kept for their prior
     by_context: Count = 3  # further candidates kept for their context
-    rounds: Count = 10  # of belief propagation
+    rounds: Depth = 10  # of belief propagation
     damping: Rate = 0.5  # the old message's share in the new
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import nn
 
-from ...data.options import Count, Rate
+from ...data.options import Count, Depth, Rate
 from ...guides import PriorGuide
 from ...networks.entities import LatentRelations
 from ...tasks import Linking
@@ -19,7 +19,7 @@ _SPREAD = 1e-7  # the weight of the term that pushes relations apart
 class Config(LinkerOptions):
     by_context: Count = 4  # further candidates kept for their context
     normalization: Literal["ment-norm", "rel-norm"] = "ment-norm"  # over mentions or over relations
-    relations: Count = 3  # latent relations
+    relations: Depth = 3  # latent relations
     dropout: Rate = 0.3  # on a mention's vector
 
 

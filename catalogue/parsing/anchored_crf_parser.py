@@ -6,7 +6,7 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from ...data.options import Count, Natural, Rate, Weight
+from ...data.options import Count, Rate, Size, SizeOrZero, Weight
 from ...distributions._anchored import AnchoredCRF, Grammar, cell
 from ...guides import ExactGuide
 from ...inference import Pathwise
@@ -19,10 +19,10 @@ from ..entry import Entry, System
 @dataclass(frozen=True, kw_only=True)
 class Config(SyntaxOptions, WordOptions):
     max_length: Count = 50  # longer sentences are left out of training, never of evaluation
-    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.3  # on the joined word and character vectors
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    hidden_size: Count = 128  # units in the layers over a span and over a split
+    hidden_size: Size = 128  # units in the layers over a span and over a split
     dense_only: bool = False  # leave the sparse features out
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pyro.distributions import Categorical, Normal
 from torch import Tensor, nn
 
-from ...data.options import Count, Natural, Positive, Rate, Weight
+from ...data.options import Count, Depth, Positive, Rate, Size, SizeOrZero, Weight
 from ...data.vocabulary import UNKNOWN
 from ...distributions import DependencyCRF
 from ...guides import TreeGuide
@@ -22,14 +22,14 @@ from ..entry import Entry, System
 
 @dataclass(frozen=True, kw_only=True)
 class Config(DependencyOptions, WordOptions):
-    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.33  # throughout
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    hidden_size: Count = 96  # units each way in the parser's BiLSTMs
-    layers: Count = 2  # of BiLSTMs
-    decoder_size: Count = 64  # units in the decoder
+    hidden_size: Size = 96  # units each way in the parser's BiLSTMs
+    layers: Depth = 2  # of BiLSTMs
+    decoder_size: Size = 64  # units in the decoder
     decoder_words: Count = 500  # the decoder writes this many words, and reads the rest as unknown
-    code_size: Natural = 0  # dimensions of a Gaussian code beside the tree
+    code_size: SizeOrZero = 0  # dimensions of a Gaussian code beside the tree
     temperature: Positive = 1.0  # of the relaxed Eisner algorithm
     bound_weight: Positive = 0.3  # of each sentence's bound, against the parser's own likelihood
     tree_kl: Weight = 0.0  # the weight of the tree's KL within a bound

@@ -9,7 +9,7 @@ from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Count, Natural, Positive, Rate, Weight
+from ...data.options import Count, Depth, Positive, Rate, Size, SizeOrZero, Weight
 from ...distributions._anchored import span_ends
 from ...distributions._spans import SpanCRF
 from ...guides import PriorGuide
@@ -25,13 +25,13 @@ class Config(SyntaxOptions, WordOptions):
     max_length: Count = 70  # longer sentences are left out of training, never of evaluation
     loss: Literal["margin", "likelihood"] = "margin"  # the paper's is the margin
     learning_rate: Positive = 0.002  # of Adam
-    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.1  # on the word vectors, and within the encoder
     rarity: Weight = 1.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    width: Count = 256  # of the encoder: half for content, half for position
-    layers: Count = 3  # of self-attention
-    heads: Count = 4  # in each layer
-    hidden_size: Count = 128  # units in the network that scores a span
+    width: Size = 256  # of the encoder: half for content, half for position
+    layers: Depth = 3  # of self-attention
+    heads: Depth = 4  # in each layer
+    hidden_size: Size = 128  # units in the network that scores a span
 
     def __post_init__(self) -> None:
         super().__post_init__()

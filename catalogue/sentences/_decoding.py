@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...data.options import Count, Positive, Probability, Rate
+from ...data.options import Count, Positive, Probability, Rate, Size
 from ...inference import Stream, TrainingOptions
 from ...inference.schedule import epochs_for
 from ...networks import DilatedDecoder, LSTMDecoder
@@ -16,8 +16,8 @@ from ...tasks import Example, LanguageModelling, SentenceOptions
 class DecoderOptions(SentenceOptions, TrainingOptions):
     decoder: Literal["lstm", "cnn"] = "lstm"  # an LSTM, or causal dilated convolutions
     field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
-    embedding_size: Count = 64  # of word vectors
-    hidden_size: Count = 128  # width of encoder and decoder
+    embedding_size: Size = 64  # of word vectors
+    hidden_size: Size = 128  # width of encoder and decoder
     dropout: Rate = 0.1  # in the decoder
     # The share of the decoder's input words that it reads as unknown in training. At 1 it never
     # sees them.

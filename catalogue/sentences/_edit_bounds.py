@@ -50,7 +50,7 @@ def measure(system: System, texts: Sequence[Example], thorough: bool) -> dict[st
         return torch.logaddexp(unedited, table.logsumexp(-1))
 
     elbo = total(weights.mean(0))
-    sizes = torch.tensor([min(len(text), config.max_words) + 1 for text in texts])
+    sizes = torch.tensor([len(text) + 1 for text in texts])
     figures = {
         "elbo": elbo.mean().item(),
         **_bounds.perplexities(elbo, sizes),

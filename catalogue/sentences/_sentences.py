@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Count
+from ...data.options import Size
 from ...data.vocabulary import END, UNKNOWN
 from ...inference import FromPrior, Phase, Schedule
 from ...inference.schedule import epochs_for
@@ -31,10 +31,10 @@ _ROUNDS = 3  # of imputation
 
 @dataclass(frozen=True, kw_only=True)
 class AutoencoderOptions(DecoderOptions, CodeOptions):
-    latent_size: Count = 32  # dimensions of the code
+    latent_size: Size = 32  # dimensions of the code
     # The guide's LSTM starts at random, or from a language model that is first trained on the text.
     encoder_start: Literal["random", "language-model"] = "random"
-    beam_size: Count = 5  # hypotheses kept in the search for a code's likeliest text
+    beam_size: Size = 5  # hypotheses kept in the search for a code's likeliest text
 
 
 def build(config: Any, task: LanguageModelling) -> tuple[nn.Module, nn.Module]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...data.options import Count, Rate
+from ...data.options import Rate, Size
 from ...distributions import LinearChainCRF
 from ...networks import Encoder, LSTMEncoder
 from ...networks.layers import Dropout
@@ -18,7 +18,7 @@ from ..entry import System
 
 @dataclass(frozen=True, kw_only=True)
 class TaggerOptions(WordOptions):
-    hidden_size: Count = 96  # units in the hidden layer, and each way in any word BiLSTM
+    hidden_size: Size = 96  # units in the hidden layer, and each way in any word BiLSTM
     output_dropout: Rate = 0.5  # on the encoder's states
 
 

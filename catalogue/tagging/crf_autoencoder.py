@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate, Share, Weight
+from ...data.options import Positive, Rate, Share, Size, Weight
 from ...distributions import LinearChainCRF
 from ...guides import ExactGuide, Updated
 from ...inference import ExactEvidence, Group, Periodic, Phase, Schedule, Stream, parallel
@@ -25,7 +25,7 @@ from ._chain import ChainScorer, TaggerOptions, predict
 
 @dataclass(frozen=True, kw_only=True)
 class Config(FewTagsOptions, TaggerOptions):
-    hidden_size: Count = 192  # units in the layer over a three-word window
+    hidden_size: Size = 192  # units in the layer over a three-word window
     output_dropout: Rate = 0.3  # on that window
     learning_rate: Positive = 0.005  # of Adam
     rarity: Weight = 10.0  # a word seen n times is unknown with probability rarity / (rarity + n)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyro
 from torch import Tensor, nn
 
-from ...data.options import Count, Natural
+from ...data.options import Size, SizeOrZero
 from ...guides import ExactGuide
 from ...inference import Pathwise
 from ...tasks import Sentences, Tagging, TaggingOptions
@@ -16,8 +16,8 @@ from ._chain import ChainScorer, TaggerOptions, bilstm, predict
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TaggingOptions, TaggerOptions):
-    character_size: Natural = 50  # units each way in the character BiLSTM; 0 leaves it out
-    hidden_size: Count = 100  # units each way in the word BiLSTM
+    character_size: SizeOrZero = 50  # units each way in the character BiLSTM; 0 leaves it out
+    hidden_size: Size = 100  # units each way in the word BiLSTM
 
 
 class LSTMCRF(nn.Module):

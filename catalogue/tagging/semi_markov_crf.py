@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...data.options import Count
+from ...data.options import Size
 from ...distributions import SemiMarkovCRF
 from ...guides import ExactGuide
 from ...inference import Pathwise
@@ -21,7 +21,7 @@ from ._chain import TaggerOptions, bilstm
 
 @dataclass(frozen=True, kw_only=True)
 class Config(SegmentOptions, TaggerOptions):
-    segment_size: Count = 32  # units in the layer that reads a whole segment
+    segment_size: Size = 32  # units in the layer that reads a whole segment
 
 
 class Scorer(nn.Module):

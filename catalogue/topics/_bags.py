@@ -11,7 +11,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Count, Positive, Probability, Rate
+from ...data.options import Count, Depth, Positive, Probability, Rate, Size
 from ...inference import Schedule, Stream
 from ...inference.kl import Program
 from ...inference.schedule import epochs_for, in_batches
@@ -29,9 +29,9 @@ _EXCERPT = 200  # characters
 
 @dataclass(frozen=True, kw_only=True)
 class BagOptions(TopicOptions, CodeOptions):
-    num_topics: Count = 50  # how many topics
-    hidden_size: Count = 256  # width of the guide's perceptron
-    layers: Count = 1  # of that perceptron
+    num_topics: Size = 50  # how many topics
+    hidden_size: Size = 256  # width of the guide's perceptron
+    layers: Depth = 1  # of that perceptron
     dropout: Rate = 0.2  # on the guide's last layer
     raw_counts: bool = False  # the guide reads counts, and not log(1 + count)
     # In training, a document's ELBO is divided by its length to this power. At 0 every token counts
@@ -127,7 +127,7 @@ def measure(system: System, bags: Sequence[Example], thorough: bool) -> dict[str
 
 
 def summarize(system: System, bags: Sequence[Example], dev: Sequence[Example]) -> dict[str, Any]:
-    figures, found = measure(system, dev or bags, False), topics(system, bags, 10, 5)
+    figures, found = measure(system, dev or bags, False), topics(system, bags, 10, 0)
     figures["coherence"] = fmean(topic["coherence"] for topic in found)
     warnings = _bounds.posterior_collapse(
         figures, "more --epochs, longer documents, --anneal-steps 1000, or --posterior vmf"
@@ -138,7 +138,8 @@ def summarize(system: System, bags: Sequence[Example], dev: Sequence[Example]) -
             "words. Remedies: a lower --num-topics, more --epochs or more text, --anneal-steps "
             "1000, or the model prodlda, whose batch normalisation keeps topics apart."
         )
-    return {"figures": figures, "topics": found, "warnings": warnings}
+    kept = [{key: topic[key] for key in ("words", "share", "coherence")} for topic in found]
+    return {"figures": figures, "topics": kept, "warnings": warnings}
 
 
 def bag_entry(name: str, paper: str, config: type, build: Any, schedule: Any = schedule) -> Entry:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from ...data.options import Count, Weight
+from ...data.options import Size, Weight
 from ...networks import FactorisedTopics, TopicDecoder
 from ...tasks import TopicModelling
 from .._autoencoder import assemble
@@ -19,8 +19,8 @@ PAPER = "Miao et al. (2017), Discovering Discrete Latent Topics with Neural Vari
 class FactorisedOptions(BagOptions):
     # A topic model mixes the topics' words; a document model mixes their logits.
     decoder: Literal["topic", "document"] = "topic"
-    latent_size: Count = 50  # dimensions of the code
-    embedding_size: Count = 128  # of word and topic vectors
+    latent_size: Size = 50  # dimensions of the code
+    embedding_size: Size = 128  # of word and topic vectors
     diversity: Weight = 0.1  # the reward for wide and even angles between topic vectors
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from ...data.options import Count, Positive
+from ...data.options import Positive, Size
 from ...networks import LinearDecoder
 from ...tasks import TopicModelling
 from .._autoencoder import assemble
@@ -23,7 +23,7 @@ from ._bags import BagOptions, bag_entry, count_encoder
 
 @dataclass(frozen=True, kw_only=True)
 class Config(BagOptions):
-    num_topics: Count = 50  # dimensions of the code, each of which is read as a topic
+    num_topics: Size = 50  # dimensions of the code, each of which is read as a topic
     learning_rate: Positive = 0.003  # of Adam
 
 

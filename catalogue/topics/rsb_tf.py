@@ -24,7 +24,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, with_defaults
+from ...data.options import Positive, Size, with_defaults
 from ...inference import Pathwise, Schedule
 from ...inference.kl import Program
 from ...networks import RecurrentStickBreaking
@@ -37,7 +37,7 @@ from ._factorised import DEFAULTS, PAPER, FactorisedOptions, factorised
 
 @dataclass(frozen=True, kw_only=True)
 class GrowthOptions(FactorisedOptions):
-    num_topics: Count = 10  # topics at the start; training adds more
+    num_topics: Size = 10  # topics at the start; training adds more
     gamma: Positive = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
 
 

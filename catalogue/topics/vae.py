@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor, nn
 
 from ...data import Bags
-from ...data.options import Count
+from ...data.options import Size
 from ...networks import BernoulliDecoder, CountEncoder
 from ...tasks import TopicModelling
 from .._autoencoder import assemble
@@ -24,8 +24,8 @@ from ._bags import BagOptions, bag_entry
 
 @dataclass(frozen=True, kw_only=True)
 class Config(BagOptions):
-    num_topics: Count = 50  # dimensions of the code, each of which is read as a topic
-    hidden_size: Count = 128  # width of the guide's and the decoder's perceptrons
+    num_topics: Size = 50  # dimensions of the code, each of which is read as a topic
+    hidden_size: Size = 128  # width of the guide's and the decoder's perceptrons
 
 
 class _BinaryEncoder(CountEncoder):

@@ -9,7 +9,7 @@ import numpy as np
 import pyro
 from torch import Tensor, nn
 
-from ...data.options import Count, Natural, Positive, Rate
+from ...data.options import Count, Depth, DepthOrZero, Positive, Rate, Size, SizeOrZero
 from ...inference import FromPrior, Group, Phase, Schedule, Stream, Surrogate
 from ...inference.schedule import epochs_for
 from ...networks.decisions import Decisions, DecisionScorer
@@ -26,11 +26,11 @@ PAPER = "Andor et al. (2016), Globally Normalized Transition-Based Neural Networ
 @dataclass(frozen=True, kw_only=True)
 class TransitionOptions(WordOptions):
     batch_size: Count = 32  # examples in a batch
-    character_size: Natural = 32  # units each way in the character BiLSTM; 0 leaves it out
+    character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
     dropout: Rate = 0.3  # on the word vectors and the hidden layer
-    hidden_size: Count = 128  # units in the hidden layer
+    hidden_size: Size = 128  # units in the hidden layer
     normalization: Literal["global", "local"] = "global"  # local keeps to a softmax at each step
-    beam_size: Count = 8  # sequences kept, in training and in decoding
+    beam_size: Size = 8  # sequences kept, in training and in decoding
     # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
     early_update: Literal["resume", "stop"] = "resume"
     global_time: Positive = 0.3  # of --max-minutes, as a multiple of the local phase's time
@@ -39,8 +39,8 @@ class TransitionOptions(WordOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class WindowOptions(TransitionOptions):
-    lookahead: Natural = 3  # later words that a decision sees
-    history: Count = 4  # earlier tags that it sees, beside three earlier words
+    lookahead: DepthOrZero = 3  # later words that a decision sees
+    history: Depth = 4  # earlier tags that it sees, beside three earlier words
 
 
 class GlobalTransitions(nn.Module):

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from torch import Tensor, nn
 
-from ...data.options import Natural, Positive
+from ...data.options import Positive, SizeOrZero
 from ...guides import PriorGuide
 from ...networks import LSTMEncoder
 from ...tasks import Deletion, PairOptions, Sentences
@@ -17,7 +17,7 @@ from ._global import PAPER, GlobalTransitions, WindowOptions, predict_tags, sche
 
 @dataclass(frozen=True, kw_only=True)
 class Config(PairOptions, WindowOptions):
-    context_size: Natural = 64  # units each way in a BiLSTM over the sentence; 0 leaves it out
+    context_size: SizeOrZero = 64  # units each way in a BiLSTM over the sentence; 0 leaves it out
     # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
     early_update: Literal["resume", "stop"] = "stop"
     # Adam's learning rate once the model is global. Gold seldom stays in the beam, and at a higher

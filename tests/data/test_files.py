@@ -68,7 +68,7 @@ def test_a_workbook_as_people_lay_it_out(tmp_path):
     sheet["B4"].number_format = "000"
     book.save(tmp_path / "a.xlsx")
     table = read_table(tmp_path / "a.xlsx")
-    assert table.find("label") == ["007", "2.5", "TRUE", None] and table.lines == [4, 6, 7, 8]
+    assert table.find("label") == ["007", 2.5, True, None] and table.lines == [4, 6, 7, 8]
     book.create_sheet("More").append(["text"])
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="sheets .'Data', 'More'"):
@@ -98,8 +98,8 @@ def test_formulas_stay_text_and_come_back_as_typed(tmp_path):
 @pytest.mark.parametrize(
     "name, content, message",
     [
-        ("a.csv", "text\nпривет\n".encode("cp1251"), "line 2: not UTF-8"),
-        ("a.csv", "text\nok\n".encode("utf-16-le"), "line 1 has a zero byte"),
+        ("a.csv", "text\né\n".encode() * 90_000 + b"\xe9", "line 180001: not utf-8.*--encoding"),
+        ("a.csv", b"text\n" + b"ok\n" * 20 + b"a\0b", "line 22 has a zero byte"),
         ("a.csv", "text\nok\n".encode("utf-16")[:-1], "cut short"),
         ("a.csv", gzip.compress(b"text\nok\n")[:-9], "cut short"),
         ("a.csv", b"PK\3\4", "workbook or a zip"),

@@ -86,8 +86,8 @@ def test_a_frames_own_cell_types_are_written(tmp_path):
 
 
 def test_a_stray_quotation_mark_swallows_no_tsv_row(tmp_path):
-    table = read_table(saved(tmp_path, "a.tsv", 'text\tlabel\n"open\tx\nclose"\ty\n'))
-    assert table.find("text") == ['"open', 'close"']
+    table = read_table(saved(tmp_path, "a.tsv", 'text\tlabel\n"open\tx\n"so" what\ty\n'))
+    assert table.find("text") == ['"open', '"so" what']
 
 
 @pytest.mark.parametrize(
@@ -95,11 +95,10 @@ def test_a_stray_quotation_mark_swallows_no_tsv_row(tmp_path):
     [
         (read_table, "a.csv", 'text,label\n"a\nb",x\nc,d,e\n', "line 4: 3 fields"),
         (read_table, "a.csv", 'text,label\na,x\n"b,y\nc,z\n', "line 3: .*Close each quoted"),
-        (read_table, "a.csv", b"text\nn\xc3\xa9\ncaf\xe9\n", "line 3: not UTF-8"),
         (read_table, "a.csv", "", "is empty"),
         (read_sentences, "a.conll", "", "has no tokens"),
         (read_table, "a.jsonl", json.dumps({"text": "a"}) + "\n{oops\n", "line 2: "),
-        (read_table, "a.jsonl", "[1]\n", "line 1: not an object"),
+        (read_table, "a.jsonl", "[1]\n", "item 1: not an object"),
         (read_table, "a.pdf", "text\n", "cannot read .pdf"),
         (read_sentences, "a.conll", "a O\nb\n\nc O\n", "line 2: 1 fields"),
         (read_sentences, "a.conllu", CONLLU.replace("\tMD", ""), "line 3: 9 fields"),

@@ -1,0 +1,28 @@
+"""Where an output may go: never onto its own input, nor onto a file of a run."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..data import InputError
+from ..data.files import suffix
+from ..data.options import checked_path
+from ..data.table_files import FOLDER_SUFFIXES
+from . import folder
+
+_READ_FROM_FOLDERS = *FOLDER_SUFFIXES, ".parquet", ".mrg", ".tree", ".ptb"
+
+
+def destination(output: Any, inputs: Sequence[Path] = ()) -> Path:
+    path = checked_path("output", output)
+    real = Path(os.path.realpath(path))
+    for source in (source for source in inputs if source.exists()):
+        if path.exists() and path.samefile(source):
+            raise InputError(f"{path} is the input. Give --output another name.")
+        if source.resolve() in real.parents and suffix(real) in _READ_FROM_FOLDERS:
+            raise InputError(f"{path} would be read as part of {source}. Put --output outside it.")
+    for place in path, real:
+        if place.name.lower() in folder.own_files(place.parent):
+            raise InputError(f"{path} is a file of a run. Give --output another name.")
+    return path

@@ -1,0 +1,45 @@
+"""The one place that knows of older formats. It turns a folder's data into the current format."""
+
+from typing import Any
+
+from ..data.tokenizer import normalize
+from ..tasks.labels import identity
+
+FORMAT = 2
+_WITH_CLASSES = "ssvae", "rationale", "structured-attention", "structured-attention-qa"
+_CAPS = {"epochs": 10**9, "anneal_steps": 10**9, "max_words": 100_000}
+
+
+def migrate(files: dict[str, Any]) -> None:
+    """Change ``files``, which holds each file's JSON or bytes under its name, in place."""
+    if files["run.json"]["format"] == 1:
+        _from_version_1(files)
+
+
+def listed_files(manifest: dict[str, Any]) -> list[str]:
+    """The files of a run of any format, beside its manifest."""
+    if manifest["format"] > 1:
+        return manifest["files"]
+    names = ["schema.json", "history.json", "summary.json", "weights.safetensors"]
+    if manifest["config"].get("encoder") or manifest["config"].get("word_vectors"):
+        names += ["encoder.json", "encoder.safetensors"]
+    return names + ["checkpoint.safetensors"] * ("data" in manifest)
+
+
+def _from_version_1(files: dict[str, Any]) -> None:
+    """Vocabularies keep their rows. ``Words`` files each under today's folding, and of two that now
+    are one word it reads the commoner."""
+    manifest, schema, summary = (files[f"{x}.json"] for x in ("run", "schema", "summary"))
+    config = manifest["config"]
+    manifest |= {"files": listed_files(manifest), "data": manifest.get("data"), "format": 2}
+    config |= {name: cap for name, cap in _CAPS.items() if (config.get(name) or 0) > cap}
+    if manifest["model"] in _WITH_CLASSES:  # Classes that it learned apart stay apart.
+        names = [identity(label) for label in schema["labels"]]
+        config["exact_labels"] = len(set(names)) < len(names)
+    if "clusters" in schema:
+        schema["clusters"] = [" ".join(sorted(normalize(x).split())) for x in schema["clusters"]]
+    if "stop_words" in config:
+        schema["stop_list"] = None  # It was not recorded.
+    summary.pop("examples", None)
+    for topic in summary.get("topics", ()):
+        del topic["documents"], topic["excerpts"]

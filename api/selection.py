@@ -1,0 +1,114 @@
+"""Which examples a run trains on, and which it is judged by."""
+
+import hashlib
+import logging
+import random
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..catalogue import Entry
+from ..data import InputError
+from ..inference.checkpoint import checksum
+from ..tasks import Example, Task
+from .sources import Source, open_table, own_dev
+
+Parts = tuple[list[Example], list[Example], list[Example]]  # labelled, unlabelled and development
+_MOST_SPLIT_OFF = 2000
+_log = logging.getLogger(__name__)
+
+
+def gather(
+    entry: Entry,
+    config: Any,
+    source: Source,
+    dev: Source | None,
+    unlabeled: Source | None,
+    accept_terms: bool,
+) -> Parts:
+    task = entry.task
+    table = open_table(task, config, source, "train", accept_terms)
+    given = task.examples(config, table, labels=True)
+    if empty := sum(not example.tokens for example in given):
+        _log.warning("%s: left out %d rows that have no text.", table.name, empty)
+        given = [example for example in given if example.tokens]
+    examples = task.hide_labels(config, given)
+    labeled = task.scorable(examples)
+    others = [example for example in examples if example.label is None and task.needs_labels]
+    if not labeled and not task.needs_labels:
+        raise InputError(f"{table.name} has no row with text. Check --text-column.")
+    if not labeled:
+        raise InputError(f"{table.name} has no row with both text and a label. Label some rows.")
+    if unlabeled is not None:
+        extra = open_table(task, config, unlabeled, "train", accept_terms)
+        others += [
+            example for example in task.examples(config, extra, labels=False) if example.tokens
+        ]
+    if not task.needs_labels:
+        labeled, others = labeled + others, []
+    if others and not entry.uses_unlabeled(config):
+        _log.warning("%s leaves out the %d unlabelled texts.", entry.name, len(others))
+        others = []
+
+    held = None if dev is None else open_table(task, config, dev, "dev", accept_terms)
+    # An experiment that hides labels must not lean on the corpus's development labels.
+    if held is None and examples is given:
+        held = own_dev(task, source, accept_terms)
+    if held is None:
+        labeled, held_out = _split(task, config, labeled)
+    else:
+        held_out = task.scorable(task.examples(config, held, labels=True))
+        if not held_out:
+            wanted = "labelled row" if task.needs_labels else "row"
+            raise InputError(f"{held.name} has no {wanted}. Development data needs some.")
+    counts = len(labeled), len(others), len(held_out)
+    if task.needs_labels:
+        _log.info("%d labelled, %d unlabelled and %d development examples", *counts)
+    else:
+        _log.info("%d training and %d development texts", *counts[::2])
+    return labeled, others, held_out
+
+
+def screen(
+    task: type[Task], config: Any, examples: list[Example], kind: str
+) -> tuple[list[Example], dict[str, int]]:
+    """Those that training can use, and how many were left out or changed for each reason."""
+    kept, notes = [], Counter[str]()
+    for example, reason in (task.screen(config, example) for example in examples):
+        if example is not None:
+            kept.append(example)
+        if reason:
+            notes[f"{kind} examples {'left out' if example is None else 'changed'}: {reason}"] += 1
+    for note, count in notes.items():
+        _log.warning("%d of %d %s.", count, len(examples), note)
+    if examples and not kept:
+        raise InputError(f"All {max(notes, key=notes.__getitem__)}. Give some that can be used.")
+    return kept, dict(notes)
+
+
+def _split(
+    task: type[Task], config: Any, labeled: list[Example]
+) -> tuple[list[Example], list[Example]]:
+    """Hold out a tenth, but never a class's only example."""
+    if len(labeled) < task.min_labels_for_dev:
+        return labeled, []
+    size = min(len(labeled) // 10, _MOST_SPLIT_OFF)
+    kept, held_out, seen = [], list[Example](), set[Any]()
+    for example in random.Random(config.seed).sample(labeled, len(labeled)):
+        classes = set(task.classes(config, example))
+        if len(held_out) < size and classes <= seen:
+            held_out.append(example)
+        else:
+            kept.append(example)
+            seen |= classes
+    return kept, held_out
+
+
+def digest(task: Task, *parts: Sequence[Example]) -> str:
+    digest = hashlib.sha256(task.other_inputs().encode())
+    if task.pretrained is not None:
+        digest.update(checksum(task.pretrained.frozen()).encode())
+    for number, part in enumerate(parts):
+        for example in part:
+            digest.update(ascii((number, *task.identity(example))).encode())
+    return digest.hexdigest()

@@ -1,0 +1,95 @@
+"""A class label's one identity, however a DataFrame or a file spells it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..data import InputError, Table
+from ..data.cells import plain, whole
+from ..data.options import Options
+from ..data.tokenizer import normalize
+
+_WHOLE = re.compile(r"(-?\d+)\.0+|\d(?:\.\d+)?e\+\d\d")  # as pandas writes one beside empty cells
+_BETWEEN_LABELS = re.compile(r"\s*[,;|#]\s*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    label_column: str = "label"  # the column that holds the label; an empty cell has none
+    exact_labels: bool = False  # keep labels apart that differ only in case, or as 1 and 1.0
+
+
+def identity(label: Any, exact: bool = False) -> str:
+    """What the spellings of one class share."""
+    return str(label) if exact else normalize(_as_stored(label))
+
+
+def _as_stored(label: Any) -> str:
+    """Without what saving a table changes: 1 to 1.0, and True to TRUE or true."""
+    text = str(label).strip()
+    if found := _WHOLE.fullmatch(text):
+        return found[1] or str(whole(float(text)))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def spellings(labels: Iterable[Any], exact: bool) -> list[list[tuple[Any, int]]]:
+    """For each class, its spellings and their counts, the commonest first."""
+    classes, values = dict[str, Counter[str]](), dict[str, Any]()
+    for label in labels:
+        values.setdefault(str(label), label)
+        classes.setdefault(identity(label, exact), Counter())[str(label)] += 1
+    found = ([(values[text], n) for text, n in own.most_common()] for own in classes.values())
+    return sorted(found, key=lambda own: str(own[0][0]))
+
+
+class Classes:
+    """Finds a label's number: by its very spelling, or else by its identity."""
+
+    def __init__(self, labels: Sequence[Any], exact: bool) -> None:
+        self._key = _as_stored if exact else identity
+        self._spelled = {str(label): number for number, label in enumerate(labels)}
+        self._numbers = {self._key(label): number for label, number in self._spelled.items()}
+
+    def number(self, label: Any) -> int | None:
+        return self._spelled.get(str(label), self._numbers.get(self._key(label)))
+
+
+def read_labels(config: Any, table: Table, labels: bool, joined: bool = False) -> list[Any]:
+    """Each row's label or None. Unless ``labels``, none is read.
+
+    :param joined: whether one label may be others joined, as the answer "milk,key" is.
+    """
+    if not labels:
+        return [None] * len(table.frame)
+    cells = table.require(config.label_column, "label")
+    found = [_label(cell, table, row, config.exact_labels) for row, cell in enumerate(cells)]
+    if joined or config.exact_labels:
+        return found
+    known = {identity(label) for label in set(found) - {None}}
+    for label in (label for label in dict.fromkeys(found) if isinstance(label, str)):
+        if len(parts := _BETWEEN_LABELS.split(label)) > 1 and known >= set(map(identity, parts)):
+            raise _several(table, found.index(label), parts, written=True)
+    return found
+
+
+def _label(cell: Any, table: Table, row: int, exact: bool) -> Any:
+    if not (exact and isinstance(cell, str)) and (items := table.listed(cell, row)) is not None:
+        if len(items) > 1:
+            raise _several(table, row, items, isinstance(cell, str))
+        cell = plain(items[0]) if items else None
+    if not isinstance(cell, str | int | float | None):
+        raise InputError(
+            f"{table.where(row)}: the label is a {type(cell).__name__}. Give one string or number."
+        )
+    return cell.strip() if isinstance(cell, str) else whole(cell)
+
+
+def _several(table: Table, row: int, labels: Sequence[Any], written: bool) -> InputError:
+    return InputError(
+        f"{table.where(row)} has several labels ({', '.join(map(str, labels[:5]))}), but this "
+        "model takes one label a row. Keep one, or train a model for each."
+        + " If that is one class's name, pass --exact-labels."
+        * written
+    )
