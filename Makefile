@@ -1,10 +1,16 @@
-PYTHON ?= python3
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+# macOS's own python3 is too old.
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 # pip compiles nothing, so Python must keep the bytecode of the modules that are used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test docs lint typecheck benchmark speed
-.PRECIOUS: $(BIN)/pip
+# An environment is stale once its checkout has moved, or its Python is gone or too old.
+STALE := $(shell { $(BIN)/python -c '$(NEW_ENOUGH)' && $(BIN)/pip --version | \
+	grep -qF "$$(cd .venv && pwd -P)/"; } 2>/dev/null || echo stale)
+
+.PHONY: demo test docs lint typecheck benchmark speed stale
 
 demo: .venv/demo.installed
 	$(BIN)/python tutorials/demo.py
@@ -22,8 +28,9 @@ lint: .venv/dev.installed
 
 # mypy names a package after its folder, so it reads the checkout through a link.
 typecheck: .venv/dev.installed
-	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/pyro_nlp" && \
-	cd "$$links" && "$(CURDIR)/$(BIN)/mypy" --config-file pyro_nlp/pyproject.toml \
+	links=$$(mktemp -d "$${TMPDIR:-/tmp}/pyro-nlp.XXXXXX") && trap 'rm -r "$$links"' EXIT && \
+	ln -s "$(CURDIR)" "$$links/pyro_nlp" && cd "$$links" && \
+	"$(CURDIR)/$(BIN)/mypy" --config-file pyro_nlp/pyproject.toml \
 		--cache-dir "$(CURDIR)/.mypy_cache" pyro_nlp
 
 benchmark: .venv/demo.installed .venv/benchmarks.installed
@@ -34,9 +41,10 @@ speed: .venv/benchmarks.installed
 	$(BIN)/pip install --quiet --no-deps supar==1.1.4
 	cd benchmarks && ../$(BIN)/python -m speed $(JOBS)
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: $(STALE)
+	@test -n "$(PYTHON)" || { echo "Install Python 3.11 or later, or name it: make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/%.installed: setup.cfg constraints.txt | $(BIN)/pip
+.venv/%.installed: setup.cfg pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -14,7 +14,7 @@ from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
 from ..data import InputError
-from ..data.options import Count, DepthOrZero, Passes, Positive, Probability, Steps, Weight
+from ..data.options import Count, DepthOrZero, Passes, Positive, Probability, Scale, Steps, Weight
 from ..distributions import HypersphericalUniform
 from ..guides import CodeGuide, GaussianFamily, RefinedGuide, SphericalFamily
 from ..inference import (
@@ -40,7 +40,7 @@ from .entry import System
 class CodeOptions(EncoderOptions, TrainingOptions):
     # A Gaussian guide and prior, or a von Mises-Fisher guide under a uniform prior on the sphere.
     posterior: Literal["gaussian", "vmf"] = "gaussian"
-    kappa: Positive = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
+    kappa: Scale = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
     # Updates over which the KL's weight rises to 1. None is half of the planned updates.
     anneal_steps: Steps | None = 0
     anneal_start: Probability = 0.1  # the KL's first weight

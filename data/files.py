@@ -20,7 +20,7 @@ from .options import Options, refusal
 
 LONGEST_LINE = 50_000_000  # characters
 BYTE_ORDER_MARK = "\ufeff"
-_BLOCK, _SAMPLE = 4096, 2**18  # bytes
+_SAMPLE = 2**18  # bytes
 UNDECODED = re.compile("[\udc80-\udcff]")
 _log = logging.getLogger(__name__)
 
@@ -127,11 +127,8 @@ def opened(path: Path) -> Iterator[Any]:
 
 @lru_cache(maxsize=8)  # A file may be read in several passes, and its encoding is named once.
 def _guess(path: Path, *_version: int) -> str:
-    with opened(path) as stream:  # chardet reads only so much, and plain ASCII tells it nothing.
-        blocks = iter(partial(stream.read, _BLOCK), b"")
-        first = next(blocks, b"")
-        sample = next((x for x in blocks if not x.isascii()), first) if first.isascii() else first
-        sample += stream.read(_SAMPLE)
+    with opened(path) as stream:
+        sample = _telling(stream)
     era = chardet.EncodingEra.MODERN_WEB
     name = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
     if name is None:
@@ -142,3 +139,15 @@ def _guess(path: Path, *_version: int) -> str:
     if not (sample.isascii() or name.lower().startswith("utf")):
         _log.warning("%s is read as %s, which is a guess. --encoding names another.", path, name)
     return name
+
+
+def _telling(stream: Any) -> bytes:
+    """chardet reads only so much, and lines of plain ASCII would crowd out those that tell."""
+    start, lines = stream.read(_SAMPLE), bytearray()
+    stream.seek(0)
+    if b"\0" not in start:  # Wide characters cannot be cut into lines before they are decoded.
+        for line in iter(partial(stream.readline, _SAMPLE), b""):
+            lines += b"" if line.isascii() else line
+            if len(lines) >= _SAMPLE:
+                break
+    return bytes(lines) or start

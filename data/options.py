@@ -33,7 +33,9 @@ Depth = Annotated[int, _whole(1, 1000)]
 DepthOrZero = Annotated[int, _whole(0, 1000)]
 Bonus = Annotated[float, Meta(ge=-1e6, le=1e6, description="a number from -1e6 to 1e6")]
 Positive = Annotated[float, Meta(gt=0, le=_LARGEST, description="a number above 0")]
-Weight = Annotated[float, Meta(ge=0, le=_LARGEST, description="a number, 0 or more")]
+# These enter a model's own sums, in 32 bits.
+Scale = Annotated[float, Meta(ge=1e-9, le=1e9, description="a number from 1e-9 to 1e9")]
+Weight = Annotated[float, Meta(ge=0, le=1e9, description="a number from 0 to 1e9")]
 Rate = Annotated[float, Meta(ge=0, lt=1, description="a number from 0 up to, not including, 1")]
 Probability = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 Share = Annotated[float, Meta(gt=0, le=1, description="a number above 0 and at most 1")]
@@ -61,8 +63,11 @@ def with_defaults(options: type, **defaults: Any) -> Any:
 def checked(name: str, value: Any, hint: Any) -> Any:
     """``value`` as the plain Python type that ``hint`` names, so that JSON can hold it."""
     plain = value.item() if isinstance(value, np.generic) else value
+    plain = os.fspath(plain) if isinstance(plain, os.PathLike) else plain
+    if isinstance(plain, str) and "\0" in plain:
+        raise refusal(name, value, "a text with no zero byte")
     try:
-        return msgspec.convert(os.fspath(plain) if isinstance(plain, os.PathLike) else plain, hint)
+        return msgspec.convert(plain, hint)
     except (msgspec.ValidationError, UnicodeError):
         raise refusal(name, value, _wanted(hint)) from None
 

@@ -81,5 +81,5 @@ def _folder(folder: Path, size: int | None) -> Iterator[Table]:
     for start, part in in_parts(texts, size):
         rows = [(x.as_posix(), read_text(folder / x), "".join(x.parts[:-1][:1])) for x in part]
         index = pd.RangeIndex(start, start + len(rows))
-        frame = pd.DataFrame([row[: len(columns)] for row in rows], index, columns, dtype=object)
+        frame = pd.DataFrame([row[: len(columns)] for row in rows], index, columns)
         yield Table(frame, str(folder), fixed_columns=True, start=start)

@@ -29,6 +29,7 @@ from .watch import NonFiniteLoss, Watch
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
+_VAST = 1e5
 _SETTLED_BY = 0.75  # annealing ends by this share of a phase's time, after its strategy's delay
 _log = logging.getLogger(__name__)
 Batches = list[Iterator[list[Example]]]  # for each stream
@@ -204,6 +205,8 @@ class Trainer:
             reseed(int(np.random.SeedSequence(place).generate_state(1)[0]), self.options.device)
         strategy = self.strategies[progress.phase]
         strategy(Step(progress.step, update, self.held_out, self._time_used()))
+        if not progress.step:  # Adam's first update moves each weight by its whole rate.
+            self._check_weights()
         if self.options.average:  # Early on, the average forgets faster.
             rate = max(1 - self.options.average, 9 / (9 + progress.step))
             for name, weight in self.weights.items():
@@ -263,10 +266,10 @@ class Trainer:
         wrong = (name for name, p in named if p.grad is not None and not p.grad.isfinite().all())
         return f"The gradient of {next(wrong, 'the loss')}"
 
-    def _failure(self, what: str) -> NonFiniteLoss:
+    def _failure(self, what: str, fault: str = "is not finite") -> NonFiniteLoss:
         kept = " The last good checkpoint is kept." if self.saved_at > -math.inf else ""
         return NonFiniteLoss(
-            f"{what} is not finite, at update {self.progress.step + 1} of the phase "
+            f"{what} {fault}, at update {self.progress.step + 1} of the phase "
             f"{self.phases[self.progress.phase].name!r}.{kept} Try a lower --learning-rate."
         )
 
@@ -291,9 +294,14 @@ class Trainer:
         progress.history.append({**place, "seconds": time.monotonic() - self.started, **figures})
         return figures
 
+    def _check_weights(self) -> None:
+        """One that is finite but vast would overflow later, in someone's prediction."""
+        sound = all(weight.isfinite().all() for weight in self.weights.values())
+        if not sound or any((p.abs() > _VAST).any() for p in self.programs.parameters()):
+            raise self._failure("A weight", "has overflowed")
+
     def _save(self) -> None:
-        if not all(weight.isfinite().all() for weight in self.weights.values()):
-            raise self._failure("A weight")
+        self._check_weights()
         if self.save is None:
             return
         self.progress.seconds = time.monotonic() - self.started

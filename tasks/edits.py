@@ -15,6 +15,7 @@ from ..data.options import Count, Rate, Share
 from .base import Example
 from .language import LanguageModelling, SentenceOptions
 
+_MOST_COPIES = 100  # of each sentence, that is edited into itself
 UNEDITED = -1  # in place of a prototype's number: the sentence is written from scratch
 
 
@@ -75,6 +76,7 @@ class SentenceEditing(LanguageModelling):
             pairs += [edit_of(number, example) for number in chosen]
         share = self.config.identity_share
         count = round(len(pairs) * share / (1 - share)) if pairs else len(training)
+        count = min(count, _MOST_COPIES * len(training))
         return pairs + [
             edit_of(i, training[i]) for i in draw.choices(range(len(training)), k=count)
         ]

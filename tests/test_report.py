@@ -72,6 +72,21 @@ def test_inspect_writes_the_report_with_the_models_own_graph(command, tmp_path):
     assert "walrus" in (tmp_path / "mine.html").read_text()
 
 
+def test_inspect_keeps_text_out_of_the_run_and_spares_other_files(command, tmp_path):
+    command("train prodlda --train news.csv --epochs 1 --num-topics 2 --out r")
+    texts = planted.topics(60).text
+    command("inspect r")
+    assert "r-report.html" in command("inspect r news.csv")
+    inside, beside = (Page((tmp_path / x).read_text()) for x in ("r/report.html", "r-report.html"))
+    assert texts[0] in beside.text and texts[0] not in inside.text
+    (tmp_path / "r" / "report.html").write_text("mine")
+    for line in "", "news.csv --output news.csv", "--output r/run.json":
+        with pytest.raises(SystemExit):
+            command(f"inspect r {line}")
+    assert (tmp_path / "r" / "report.html").read_text() == "mine"
+    assert len(pyro_nlp.load("r").predict("news.csv")) == 60
+
+
 def test_a_notebook_shows_one_section_with_spans_shaded_by_confidence():
     run = pyro_nlp.train("lstm-crf", planted.entities(64), epochs=3, quiet=True, **SMALL)
     unseen = planted.entities(3, seed=1)

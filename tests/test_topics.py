@@ -10,6 +10,7 @@ import torch
 from planted_texts import THEMES, documents
 
 import pyro_nlp
+from pyro_nlp import InputError
 from pyro_nlp.catalogue.topics.rsb_tf import Growing
 from pyro_nlp.data import Bags
 from pyro_nlp.networks import FactorisedTopics, FreeTopics, Softmax, TopicDecoder
@@ -125,3 +126,15 @@ def test_too_many_topics_are_reported_with_remedies(caplog):
     run = train("nvlda", documents(60), num_topics=20)
     assert "topics have collapsed" in caplog.text and "--num-topics" in caplog.text
     assert run.inspect()["warnings"][-1] in caplog.text
+
+
+def test_words_and_stop_words_are_one_in_any_case(tmp_path):
+    (tmp_path / "stop.txt").write_text("İÇİN\ndaß", "utf-8")
+    texts = ["ışık için straße", "IŞIK İçin STRASSE straße DASS", "ışık deniz", "deniz"]
+    options = {"stop_words": tmp_path / "stop.txt", "num_topics": 2, "epochs": 1, "out": tmp_path}
+    run = pyro_nlp.train("prodlda", frame := pd.DataFrame({"text": texts}), **options)
+    assert sorted(run.top_words()[0]) == ["deniz", "straße", "ışık"]
+    assert run.batch(frame[1:2]).text.repeats.tolist() == [1, 2]
+    (tmp_path / "stop.txt").write_text("deniz")
+    with pytest.raises(InputError, match="other --stop-words"):
+        pyro_nlp.train("prodlda", frame, resume=True, **options)

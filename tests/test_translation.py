@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -21,7 +22,7 @@ from pyro_nlp.data.alignments import error_rate, read_links
 from pyro_nlp.data.tokenizer import joined_tokens, spelled_out
 from pyro_nlp.inference import ScoreFunction
 from pyro_nlp.networks.outputs import ClusteredSoftmax, Words
-from pyro_nlp.tasks import Translation
+from pyro_nlp.tasks import Example, Translation
 
 NAME = "variational-attention"
 
@@ -193,3 +194,13 @@ def test_the_alignment_error_of_a_case_worked_by_hand():
     for text, message in ("0-2", "outside"), ("0:1", "no link"):
         with pytest.raises(InputError, match=f"line 4.*{message}"):
             read_links(text, "a b c", "x y", "line 4")
+
+
+@pytest.mark.parametrize(
+    "reference, predicted",
+    [("我今天很想去公园", "我今天很想去公司"), ("きょうはあめです", "きょうはあめでし")],
+)
+def test_bleu_counts_characters_where_words_have_no_spaces(reference, predicted):
+    task = pyro_nlp.load(Path(__file__).parent / "saved_runs/format-1/variational-attention")._task
+    figures = task.measure([Example([], reference)], [{"prediction": predicted}])
+    assert figures["bleu"] == pytest.approx((7 / 8 * 6 / 7 * 5 / 6 * 4 / 5) ** 0.25)

@@ -10,7 +10,7 @@ from pyro.distributions import Categorical
 from torch import Tensor, nn
 
 from ...data import Text
-from ...data.options import Positive, Rate, Size, Weight
+from ...data.options import Rate, Scale, Size, Weight
 from ...guides import PriorGuide
 from ...inference import TrainingOptions
 from ...networks import Attended, LSTMEncoder, SyntacticAttention, WordEmbedding
@@ -28,7 +28,7 @@ class Config(EntailmentOptions, StructureOptions, EncoderOptions, TrainingOption
     hidden_size: Size = 64  # units in the comparing networks; the parser has half as many each way
     dropout: Rate = 0.1  # before each comparing network
     rarity: Weight = 0.1  # a word seen n times is unknown with probability rarity / (rarity + n)
-    arc_bound: Positive = 1.0  # arc scores lie within plus and minus this
+    arc_bound: Scale = 1.0  # arc scores lie within plus and minus this
 
 
 class SyntacticInference(nn.Module):

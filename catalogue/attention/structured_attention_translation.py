@@ -8,7 +8,7 @@ import pyro
 import torch
 from torch import Tensor, nn
 
-from ...data.options import Positive, Size, Weight
+from ...data.options import Scale, Size, Weight
 from ...guides import PriorGuide
 from ...inference import Schedule
 from ...networks.translator import Steps, Translations
@@ -23,7 +23,7 @@ _DRAWS = 64  # for the perplexity of a latent selection
 @dataclass(frozen=True, kw_only=True)
 class Config(StructureOptions, _translating.TranslatorOptions):
     samples: Size = 16  # selections drawn for each word under --latent
-    total: Positive = 2.0  # what a word's structured or sigmoid weights are rescaled to sum to
+    total: Scale = 2.0  # what a word's structured or sigmoid weights are rescaled to sum to
     transition_penalty: Weight = 0.005  # on the squares of the chain's transitions
 
 

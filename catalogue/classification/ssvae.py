@@ -11,7 +11,7 @@ from pyro import poutine
 from pyro.distributions import Normal, OneHotCategorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate, Size, Steps, Weight
+from ...data.options import Count, Rate, Scale, Size, Steps, Weight
 from ...data.vocabulary import END
 from ...guides import ClassAndCodeGuide
 from ...inference import (
@@ -57,7 +57,7 @@ class Config(DocumentOptions, EncoderOptions, TrainingOptions):
     # Weight of the classifier's mean loss on labelled text: 1 for bag, else 20.
     alpha: Weight | None = None
     # Weight of the label's KL, which keeps guesses soft: 3 for bag, else 1.
-    label_kl: Positive | None = None
+    label_kl: Scale | None = None
     anneal_steps: Steps = 100  # updates over which the code's KL weight rises to 1
     free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
     batch_size: Count = 64  # examples in a batch
@@ -69,12 +69,12 @@ class Config(DocumentOptions, EncoderOptions, TrainingOptions):
     dropout: Rate = 0.3  # cnn, lstm
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         # A neural decoder says little of the class at first, so the labels must hold the guide.
-        defaults = (1, 3) if self.decoder == "bag" else (20, 1)
+        defaults = (1.0, 3.0) if self.decoder == "bag" else (20.0, 1.0)
         for name, default in zip(("alpha", "label_kl"), defaults, strict=True):
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        super().__post_init__()
 
     @property
     def content_words_only(self) -> bool:

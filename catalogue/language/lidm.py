@@ -11,7 +11,7 @@ import torch
 from pyro.distributions import Categorical
 from torch import Tensor, nn
 
-from ...data.options import Count, Positive, Rate, Size, Weight
+from ...data.options import Count, Positive, Rate, Scale, Size, Weight
 from ...guides.intention import IntentionGuide
 from ...inference import (
     Enumerated,
@@ -51,7 +51,7 @@ class Config(DialogueOptions, EncoderOptions, TrainingOptions):
     baseline: Literal["both", "constant", "leave-one-out", "none"] = "both"
     samples: Size = 1  # intentions drawn for each turn by the score function
     kl_weight: Weight = 0.1  # of the KL between guide and policy
-    unlabeled_weight: Positive = 1.0  # of a turn outside the clusters, against one inside
+    unlabeled_weight: Scale = 1.0  # of a turn outside the clusters, against one inside
     untuned: bool = False  # leave out the tuning of the policy for success
     attention: Literal["copy", "read", "none"] = "copy"  # the decoder's use of the user's words
     hidden_size: Size = 64  # width of the networks

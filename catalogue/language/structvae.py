@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pyro
 from torch import Tensor, nn
 
-from ...data.options import Positive, Size, Weight
+from ...data.options import Scale, Size, Weight
 from ...guides import SequenceGuide
 from ...inference import (
     AffineBaseline,
@@ -32,7 +32,7 @@ class Config(ParsingOptions, SequenceOptions):
     baseline: Literal["language-model", BaselineName] = "language-model"  # of the score function
     samples: Size = 5  # programs taken for each unlabelled utterance
     draws: Literal["beam", "random"] = "beam"  # the best of a beam, which is biased, or samples
-    signal_floor: Positive = 20.0  # the learning signal is clipped at minus this
+    signal_floor: Scale = 20.0  # the learning signal is clipped at minus this
     self_training: bool = False  # learn from the parser's own guesses instead, for comparison
     kl_weight: Weight = 0.3  # of the KL in an unlabelled utterance's bound; the paper has 0.1
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from pyro.distributions import Categorical, Normal
 from torch import Tensor, nn
 
-from ...data.options import Count, Depth, Positive, Rate, Size, SizeOrZero, Weight
-from ...data.vocabulary import UNKNOWN
+from ...data.options import Count, Depth, Rate, Scale, Size, SizeOrZero, Weight
+from ...data.vocabulary import RESERVED, UNKNOWN
 from ...distributions import DependencyCRF
 from ...guides import TreeGuide
 from ...inference import FromPrior, Group, Gumbel, KLControl, Phase, Schedule, Stream
@@ -30,8 +30,8 @@ class Config(DependencyOptions, WordOptions):
     decoder_size: Size = 64  # units in the decoder
     decoder_words: Count = 500  # the decoder writes this many words, and reads the rest as unknown
     code_size: SizeOrZero = 0  # dimensions of a Gaussian code beside the tree
-    temperature: Positive = 1.0  # of the relaxed Eisner algorithm
-    bound_weight: Positive = 0.3  # of each sentence's bound, against the parser's own likelihood
+    temperature: Scale = 1.0  # of the relaxed Eisner algorithm
+    bound_weight: Scale = 0.3  # of each sentence's bound, against the parser's own likelihood
     tree_kl: Weight = 0.0  # the weight of the tree's KL within a bound
     code_kl: Weight = 0.01  # and of the code's
     ignore_unlabeled: bool = False  # train on the trees alone, for comparison
@@ -58,7 +58,7 @@ class PerturbAndParse(nn.Module):
     def __init__(self, config: Config, task: DependencyParsing) -> None:
         super().__init__()
         self.num_words, self.code_size = (
-            min(len(task.words), config.decoder_words),
+            min(len(task.words), max(config.decoder_words, len(RESERVED))),
             config.code_size,
         )
         self.decode = GraphDecoder(

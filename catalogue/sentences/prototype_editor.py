@@ -11,7 +11,7 @@ from pyro.distributions import Bernoulli, Categorical, Uniform
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Passes, Positive, Rate, Size
+from ...data.options import Passes, Rate, Scale, Size
 from ...distributions import HypersphericalUniform
 from ...guides import EditGuide
 from ...inference import Group, Pathwise, Phase, Schedule
@@ -29,9 +29,9 @@ from ._unconditioned import Unconditioned
 @dataclass(frozen=True, kw_only=True)
 class Config(EditOptions, EncoderOptions, DecoderOptions):
     latent_size: Size = 32  # dimensions of the edit vector; an even number
-    kappa: Positive = 25.0  # the guide's fixed concentration; a larger one gives a larger KL
-    max_length: Positive = 10.0  # of an edit vector
-    length_noise: Positive = 2.0  # the width of the guide's window on that length
+    kappa: Scale = 25.0  # the guide's fixed concentration; a larger one gives a larger KL
+    max_length: Scale = 10.0  # of an edit vector
+    length_noise: Scale = 2.0  # the width of the guide's window on that length
     editor_share: Rate = 0.1  # the share of sentences that are edits, and not written from scratch
     copying: Literal["none", "any"] = "any"  # whether the editor can point at the prototype's words
     beam_size: Size = 5  # hypotheses kept in the search for an edit's likeliest text

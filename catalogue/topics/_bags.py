@@ -11,7 +11,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from ...data import InputError
-from ...data.options import Count, Depth, Positive, Probability, Rate, Size
+from ...data.options import Count, Depth, Probability, Rate, Scale, Size
 from ...inference import Schedule, Stream
 from ...inference.kl import Program
 from ...inference.schedule import epochs_for, in_batches
@@ -40,7 +40,7 @@ class BagOptions(TopicOptions, CodeOptions):
     # Each update leaves out a random share of each document's tokens, up to this. The guide then
     # cannot learn the documents by heart.
     thinning: Rate = 0.0
-    kappa: Positive = 100.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
+    kappa: Scale = 100.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
     batch_size: Count = 200  # examples in a batch
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate
     patience: Count = 20  # stop after this many epochs without a better development score

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...data.options import Depth, Positive, Rate, Size
+from ...data.options import Depth, Rate, Scale, Size
 from ...distributions import LogisticNormalDirichlet
 from ...networks import TopicDecoder
 from ...tasks import TopicModelling
@@ -19,7 +19,7 @@ PAPER = "Srivastava and Sutton (2017), Autoencoding Variational Inference for To
 
 @dataclass(frozen=True, kw_only=True)
 class DirichletOptions(_bags.BagOptions):
-    alpha: Positive = 1.0  # the Dirichlet's concentration; a lower one gives sparser proportions
+    alpha: Scale = 1.0  # the Dirichlet's concentration; a lower one gives sparser proportions
     hidden_size: Size = 100  # width of the guide's perceptron
     layers: Depth = 2  # of that perceptron
     topic_dropout: Rate = 0.2  # on the proportions

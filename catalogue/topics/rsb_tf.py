@@ -24,7 +24,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from ...data.options import Positive, Size, with_defaults
+from ...data.options import Scale, Size, with_defaults
 from ...inference import Pathwise, Schedule
 from ...inference.kl import Program
 from ...networks import RecurrentStickBreaking
@@ -38,7 +38,7 @@ from ._factorised import DEFAULTS, PAPER, FactorisedOptions, factorised
 @dataclass(frozen=True, kw_only=True)
 class GrowthOptions(FactorisedOptions):
     num_topics: Size = 10  # topics at the start; training adds more
-    gamma: Positive = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
+    gamma: Scale = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
 
 
 Config = with_defaults(GrowthOptions, **DEFAULTS)

@@ -9,7 +9,7 @@ import numpy as np
 import pyro
 from torch import Tensor, nn
 
-from ...data.options import Count, Depth, DepthOrZero, Positive, Rate, Size, SizeOrZero
+from ...data.options import Count, Depth, DepthOrZero, Positive, Rate, Scale, Size, SizeOrZero
 from ...inference import FromPrior, Group, Phase, Schedule, Stream, Surrogate
 from ...inference.schedule import epochs_for
 from ...networks.decisions import Decisions, DecisionScorer
@@ -33,7 +33,7 @@ class TransitionOptions(WordOptions):
     beam_size: Size = 8  # sequences kept, in training and in decoding
     # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
     early_update: Literal["resume", "stop"] = "resume"
-    global_time: Positive = 0.3  # of --max-minutes, as a multiple of the local phase's time
+    global_time: Scale = 0.3  # of --max-minutes, as a multiple of the local phase's time
     global_rate: Positive = 0.0003  # Adam's learning rate once the model is global
 
 

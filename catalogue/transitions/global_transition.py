@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data import InputError, Text
-from ...data.options import Positive, Weight
+from ...data.options import Positive, Scale, Weight
 from ...guides import PriorGuide
 from ...networks.arcs import TaggedEmbedding
 from ...networks.machines import ArcStandard
@@ -18,7 +18,7 @@ from ._global import PAPER, GlobalTransitions, TransitionOptions, schedule
 
 @dataclass(frozen=True, kw_only=True)
 class Config(DependencyOptions, TransitionOptions):
-    global_time: Positive = 1.5  # of --max-minutes, as a multiple of the local phase's time
+    global_time: Scale = 1.5  # of --max-minutes, as a multiple of the local phase's time
     global_rate: Positive = 0.001  # Adam's learning rate once the model is global
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
 

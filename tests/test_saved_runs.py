@@ -1,0 +1,122 @@
+"""The runs that each released format saved, and what a run folder holds."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from saved_runs.write import CASES
+
+import pyro_nlp
+from pyro_nlp import InputError
+from pyro_nlp.api import folder
+from pyro_nlp.catalogue import entries
+from pyro_nlp.data import read_table
+from pyro_nlp.inference.trainer import Trainer
+
+SAVED = Path(__file__).parent / "saved_runs"
+FINISHED = sorted(set(SAVED.glob("format-*/*")) - set(SAVED.glob("format-*/unfinished-*")))
+# Words that version 1 kept apart are one word now, which changes these two's answers.
+REFOLDED = {SAVED / "format-1" / name for name in ("capitals", "unfinished-topics")}
+
+
+def named(path):
+    return f"{path.parent.name}-{path.name}"
+
+
+def assert_near(found, expected):
+    if isinstance(expected, list | dict):
+        assert len(found) == len(expected)
+        for key in expected if isinstance(expected, dict) else range(len(expected)):
+            assert_near(found[key], expected[key])
+    else:
+        near = pytest.approx(expected, abs=1e-4) if isinstance(expected, float) else expected
+        assert found == near
+
+
+def assert_predicts_as_it_did(run, path):
+    expected = read_table(path / "expected.jsonl").frame
+    expected = expected[["prediction"]] if path in REFOLDED else expected
+    found = run.predict(path / "input.jsonl")[list(expected)]
+    assert_near(json.loads(found.to_json(orient="records")), expected.to_dict("records"))
+
+
+def resumed(path, out):
+    name = pyro_nlp.load(shutil.copytree(path, out)).name
+    return pyro_nlp.train(name, path / "train.jsonl", out=out, resume=True, quiet=True)
+
+
+def test_each_format_has_a_saved_run_of_each_entry():
+    for number in range(1, folder.FORMAT + 1):
+        assert {path.name for path in (SAVED / f"format-{number}").iterdir()} == set(CASES)
+
+
+@pytest.mark.parametrize("path", FINISHED, ids=named)
+def test_a_finished_run_opens_whole_and_predicts_as_it_did(path, tmp_path):
+    run = pyro_nlp.load(path)
+    assert_predicts_as_it_did(run, path)
+    assert {"Learning curves", "Model"} <= set(run.report().sections)
+    run.save(tmp_path)
+    assert_predicts_as_it_did(pyro_nlp.load(tmp_path), path)
+    summary = (tmp_path / folder.SUMMARY).read_text()
+    assert '"examples"' not in summary and '"excerpts"' not in summary
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format-*/unfinished-*")), ids=named)
+def test_an_unfinished_run_resumes_to_the_end_that_it_would_have_had(path, tmp_path, caplog):
+    assert_predicts_as_it_did(resumed(path, tmp_path / "run"), path)
+    run = pyro_nlp.load(tmp_path / "run")
+    assert run.history.epoch.iloc[-1] == 2 and "starts again" not in caplog.text
+    with pytest.raises(InputError, match="no checkpoint for this data"):
+        other = read_table(path / "train.jsonl").frame[1:]
+        pyro_nlp.train(run.name, other, out=shutil.copytree(path, tmp_path / "b"), resume=True)
+
+
+@pytest.mark.parametrize("change", ["phases", "groups"])
+def test_a_changed_schedule_starts_again_from_the_saved_weights(
+    change, tmp_path, monkeypatch, caplog
+):
+    path, entry = SAVED / "format-1" / "unfinished-tagger", entries()["lstm-crf"]
+
+    def schedule(*arguments):
+        usual = entry.schedule(*arguments)
+        if change == "groups":
+            return replace(usual, groups={"other": usual.groups["all"]})
+        return replace(usual, phases=[replace(usual.phases[0], name="other")])
+
+    starts, fit = [], Trainer.fit
+
+    def noting(trainer):
+        starts.append((trainer.progress.step, {k: x.clone() for k, x in trainer.weights.items()}))
+        fit(trainer)
+
+    monkeypatch.setattr(Trainer, "fit", noting)
+    resumed(path, tmp_path / "same")
+    monkeypatch.setitem(entries(), "lstm-crf", replace(entry, schedule=schedule))
+    assert len(resumed(path, tmp_path / "changed").history) == 2 and "starts again" in caplog.text
+    assert [step for step, _ in starts] == [11, 0]
+    torch.testing.assert_close(starts[0][1], starts[1][1])
+
+
+def test_an_old_run_reads_a_word_in_any_case_and_keeps_its_classes():
+    run = pyro_nlp.load(SAVED / "format-1" / "capitals")
+    texts = ["brücke İzmir ırmak straße", "BRÜCKE izmir IRMAK STRASSE", "λιμάνι", "ΛΙΜΑΝΙ", "?"]
+    sure = run.predict(pd.DataFrame({"text": texts})).confidence.tolist()
+    assert sure[0] == sure[1] != sure[4] != sure[2] == sure[3]
+    assert list(run.top_words()) == ["Road", "road", "town"] and run.config.exact_labels
+    assert not pyro_nlp.load(SAVED / "format-1" / "ssvae").config.exact_labels
+
+
+@pytest.mark.parametrize("name", ["ssvae", "prodlda", "language-model"])
+def test_a_run_holds_no_text_no_name_and_no_rare_words_in_their_order(name, tmp_path):
+    secret = ["zelda", "quill", "caught", "measles"]
+    frame = CASES["ssvae"][1](9).rename(index="patient-{}".format)
+    frame.loc["patient-4", "text"] = " ".join(secret)
+    pyro_nlp.train(name, frame, epochs=1, quiet=True, out=tmp_path)
+    content = b"".join(path.read_bytes() for path in tmp_path.iterdir()).decode("latin-1")
+    assert not any(text in content for text in [*frame.text, "patient-"])
+    words = json.loads((tmp_path / folder.SCHEMA).read_text())["words"]
+    assert [word for word in words if word in secret] == sorted(secret)
