@@ -6,8 +6,9 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+import tomotopy
 import torch
-from runs import Systems, named, trained
+from runs import SEEDS, Systems, named, trained
 from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.feature_extraction.text import CountVectorizer
 from torch.distributions import Bernoulli, Dirichlet, kl_divergence
@@ -68,17 +69,37 @@ def lda() -> Systems:
     weights = (gamma.digamma() - gamma.sum(1, keepdim=True).digamma()).exp()
     kl = kl_divergence(Dirichlet(gamma), Dirichlet(torch.full_like(gamma, alpha)))
     figures = _perplexities((counts * (weights @ topics).log()).sum(1) - kl, counts)
+    figures |= _readability(topics, train, test, words) | {"kl": kl.mean().item()}
+    return {"Online LDA": [{"seconds": seconds, "num_topics": TOPICS, **figures}]}
+
+
+def gibbs_lda() -> Systems:
+    """tomotopy's collapsed Gibbs sampler, with its default priors and 1,000 sweeps."""
+    (train, test, words), runs = _counts(), []
+    for seed in SEEDS:
+        model, start = tomotopy.LDAModel(k=TOPICS, seed=seed), time.monotonic()
+        for row in train:
+            model.add_doc(words[row.indices].repeat(row.data).tolist())
+        model.train(1000, workers=1)
+        order = sorted(range(len(words)), key=list(model.used_vocabs).__getitem__)
+        rows = [torch.tensor(model.get_topic_word_dist(k))[order] for k in range(TOPICS)]
+        cost = {"seconds": time.monotonic() - start, "num_topics": TOPICS}
+        runs.append(cost | _readability(torch.stack(rows).double(), train, test, words))
+    return {"Gibbs LDA": runs}
+
+
+def _readability(topics: torch.Tensor, train: Any, test: Any, words: Any) -> dict[str, float]:
     gains = topics * (topics / (_dense(train).sum(0) / train.sum())).log()  # as we rank a mixture's
     listed = words[gains.topk(10).indices].tolist()
     scores = coherence(listed, [words[row.indices] for row in test])
-    figures |= {"coherence": fmean(scores), "diversity": diversity(listed), "kl": kl.mean().item()}
-    return {"Online LDA": [{"seconds": seconds, "num_topics": TOPICS, **figures}]}
+    return {"coherence": fmean(scores), "diversity": diversity(listed)}
 
 
 JOBS: dict[str, Callable[[], Systems]] = {
     "20ng-unigram": unigram,
     "20ng-independent-words": independent_words,
     "20ng-lda": lda,
+    "20ng-gibbs-lda": gibbs_lda,
     **{
         f"20ng-{model}": partial(bags, model)
         for model in ("vae", "nvdm", "nvlda", "gsm", "gsb", "rsb", "rsb-tf")

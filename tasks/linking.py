@@ -26,7 +26,7 @@ _TITLE_WORDS = 8
 @dataclass(frozen=True, kw_only=True)
 class LinkingOptions(Options):
     entity_vectors: str | None = None  # a word2vec or GloVe text file; by default, from titles
-    max_candidates: Count = 30  # of each mention, by prior; the rest are never chosen
+    max_candidates: Count = 30  # of each mention, if priors rank them; the rest are never chosen
     max_mentions: Count = 64  # linked jointly; a longer document is cut into equal runs
 
 
@@ -125,7 +125,9 @@ class Linking(Task):
         for example in examples:
             prepared = []
             for mention, sides in zip(example.mentions, _contexts(example), strict=True):
-                candidates = mention.candidates[: self.config.max_candidates]
+                candidates = mention.candidates
+                if candidates and candidates[0].prior > candidates[-1].prior:
+                    candidates = candidates[: self.config.max_candidates]
                 for title in (c.title for c in candidates if c.title not in titles):
                     titles[title] = (keys(_title(title)) + [0] * _TITLE_WORDS)[:_TITLE_WORDS]
                 words = np.zeros((3, SIDE), np.int64)

@@ -92,7 +92,7 @@ print(*topics.words[new.iloc[0].argmax()])
 #
 # ```sh
 # pyro-nlp train prodlda --train my-folder --num-topics 10 --out runs/topics
-# pyro-nlp inspect runs/topics
+# pyro-nlp inspect runs/topics my-folder
 # pyro-nlp predict runs/topics my-folder --output shares.csv
 # ```
 #
