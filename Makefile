@@ -41,9 +41,13 @@ speed: .venv/benchmarks.installed
 	$(BIN)/pip install --quiet --no-deps supar==1.1.4
 	cd benchmarks && ../$(BIN)/python -m speed $(JOBS)
 
+# Only an environment that was made here is renewed.
 .venv/pyvenv.cfg: $(STALE)
+	@test ! -L .venv && { test ! -e .venv || ls .venv | grep -q '\.installed$$'; } || \
+		{ echo ".venv has no working pip or Python 3.11. Move it away."; exit 1; }
 	@test -n "$(PYTHON)" || { echo "Install Python 3.11 or later, or name it: make PYTHON=..."; exit 1; }
 	$(PYTHON) -m venv --clear .venv
+	touch .venv/python.installed
 
 .venv/%.installed: setup.cfg pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"

@@ -12,6 +12,7 @@ from ..catalogue import Entry, System
 from ..data import InputError, Table
 from ..data.errors import suggestion
 from ..data.files import Reading
+from ..data.options import within_limits
 from ..inference.schedule import in_batches
 from ..inference.seeding import seeded
 from ..networks.layers import evaluating
@@ -59,7 +60,7 @@ class Built:
             raise InputError(f"A trained {self.name} takes no option {name!r}. {hint}")
         other = copy.copy(self)
         other._reading = Reading(**reading)
-        other.config = replace(self.config, **given)
+        other.config = within_limits(replace(self.config, **given), given)
         other._system = self._system._replace(config=other.config)
         return other
 

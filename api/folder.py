@@ -11,10 +11,11 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from os.path import lexists
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 from uuid import uuid4
 
 import filelock
+import msgspec
 
 from .. import __version__
 from ..data import InputError
@@ -27,7 +28,23 @@ WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 ENCODER, ENCODER_WEIGHTS, REPORT = "encoder.json", "encoder.safetensors", "report.html"
 ALWAYS, OF_ENCODER = (SCHEMA, HISTORY, SUMMARY, WEIGHTS), (ENCODER, ENCODER_WEIGHTS)
 _LOCK, _DRAFT, _NEXT = ".pyro-nlp.lock", ".pyro-nlp.draft", "pyro-nlp.next"
-_SHAPES = {SCHEMA: dict, HISTORY: list, SUMMARY: dict, ENCODER: dict}
+_Rows = list[dict[str, Any]]
+
+
+class _Epoch(TypedDict):
+    phase: str
+    epoch: float
+
+
+class _Summary(TypedDict, total=False):
+    figures: dict[str, float]
+    screened: dict[str, int]
+    warnings: list[str]
+    graph: _Rows
+    topics: _Rows
+
+
+_SHAPES = {HISTORY: list[_Epoch], SUMMARY: _Summary}
 Files = dict[str, Any]  # by name: JSON data, or a safetensors file's bytes
 
 
@@ -85,8 +102,7 @@ def _content(folder: Path, name: str) -> Any:
             content = (folder / name).read_bytes()
         if not name.endswith(".json"):
             return content
-        if not isinstance(data := json.loads(content), _SHAPES.get(name, dict)):
-            raise ValueError("its JSON has the wrong shape")
+        msgspec.convert(data := json.loads(content), _SHAPES.get(name, dict))
         return data
 
 

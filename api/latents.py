@@ -72,7 +72,7 @@ class LatentMethods(Built):
         table = run._table(data, split)
         codes = run._vectors(encode, "code", table)
         if path is not None:
-            with writing(path, *inputs[:1]) as out:
+            with writing(path, *inputs[:1]) as out, run._reading.applied():
                 out.rows(table.beside(codes.round(6)), table)
         return codes
 

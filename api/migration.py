@@ -1,5 +1,6 @@
 """The one place that knows of older formats. It turns a folder's data into the current format."""
 
+import re
 from typing import Any
 
 from ..data.tokenizer import normalize
@@ -7,7 +8,6 @@ from ..tasks.labels import identity
 
 FORMAT = 2
 _WITH_CLASSES = "ssvae", "rationale", "structured-attention", "structured-attention-qa"
-_CAPS = {"epochs": 10**9, "anneal_steps": 10**9, "max_words": 100_000}
 
 
 def migrate(files: dict[str, Any]) -> None:
@@ -32,12 +32,14 @@ def _from_version_1(files: dict[str, Any]) -> None:
     manifest, schema, summary = (files[f"{x}.json"] for x in ("run", "schema", "summary"))
     config = manifest["config"]
     manifest |= {"files": listed_files(manifest), "data": manifest.get("data"), "format": 2}
-    config |= {name: cap for name, cap in _CAPS.items() if (config.get(name) or 0) > cap}
-    if manifest["model"] in _WITH_CLASSES:  # Classes that it learned apart stay apart.
+    if manifest["model"] in _WITH_CLASSES:  # Classes that it learned stay as they are.
         names = [identity(label) for label in schema["labels"]]
-        config["exact_labels"] = len(set(names)) < len(names)
+        listlike = any(re.search(r"[,;|#]|^\[", name) for name in names)
+        config["exact_labels"] = listlike or len(set(names)) < len(names)
     if "clusters" in schema:
         schema["clusters"] = [" ".join(sorted(normalize(x).split())) for x in schema["clusters"]]
+    if "scheme" in schema:
+        schema["values"] = schema["tags"]
     if "stop_words" in config:
         schema["stop_list"] = None  # It was not recorded.
     summary.pop("examples", None)

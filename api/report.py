@@ -67,9 +67,9 @@ class Report:
         return list(self._sections)
 
     def __getitem__(self, name: str) -> "Report":
-        if name not in self._sections:
+        if not isinstance(name, str) or name not in self._sections:
             hint = suggestion(str(name), self._sections)
-            hint = "Give report() some data." if name == "Predictions" else hint
+            hint = "Give report() some data." if str(name) == "Predictions" else hint
             raise InputError(f"This report has no {name!r}. {hint}")
         part = copy.copy(self)
         part._sections = {name: self._sections[name]}

@@ -25,7 +25,7 @@ from .destinations import destination
 from .host import guest, usable_device
 from .latents import LatentMethods, fresh_seed
 from .report import Report, remove_stale_report
-from .sources import File, Source, input_paths, open_parts
+from .sources import File, Source, all_input_paths, input_paths, open_parts
 from .specimens import illustrate
 
 _ROWS_AT_ONCE = 2000
@@ -89,7 +89,7 @@ class Run(LatentMethods):
         table = run._table(data, split)
         predicted = run._answered(table)
         if path is not None:
-            with writing(path, *inputs[:1]) as out:
+            with writing(path, *inputs[:1]) as out, run._reading.applied():
                 self._task.write(table, predicted, out, flag("confidence", confidence))
         return predicted
 
@@ -110,7 +110,9 @@ class Run(LatentMethods):
         return count
 
     def _for_prediction(self, data: Source, options: dict[str, Any]) -> Self:
-        if self._task.takes_several and isinstance(data, list | tuple):
+        if self._task.takes_several and (
+            isinstance(data, list | tuple) or len(all_input_paths(self._entry.task, data)) > 1
+        ):
             raise InputError("predict answers one file or DataFrame at a time. Call it for each.")
         return self._using(options)
 
@@ -236,7 +238,8 @@ class Run(LatentMethods):
         :param data: its first ``rows`` are shown with their predictions.
         """
         found = self.inspect(data, split=split, rows=rows, **options)
-        return Report(found, self._entry.task.name, self._entry.paper, input_paths(data))
+        inputs = all_input_paths(self._entry.task, data)
+        return Report(found, self._entry.task.name, self._entry.paper, inputs)
 
     @guest()
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:

@@ -5,6 +5,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..catalogue import Entry
@@ -102,6 +103,16 @@ def _split(
             kept.append(example)
             seen |= classes
     return kept, held_out
+
+
+def with_text_labels(examples: Sequence[Example]) -> list[Example]:
+    """As a spreadsheet shows them, so that a run from a file resumes from its DataFrame too."""
+    return [
+        replace(e, label=str(e.label).upper() if isinstance(e.label, bool) else str(e.label))
+        if isinstance(e.label, int | float)
+        else e
+        for e in examples
+    ]
 
 
 def digest(task: Task, *parts: Sequence[Example]) -> str:

@@ -38,6 +38,10 @@ def input_paths(source: Any) -> list[Path]:
     return list(map(_path, parts if joined else [source]))
 
 
+def all_input_paths(task: type[Task], source: Any) -> list[Path]:
+    return [path for part in _several(task, source) or [source] for path in input_paths(part)]
+
+
 def _path(source: File) -> Path:
     if isinstance(source, str) and len(source.split()) > 1 and not exists(expanduser(source)):
         raise InputError(

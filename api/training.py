@@ -17,7 +17,7 @@ from ..catalogue import Entry, find_entry
 from ..data import InputError
 from ..data.errors import suggestion
 from ..data.files import Reading
-from ..data.options import checked, checked_path, flag
+from ..data.options import checked, checked_path, flag, within_limits
 from ..distributions._memory import require
 from ..inference import parallel
 from ..inference.checkpoint import Checkpoint
@@ -99,7 +99,7 @@ def train(
             saved = keeper.resume()
             config = _resumed_config(entry, options, keeper.path, saved[folder.MANIFEST])
         else:
-            config = entry.config(**options)
+            config = within_limits(entry.config(**options), options)
             keeper.start(config, overwrite)
         usable_device(config.device)
         with reading.applied():
@@ -126,7 +126,10 @@ def _prepare(
     digest = selection.digest(task, labeled, others, held_out)
     if parallel.from_first(lambda: digest) != digest:
         raise InputError("The processes read different data. Give each machine the same files.")
-    if saved is not None and saved[folder.MANIFEST]["data"] != digest:
+    before = saved[folder.MANIFEST]["data"] if saved else digest
+    if before != digest and before != selection.digest(
+        task, *map(selection.with_text_labels, (labeled, others, held_out))
+    ):
         raise InputError(
             f"{path} has no checkpoint for this data. Resume with the data that it was trained "
             "on, or start afresh with --overwrite."
@@ -188,7 +191,7 @@ def _resumed_config(
     for name in options.keys() - {*_MAY_CHANGE_ON_RESUME, *_MAY_MOVE}:
         if getattr(config, name) != (value := getattr(before, name)):
             raise InputError(f"That run has {name} = {value!r}. Leave it so to resume.")
-    return config
+    return within_limits(config, options.keys() & _MAY_CHANGE_ON_RESUME)
 
 
 @contextmanager

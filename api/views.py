@@ -44,7 +44,7 @@ def _tags(row: Row) -> Markup:
         marks = [(x["start"], x["end"], x["confidence"], x["label"]) for x in row["spans"]]
     else:
         pairs = enumerate(zip(row["confidence"], row["prediction"], strict=True))
-        marks = [(i, i + 1, confidence, label) for i, (confidence, label) in pairs]
+        marks = [(i, i + 1, confidence, str(label)) for i, (confidence, label) in pairs]
     return _words(row["tokens"], marks)
 
 

@@ -11,15 +11,17 @@ import numpy as np
 import pandas as pd
 
 LISTS = list, tuple, set, frozenset, np.ndarray
-_ITEM = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[-+]?\d[\d.e+-]*+|None|True|False"""
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_ITEM = _STRING + r"""|[-+]?\d[\d.e+-]*+|None|True|False"""
 # Python puts commas between items, and numpy only spaces. Python would join numpy's strings.
 _FLAT = re.compile(rf"[\[({{](?:\s*+(?:np\.\w+\((?:{_ITEM})\)|{_ITEM})[\s,]*+)*+[\])}}]")
 _ITEMS = re.compile(rf"(?:np\.\w+\()?({_ITEM})")
 _LIKE_A_LIST = re.compile(
     r"""(?sx) \[ \s* (?: ["'{\[] | np\. | array\( ) .* \]
-    | \[ [^\s,]* (?: ,\s? [^\s,]+ )* (?<=\S) , \s? [^\s,]+ \]
-    | \[ [-\d.\s]+ \]"""
+    | \[ \S+ (?: (?<=,) \s \S+ )+ \] | \[ [^\s,]+ (?: , [^\s,]+ )+ \]
+    | \[ [-\d.\s]+ \s [-\d.\s]* \]"""
 )
+_UNCLOSED = re.compile(rf"""array\(\[|\[(?:{_STRING})(?:, ?| )["']""")
 _TIGHT = re.compile(r"""\S,\s|["']\S+["']""")  # Tokens between spaces have neither.
 
 
@@ -48,6 +50,20 @@ def whole(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
+class Item(str):
+    """A list's number or truth value as text, which remembers the ``value``."""
+
+    value: Any
+
+
+def as_item(cell: Any) -> str:
+    if isinstance(cell, str) or (value := whole(plain(cell))) is None:
+        return cell if isinstance(cell, str) else "_"
+    item = Item(value)
+    item.value = value
+    return item
+
+
 def as_list(cell: Any) -> list[Any] | None:
     """A list, or one as JSON, Python or numpy writes it; otherwise None.
 
@@ -57,6 +73,8 @@ def as_list(cell: Any) -> list[Any] | None:
         return list(cell)
     text = cell.strip() if isinstance(cell, str) else ""
     brackets = text[:1] + text[-1:]
+    if brackets != "[]" and _UNCLOSED.match(text):
+        raise ValueError(text)
     if not (brackets == "[]" or (brackets in ("()", "{}") and re.match(r".\S.*?(, |,\))", text))):
         return None
     if text[1] == text[-2] == " " and not _TIGHT.search(text):
@@ -64,7 +82,7 @@ def as_list(cell: Any) -> list[Any] | None:
     try:
         return _parsed(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        if _LIKE_A_LIST.fullmatch(text):
+        if _LIKE_A_LIST.fullmatch(text) and not text[1] == text[-2] == " ":
             raise ValueError(text) from None
         return None
 

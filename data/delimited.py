@@ -3,12 +3,14 @@
 import csv
 import math
 import re
-from itertools import islice
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .files import LONGEST_LINE, current_reading, numbered_lines, read_lines, suffix
+from .files import LONGEST_LINE, current_reading, numbered_lines, read_lines, split_lines, suffix
 from .headers import MOST_ABOVE, Rows, filled, header_place, heading
 
 _SEPARATORS = ",;\t|"
@@ -33,12 +35,16 @@ def delimited_rows(path: Path, wanted: set[str]) -> tuple[Rows, str]:
     top = [line[:10_000] for _, line in islice(numbered_lines(path), MOST_ABOVE)]
     own = [_separator(line, suffix(path), wanted) for line in top]
     # Only a line that opens outside a quoted cell may be the header.
-    inside = [sum(x.count('"') for x in top[:i]) % 2 for i in range(len(top))]
+    inside = list(accumulate(top, _ends_in_quotes, initial=False))
     cells = [[] if inside[i] else _cells(line, own[i]) for i, line in enumerate(top)]
     if (place := header_place(path, cells, wanted)) is None:
         place = next((i for i, line in enumerate(top) if line.strip()), 0)
     rows = _rows(path, own[place], place, _quoting(path, place) if own[place] == "\t" else "csv")
     return ((n, list(map(_as_typed, row))) for n, row in rows), own[place]
+
+
+def _ends_in_quotes(inside: bool, line: str) -> bool:
+    return inside != bool(line.count('"') % 2 and (inside or re.search('(^|[,;\t|])"', line)))
 
 
 def _as_typed(cell: str) -> str:
@@ -96,28 +102,51 @@ def _quoting(path: Path, skipped: int) -> str:
 
     if not any('"' in line for line in read_lines(path)):
         return "csv"
-    quoted, plain = (_fit(_rows(path, "\t", skipped, quoting)) for quoting in ("csv", "none"))
-    if quoted != plain or quoted[0] < math.inf:
-        return "csv" if quoted >= plain else "none"
-    for line, cells in _rows(path, "\t", skipped, "csv"):
-        if any(re.search("[\t\r\n]", cell) for cell in cells):
-            raise InputError(
-                f"{path}, line {line}: a quotation mark either is text, or opens a cell that runs "
-                "on past a tab or the line's end. Both readings fit. Say which with --quoting none "
-                "or --quoting csv (quoting= in Python)."
-            )
-    return "csv"
+    quoted, plain = (partial(_rows, path, "\t", skipped, quoting) for quoting in ("csv", "none"))
+    reach, plain_reach = _reach(quoted()), _reach(plain())
+    if reach < math.inf:
+        return "csv" if reach >= plain_reach else "none"
+    _refuse_merged_rows(path, quoted(), plain())
+    return "none" if plain_reach == math.inf and _needless(quoted(), plain()) else "csv"
 
 
-def _fit(rows: Rows) -> tuple[float, bool]:
-    """The last line up to which the rows fit their header, and whether none has cells to spare."""
-    width, reached, exact = None, 0, True
-    try:
+def _fits(cells: list[str], width: int) -> bool:
+    return len(cells) >= width and not filled(cells[width:])
+
+
+def _reach(rows: Rows) -> float:
+    """The last line up to which the rows fit their header."""
+    width, reached = 0, 0
+    with suppress(InputError):
         for line, cells in rows:
-            width = width or len(cells)
-            if len(cells) < width or filled(cells[width:]):
-                return reached, False
-            reached, exact = line, exact and len(cells) == width
-    except InputError:
-        return reached, False
-    return math.inf, exact
+            if not _fits(cells, width := width or len(cells)):
+                return reached
+            reached = line
+        return math.inf
+    return reached
+
+
+def _refuse_merged_rows(path: Path, quoted: Rows, plain: Rows) -> None:
+    """Those that run over several lines, of which the first and the last are rows themselves."""
+    for line, cells in quoted:
+        if breaks := sum(len(split_lines(cell)) - 1 for cell in cells):
+            own = (x for n, x in plain if n >= line)
+            first, last = next(own), next((x for n, x in plain if n >= line + breaks), [])
+            if _fits(first, len(cells)) and _fits(last, len(cells)):
+                raise InputError(
+                    f"{path}, line {line}: a quotation mark either is text, or opens a cell that "
+                    f"runs on to line {line + breaks}. Both readings fit. Say which with --quoting "
+                    "none or --quoting csv (quoting= in Python)."
+                )
+
+
+def _needless(quoted: Rows, plain: Rows) -> bool:
+    """A program quotes the cells that need it, or every row. Other quotation marks are text."""
+    changed = [
+        [cell for cell, raw in zip(cells, raws, strict=False) if cell != raw]
+        for (_, cells), (_, raws) in zip(quoted, plain, strict=False)
+    ]
+    if changed[0] or all(changed[1:]):
+        return False
+    cells = [cell for row in changed for cell in row]
+    return not any(re.search('["\t\r\n]', x) for x in cells) and any("," not in x for x in cells)

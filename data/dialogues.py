@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from .cells import LISTS
 from .domain import Domain, word, words
 from .errors import InputError
 from .files import suffix
 from .table_files import json_parts
 from .tables import JSON_SUFFIXES, Table
-from .writing import Output, json_rows
 
 _FIELDS = ("user", "system", "inform", "request")
 _FORM = 'Write a turn as {"user": ..., "system": ..., "inform": {...}, "request": [...]}.'
@@ -48,15 +47,6 @@ def read_dialogues(path: Path) -> DialogueTable:
     return DialogueTable(**vars(next(json_parts(path))))
 
 
-def write_dialogues(frame: pd.DataFrame, source: Table, output: Output) -> None:
-    """A .json file gets one list; other suffixes are as for any table."""
-    if output.suffix != ".json":
-        output.rows(frame, source)
-        return
-    rows = ",\n".join(json_rows(frame))
-    output.text(f"[\n{rows}\n]\n")
-
-
 def transcripts(table: Table, labels: bool) -> list[Transcript]:
     """Labels are read, and so checked, only if ``labels``."""
     dialogues = table.find("turns") or table.find("dial")
@@ -85,10 +75,11 @@ def _transcript(given: Any, goal: Any, labels: bool, where: str) -> Transcript:
     wishes, state = [], dict[str, str]()
     for turn, place in zip(turns, places, strict=True):
         state = state | _constraints(turn.get("inform"), f'{place}: "inform"')
-        wishes.append(Wish(state, tuple(words(turn.get("request") or [], f'{place}: "request"'))))
+        asked = [] if turn.get("request") is None else turn["request"]
+        wishes.append(Wish(state, tuple(words(asked, f'{place}: "request"'))))
     if goal is None:
-        asked = dict.fromkeys(detail for wish in wishes for detail in wish.requests)
-        return Transcript(said, Annotation(tuple(wishes), Wish(state, tuple(asked))))
+        details = dict.fromkeys(detail for wish in wishes for detail in wish.requests)
+        return Transcript(said, Annotation(tuple(wishes), Wish(state, tuple(details))))
     return Transcript(said, Annotation(tuple(wishes), _goal(goal, where)))
 
 
@@ -134,8 +125,9 @@ def _goal(goal: Any, where: str) -> Wish:
 
 
 def _constraints(given: Any, what: str) -> dict[str, str]:
-    if isinstance(given, list) and all(isinstance(x, list) and len(x) == 2 for x in given):
+    if isinstance(given, LISTS) and all(isinstance(x, LISTS) and len(x) == 2 for x in given):
         given = {str(slot): value for slot, value in given}
     if not isinstance(given, Mapping | None):
         raise InputError(f'{what} is {given!r}. Write it as {{"SLOT": "VALUE"}}.')
-    return {slot: word(value, f"{what}: the {slot}") for slot, value in (given or {}).items()}
+    said = {slot: value for slot, value in (given or {}).items() if value is not None}
+    return {slot: word(value, f"{what}: the {slot}") for slot, value in said.items()}

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .cells import LISTS
 from .errors import InputError, suggestion
 from .records import read_object
 from .table_files import json_parts, read_table
@@ -106,7 +107,7 @@ def word(cell: Any, what: str) -> str:
 
 
 def words(cells: Any, what: str) -> list[str]:
-    if not isinstance(cells, list | tuple):
+    if not isinstance(cells, LISTS):
         raise InputError(f"{what} is {cells!r}. Give a list.")
     return [word(cell, f"{what} has an item that") for cell in cells]
 

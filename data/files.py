@@ -20,6 +20,7 @@ from .options import Options, refusal
 
 LONGEST_LINE = 50_000_000  # characters
 BYTE_ORDER_MARK = "\ufeff"
+_UNICODE = "utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"
 _SAMPLE = 2**18  # bytes
 UNDECODED = re.compile("[\udc80-\udcff]")
 _log = logging.getLogger(__name__)
@@ -66,12 +67,12 @@ def suffix(path: Path) -> str:
 def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
     """Each line with its end. The file may be gzipped.
 
-    :param encoding: where the format fixes it.
+    :param encoding: where the format fixes it. The user's holds unless there is a byte-order mark.
     :param strict: if not, the bytes that it lacks come as ``UNDECODED`` characters.
     """
     with opened(path) as stream:
         status = path.stat()
-        encoding = encoding or current_reading().encoding
+        encoding = encoding or (None if marked_as(path) else current_reading().encoding)
         encoding = encoding or _guess(path, status.st_mtime_ns, status.st_size)
         text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
         for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
@@ -82,7 +83,7 @@ def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> 
             if "\0" in line:
                 raise InputError(
                     f"{path}, line {number} has a zero byte, so it is not text in {encoding}. Save "
-                    "it as UTF-8 text, or name its encoding with --encoding."
+                    "it as UTF-8 text."
                 )
             if strict and not line.isascii() and UNDECODED.search(line):
                 raise InputError(
@@ -90,6 +91,13 @@ def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> 
                     "--encoding (encoding= in Python), or save it as UTF-8."
                 )
             yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
+
+
+def marked_as(path: Path) -> str | None:
+    """The encoding of the file's byte-order mark, if it has one."""
+    with opened(path) as stream:
+        start = stream.read(4)
+    return next((x for x in _UNICODE if start.startswith(BYTE_ORDER_MARK.encode(x))), None)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

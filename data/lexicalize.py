@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from .delexicalize import ADVERB, COUNT, Template, slot_of, value_of
 from .domain import DONTCARE, Domain, Entity
-from .tokenizer import tokenize
+from .tokenizer import capitalized, tokenize
 
 _VOWEL_SOUND = re.compile(r"(?i)(?!eu|uni|us[eu]|one)[aeiou]|hour")
 _ENDS_A_SENTENCE = frozenset(".!?")
@@ -29,7 +29,8 @@ def usual_wordings(templates: Iterable[Template]) -> dict[str, str]:
 
 
 class Lexicalizer:
-    def __init__(self, domain: Domain, wordings: Mapping[str, str], words: Container[str]) -> None:
+    def __init__(self, domain: Domain, wordings: Mapping[str, str], words: Collection[str]) -> None:
+        self.letters = set("".join(words))
         self.english = all(word in words for word in ("a", "an", "the"))
         fields = domain.key, *domain.details
         self.fields = {value_of(field): field for field in fields}
@@ -67,14 +68,14 @@ class Lexicalizer:
             else:
                 usual = self.wordings.get(token, token)
                 words.append(self.wordings.get(f"{before} {token}", usual))
-        return _join(words)
+        return _join(words, self.letters)
 
 
 def _facts(entity: Entity | None, state: Mapping[str, str]) -> Entity:
     return entity or {slot: value for slot, value in state.items() if value != DONTCARE}
 
 
-def _join(words: Sequence[str]) -> str:
+def _join(words: Sequence[str], letters: Container[str]) -> str:
     """Sentences, spaced and capitalised."""
     text = ""
     for before, word in zip([".", *words], words, strict=False):
@@ -82,7 +83,7 @@ def _join(words: Sequence[str]) -> str:
             text += "ly"
             continue
         if before in _ENDS_A_SENTENCE and word.split()[0].replace("'", "").isalpha():
-            word = word[0].upper() + word[1:]
+            word = capitalized(word, letters)
         seam = text[-1:] + word[0]
         unspaced = seam.isalpha() and len(tokenize(seam)) > 1  # as Chinese is
         tight = not text or unspaced or word in _NO_SPACE_BEFORE or before in _NO_SPACE_AFTER

@@ -34,7 +34,7 @@ def read_mentions(cells: Any, text: str, where: str) -> tuple[list[Mention], lis
         raise InputError(f'{where}: give "mentions" as a list of objects.')
     mentions, gold = [], []
     for number, cell in enumerate(cells, 1):
-        here = f"{where}, mention {number}"
+        here, cell = f"{where}, mention {number}", _without_nulls(cell)
         if not (isinstance(cell, dict) and _is_list(cell.get("candidates"))):
             raise InputError(f'{here}: give an object with a list of "candidates".')
         start, end = cell.get("start"), cell.get("end")
@@ -58,6 +58,11 @@ def read_mentions(cells: Any, text: str, where: str) -> tuple[list[Mention], lis
     return mentions, gold
 
 
+def _without_nulls(cell: Any) -> Any:
+    """Parquet gives every object all the fields that any of them has."""
+    return {k: x for k, x in cell.items() if x is not None} if isinstance(cell, dict) else cell
+
+
 def _is_list(cell: Any) -> bool:
     return hasattr(cell, "__len__") and not isinstance(cell, str | dict)
 
@@ -71,7 +76,7 @@ def _name(entity: Any, where: str) -> str:
 def _candidates(cells: Sequence[Any], where: str) -> tuple[Candidate, ...]:
     """Priors are scaled to sum to 1. With none, or only zeros, they are equal."""
     found = {}
-    cells = [cell if isinstance(cell, dict) else {"entity": cell} for cell in cells]
+    cells = [_without_nulls(cell) if isinstance(cell, dict) else {"entity": cell} for cell in cells]
     weighed = any("prior" in cell for cell in cells)
     for cell in cells:
         entity = _name(cell.get("entity"), where)

@@ -11,6 +11,7 @@ from .files import numbered_lines, suffix
 from .headers import heading
 from .table_files import table_parts
 from .tables import Table, is_table, tables_of
+from .tokenizer import tokenize
 
 Numbered = Iterable[tuple[int, Sequence[str]]]
 
@@ -47,12 +48,12 @@ def pair_parts(path: Path, size: int | None, source_column: str) -> Iterator[Tab
     """
     if not (is_table(path) or path.is_dir()):
         return _named(_plain(path, source_column), size, path)
-    tables = table_parts(path, size, [source_column])
+    tables = table_parts(path, size, [source_column, "source", "text"])
     first = next(tables)
     header = [str(cell) for cell in first.frame.columns]
     # A first row of single words is taken for a header, lest it be learned as a pair.
-    named = all(cell.strip().isidentifier() or not cell.strip() for cell in header)
-    named = named or len(header) > 2 or first.find(source_column) is not None
+    named = all(_is_name(cell.strip()) for cell in header if cell.strip())
+    named = named or any(map(str.strip, header[2:])) or first.find(source_column) is not None
     if named or suffix(path) not in (".csv", ".tsv"):
         return chain([first], tables)
     start, _ = next(delimited_rows(path, set())[0])
@@ -61,6 +62,11 @@ def pair_parts(path: Path, size: int | None, source_column: str) -> Iterator[Tab
     )
     rows: Any = ((n, (*row, "")[:2]) for n, row in chain[Any]([(start, header)], rest))
     return _named(rows, size, path, delimiter=first.delimiter)
+
+
+def _is_name(cell: str) -> bool:
+    """A whole sentence without spaces is an identifier too."""
+    return cell.isidentifier() and len(tokenize(cell)) <= 4
 
 
 def _plain(path: Path, source_column: str) -> Numbered:

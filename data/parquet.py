@@ -13,7 +13,7 @@ from .errors import InputError, optional, unreadable
 from .tables import Table
 
 _MODULES = "pyarrow", "pyarrow.dataset", "pyarrow.parquet"
-_SPLIT = re.compile(r"(?<![a-z=])(train|test|dev|validation)(?![a-z])")
+_SPLIT = re.compile(r"(?<![a-z])(train|test|dev|validation)(?![a-z])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +28,16 @@ class ArrowTable(Table):
 def parquet_tables(path: Path, files: Sequence[Path], size: int | None) -> Iterator[Table]:
     """``path`` is the one file, or the folder that holds them. A subfolder a=b gives a column."""
     arrow, datasets = (optional(x, "tables", f"Reading {path}") for x in _MODULES[:2])
-    splits = {x for file in files for x in _SPLIT.findall(str(file.relative_to(path)))}
+    steps = [step for file in files for step in file.relative_to(path).parts]
+    splits = {split for step in steps if "=" not in step for split in _SPLIT.findall(step)}
     if len(splits) > 1:
         raise InputError(f"{path} holds the splits {sorted(splits)}. Give the parts of one.")
     names = sorted(map(str, files), key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), x))
     layout = {"partitioning": "hive", "partition_base_dir": str(path)} if path.is_dir() else {}
+    keys = [step.split("=", 1) for step in steps if "=" in step and not step.endswith(".parquet")]
+    if any(re.fullmatch(r"0\d+", value) for _, value in keys):  # As numbers, 007 would be 7.
+        texts = arrow.schema(dict.fromkeys((key for key, _ in keys), arrow.string()))
+        layout["partitioning"] = datasets.partitioning(texts, flavor="hive")
     with unreadable(path, "Parquet"):
         data = datasets.dataset(names, **layout)
         if len(names) > 1:  # Otherwise a column that the first part lacks would be dropped.
@@ -52,7 +57,10 @@ def parquet_tables(path: Path, files: Sequence[Path], size: int | None) -> Itera
 
 
 def _frame(arrow: Any, part: Any, start: int, whole_file: bool) -> pd.DataFrame:
-    frame = part.to_pandas(integer_object_nulls=True)
+    try:
+        frame = part.to_pandas(integer_object_nulls=True)
+    except TypeError:  # pandas cannot read its own note of a list's Arrow type.
+        frame = part.to_pandas(integer_object_nulls=True, ignore_metadata=True)
     for column in part.schema:
         if arrow.types.is_nested(column.type) and frame.dtypes.get(column.name) == "O":
             frame[column.name] = pd.Series(part[column.name].to_pylist(), frame.index, object)

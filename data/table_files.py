@@ -27,12 +27,14 @@ def read_table(path: Path) -> Table:
     return next(table_parts(path))
 
 
-def table_parts(path: Path, size: int | None = None, names: Sequence[str] = ()) -> Iterator[Table]:
+def table_parts(
+    path: Path, size: int | None = None, names: Sequence[str] = _USUAL
+) -> Iterator[Table]:
     """Read by suffix. Cells of CSV and TSV files stay text, exactly as typed.
 
-    :param names: of columns, beside the usual ones, by which a header below a title is known.
+    :param names: of columns, by which a header below a title is known.
     """
-    kind, wanted = suffix(path), set(map(heading, (*_USUAL, *names)))
+    kind, wanted = suffix(path), set(map(heading, names))
     if path.is_dir():
         yield from _folder(path, size)
     elif kind == ".xlsx":
@@ -67,9 +69,11 @@ def _folder(folder: Path, size: int | None) -> Iterator[Table]:
     ``text``, and as its ``label`` the first folder that it lies in, if any file lies in one."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     names = sorted(n for n in found if not any(part.startswith(".") for part in n.parts))
-    if parts := [folder / name for name in names if suffix(name) == ".parquet"]:
-        for name in (name for name in names if suffix(name) in (".txt", ".text")):
-            raise InputError(f"{folder} holds Parquet files and the text {name}. Keep one kind.")
+    # Spark and its kin keep logs and unfinished parts under names with an underscore.
+    shown = [name for name in names if not any(part.startswith("_") for part in name.parts)]
+    if parts := [folder / name for name in shown if suffix(name) == ".parquet"]:
+        for name in (x for x in shown if suffix(x) not in (".parquet", ".md", ".json", ".crc")):
+            raise InputError(f"{folder} holds Parquet files, and also {name}. Move that out.")
         yield from parquet_tables(folder, parts, size)
         return
     texts = [name for name in names if suffix(name) in FOLDER_SUFFIXES]

@@ -1,7 +1,7 @@
 """Tables: rows that know where they came from."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from .cells import LISTS, as_list, plain, whole
+from .cells import LISTS, as_item, as_list, plain, whole
 from .errors import InputError
 from .files import suffix
 from .headers import heading
@@ -88,8 +88,8 @@ class Table:
             return as_list(cell)
         except ValueError:
             raise InputError(
-                f"{self.where(row)}: {cell[:40]!r} looks like a list, but is cut short or lacks "
-                'its quotation marks. Write a list in JSON, as ["a", "b"].'
+                f"{self.where(row)}: {cell[:40]!r} looks like a list, but cannot be read as "
+                'one. Write a list whole and in JSON, as ["a", "b"].'
             ) from None
 
     def items(self, cell: Any, row: int) -> list[str]:
@@ -98,8 +98,7 @@ class Table:
             found = [] if cell is None else cell.split() if isinstance(cell, str) else [cell]
         if any(isinstance(item, (*LISTS, dict, bytes)) for item in found):
             raise InputError(f"{self.where(row)}: give a flat list of strings or numbers.")
-        values = (item if isinstance(item, str) else whole(plain(item)) for item in found)
-        return ["_" if value is None else str(value) for value in values]
+        return list(map(as_item, found))
 
     def sentences(self) -> list[list[str]]:
         """Each row's ``tokens``, or else its ``text``, tokenised."""
@@ -117,20 +116,24 @@ class Table:
         for row, cell in enumerate(cells):
             if cell is not None and (written_out or not isinstance(cell, str | int | float)):
                 kind = "list" if written_out else type(cell).__name__
-                raise InputError(f"{self.where(row)}: the {usual} is a {kind}. Give one string.")
+                hint = ' pandas writes rows with orient="records".' * (kind == "dict")
+                raise InputError(
+                    f"{self.where(row)}: the {usual} is a {kind}. Give one string.{hint}"
+                )
         return ["" if cell is None else str(whole(cell)) for cell in cells]
 
 
 def _holds_lists(cells: Sequence[Any]) -> bool:
-    """Whether a column is one of lists of words. Among other texts, "[1]" is a text."""
-    with suppress(ValueError):
-        words = False
-        for found in (as_list(cell) for cell in cells if cell is not None):
-            if found is None:
-                return False
-            words = words or any(isinstance(item, str) for item in found)
-        return words
-    return False
+    """Whether a column is mostly lists of words. Among other texts, "[1]" is a text."""
+
+    def has_words(cell: Any) -> bool:
+        try:
+            return (found := as_list(cell)) == [] or any(isinstance(x, str) for x in found or ())
+        except ValueError:
+            return bool(re.match(r"""(array\()?\[["']""", cell))
+
+    found = [has_words(cell) for cell in cells if cell is not None]
+    return 2 * sum(found) >= max(len(found), 1)
 
 
 def is_table(path: Path) -> bool:

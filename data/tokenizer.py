@@ -1,7 +1,7 @@
 """Words from text in any script."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache, lru_cache
 from importlib.resources import files
 
@@ -58,6 +58,11 @@ def normalize(token: str) -> str:
     """
     letters = unicodedata.normalize("NFD", lowered(token).casefold().replace("ı", "i"))
     return unicodedata.normalize("NFKC", _LOST_IN_CAPITALS.sub("", letters))
+
+
+def capitalized(text: str, letters: Container[str]) -> str:
+    """With a first capital. An alphabet whose ``letters`` include ı keeps the dot of i."""
+    return ("İ" if text[:1] == "i" and "ı" in letters else text[:1].upper()) + text[1:]
 
 
 def space_unspaced(text: str) -> str:

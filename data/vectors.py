@@ -1,5 +1,6 @@
 """Vectors in the text formats of word2vec and GloVe."""
 
+import codecs
 import re
 from collections.abc import Callable
 from itertools import takewhile
@@ -23,7 +24,7 @@ def read_vectors(
         repeat some names: with this, the first is kept.
     """
     vectors: dict[str, np.ndarray] = {}
-    size = 0
+    size, stated = 0, False
     for number, line in enumerate(read_lines(path, "utf-8", strict=False), 1):
         text = line.replace("\t", " ").strip(" \r\n")
         name = text.partition(" ")[0]
@@ -31,13 +32,17 @@ def read_vectors(
             continue
         cells = [cell for cell in text.split(" ") if cell]
         if not size and len(cells) == 2 and "".join(cells).isdecimal():
-            size = int(cells[1])
+            size, stated = int(cells[1]), True
             continue
         size = size or sum(1 for _ in takewhile(_is_number, cells[:0:-1]))
         name, numbers = " ".join(cells[:-size]), cells[-size:]
-        if broken := UNDECODED.search(name):
-            if UNDECODED.sub("", name[broken.start() :]):
-                raise InputError(f"{path}, line {number}: not UTF-8. Save the vectors as that.")
+        if UNDECODED.search(name):
+            try:
+                codecs.getincrementaldecoder("utf-8")().decode(
+                    name.encode(errors="surrogateescape")
+                )
+            except UnicodeError:
+                raise InputError(f"{path}, line {number}: not UTF-8. Save it as that.") from None
             continue
         blank = line[0] == " " and len(cells) == size  # The word is itself a space.
         if blank or (wanted and name and (name in vectors or not wanted(number, name))):
@@ -48,7 +53,9 @@ def read_vectors(
             vector = np.array([np.nan])
         # With more numbers than the others, a line would seem to have a name that ends in some.
         overlong = len(cells) > size + 1 and re.fullmatch(r"-?\d+\.\d+", cells[-size - 1])
-        if overlong or not (name and len(vector) == size > 0 and np.isfinite(vector).all()):
+        if (overlong and not stated and "\t" not in line) or not (
+            name and len(vector) == size > 0 and np.isfinite(vector).all()
+        ):
             raise InputError(
                 f"{path}, line {number}: write a name, then as many finite numbers as the other "
                 "lines have."

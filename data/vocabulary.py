@@ -16,7 +16,6 @@ from .tokenizer import lowered, normalize
 UNKNOWN = 0  # Also fills padding, which lengths mark.
 END = 1  # Opens and closes a generated text, and a word's spelling.
 RESERVED = ("<unk>", "</s>")
-_RARE = 20  # uses
 
 
 class Vocabulary:
@@ -60,17 +59,20 @@ class Words(Vocabulary):
         for token, count in counts.items():
             spelling = lowered(token).replace("i\u0307", "i")  # Python lowers İ to those two.
             forms.setdefault(normalize(token), Counter())[spelling] += count
-        return Counter({max(own, key=own.__getitem__): own.total() for own in forms.values()})
+        # One that occurs as it is comes first, since lowering IŞIK or STRASSE misspells them.
+        return Counter(
+            {max(x, key=lambda word: (word in counts, x[word])): x.total() for x in forms.values()}
+        )
 
     def encode(self, symbols: Iterable[str]) -> list[int]:
         return super().encode(map(normalize, symbols))
 
 
 def ranked(counts: Counter[str], size: int | None = None, min_count: int = 1) -> dict[str, int]:
-    """The commonest first, and rare equals by alphabet: in the order of their first use, those of
-    a saved vocabulary would spell out the training texts."""
+    """The commonest first, then the longest, then by alphabet. In the order of first use, the words
+    of a saved vocabulary would spell out the training texts."""
     kept = [(symbol, n) for symbol, n in counts.most_common(size) if n >= min_count]
-    return dict(sorted(kept, key=lambda item: (-item[1], item[0] if item[1] <= _RARE else "")))
+    return dict(sorted(kept, key=lambda item: (-item[1], -len(item[0]), item[0])))
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,8 @@ class WorkbookWriter:
         value, cell = stored.value if stored else value, self.library.cell.WriteOnlyCell(self.sheet)
         if value is None or _survives(value) or (stored and not isinstance(value, str)):
             cell.value = value
+            if type(value) in (int, float):  # openpyxl would keep only 16 digits.
+                cell.value, cell.data_type = repr(value), "n"
             if stored and stored.number_format:
                 cell.number_format = stored.number_format
             return cell

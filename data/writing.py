@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,14 +16,13 @@ import pandas as pd
 from .cells import absent
 from .delimited import defused
 from .errors import InputError
-from .files import BYTE_ORDER_MARK, opened, suffix
+from .files import BYTE_ORDER_MARK, current_reading, marked_as, opened, suffix
 from .outputs import replacing
 from .parquet import ParquetWriter
 from .tables import JSON_SUFFIXES, TABLE_SUFFIXES, Table
 from .workbooks import WorkbookWriter
 
 _BINARY: dict[str, Any] = {".xlsx": WorkbookWriter, ".parquet": ParquetWriter}
-_UNICODE = "utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"
 
 
 class Output:
@@ -35,6 +35,7 @@ class Output:
         self.path, self.suffix, self._stream = path, suffix(path), stream
         self.tabular = self.suffix in TABLE_SUFFIXES
         self.lines = 0  # of text, so far
+        self._ending = ""
         self._columns: list[str] | None = None
         self._binary = _BINARY[self.suffix](path, stream) if self.suffix in _BINARY else None
         self._mark, self._encoding, self._newline = "", "utf-8", "\r\n"
@@ -42,13 +43,12 @@ class Output:
             self._follow(like)
 
     def _follow(self, like: Path) -> None:
-        with opened(like) as stream:
-            start = stream.read(2**16)
-        marked = [name for name in _UNICODE if start.startswith(BYTE_ORDER_MARK.encode(name))]
         # Many readers of JSON refuse a mark, so it gets none that it did not have.
-        if marked and (self.suffix not in JSON_SUFFIXES or suffix(like) in JSON_SUFFIXES):
-            self._mark, self._encoding = BYTE_ORDER_MARK, marked[0]
-        self._newline = "\r\n" if b"\r" in start.partition(b"\n")[0] else "\n"
+        keeps_mark = self.suffix not in JSON_SUFFIXES or suffix(like) in JSON_SUFFIXES
+        if keeps_mark and (encoding := marked_as(like)):
+            self._mark, self._encoding = BYTE_ORDER_MARK, encoding
+        with opened(like) as stream:
+            self._newline = "\r\n" if b"\r" in stream.readline(2**16) else "\n"
 
     def text(self, text: str) -> None:
         self.lines += text.count("\n")
@@ -63,10 +63,11 @@ class Output:
             ) from None
         self._mark = ""
 
-    def rows(self, frame: pd.DataFrame, source: Table | None = None) -> None:
+    def rows(self, frame: pd.DataFrame, source: Table | None = None, listed: bool = False) -> None:
         """In the format that the suffix names. Outside JSON Lines, lists become JSON.
 
         :param source: the table whose columns come first, and keep their types.
+        :param listed: whether a .json file is one list, even if the source was none.
         """
         if not (self.tabular or self.suffix == ".txt"):
             raise InputError(
@@ -75,8 +76,13 @@ class Output:
             )
         if source is not None and source.has_own_index and self.suffix != ".parquet":
             frame = frame.reset_index(allow_duplicates=True)
+        frame = _widened(frame)
+        if self.suffix == ".json" and (listed or (source is not None and source.unit == "item")):
+            self.text(("," if self._ending else "[") + ",".join(f"\n{x}" for x in _objects(frame)))
+            self._ending = "\n]\n"
+            return
         if self.suffix in JSON_SUFFIXES:
-            self.text("".join(f"{row}\n" for row in json_rows(frame)))
+            self.text("".join(f"{row}\n" for row in _objects(frame)))
             return
         first, header = self._columns is None, list(map(str, frame.columns))
         frame = self._aligned(frame.set_axis(_distinct(header), axis=1))
@@ -88,6 +94,13 @@ class Output:
         self.text("".join(self._line(row, delimiter) for row in [header] * first + rows))
 
     def _line(self, row: list[Any], delimiter: str) -> str:
+        if delimiter == "\t" and current_reading().quoting == "none":
+            cells = ["" if cell is None else str(defused(cell)) for cell in row]
+            # A spreadsheet would take the quotation marks off, and then compute what is left.
+            inner = [cell[1:] for cell in cells if cell[:1] == '"']
+            if re.search("[\t\r\n]", "".join(cells)) or inner != list(map(defused, inner)):
+                raise InputError(f"{self.path} needs quotation marks around a cell. Write .csv.")
+            return "\t".join(cells) + self._newline
         line = io.StringIO()  # With any other ending, csv leaves a carriage return unquoted.
         csv.writer(line, delimiter=delimiter, lineterminator="\r\n").writerow(map(defused, row))
         return line.getvalue()[:-2] + self._newline
@@ -113,6 +126,8 @@ def writing(path: Path, like: Path | None = None) -> Iterator[Output]:
         if output._binary is not None:
             stack.enter_context(output._binary)
         yield output
+        if output._ending:
+            output.text(output._ending)
 
 
 def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
@@ -120,7 +135,7 @@ def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:
         output.rows(frame, Table(frame, delimiter=delimiter))
 
 
-def json_rows(frame: pd.DataFrame) -> Iterator[str]:
+def _objects(frame: pd.DataFrame) -> Iterator[str]:
     """Each row as a JSON object, without its missing cells."""
     keys = _distinct(map(str, frame.columns))
     for row in frame.itertuples(index=False, name=None):
@@ -136,6 +151,14 @@ def _distinct(names: Iterable[str]) -> list[str]:
             own = f"{name}.{(copies := copies + 1)}"
         found[own] = None
     return list(found)
+
+
+def _widened(frame: pd.DataFrame) -> pd.DataFrame:
+    """Made a Python float, 0.1 in 32 bits would gain digits."""
+    frame = frame.copy(deep=False)
+    for place in (n for n, kind in enumerate(frame.dtypes) if kind == np.float32):
+        frame.isetitem(place, frame.iloc[:, place].to_numpy().astype(str).astype(float))
+    return frame
 
 
 def _cell(cell: Any) -> Any:

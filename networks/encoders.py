@@ -141,7 +141,7 @@ class ConvEncoder(Encoder):
     def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
         vectors, visible = self.embedding(text, keep), _visible(text, keep)[..., None]
         words = vectors + self.window(_window(vectors)).relu() * visible
-        return Encoded(words, words.sum(-2) / visible.sum(-2).clamp(min=1).sqrt())
+        return Encoded(words, words.sum(-2) / visible.sum(-2).clamp(min=1).to(words).sqrt())
 
 
 class WindowEncoder(Encoder):
@@ -171,7 +171,8 @@ class PositionEncoder(Encoder):
     def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
         places = (text.real.cumsum(-1) - 0.5) / text.lengths.clamp(min=1)[:, None] - 0.5
         slopes = torch.linspace(-4, 4, self.size, device=places.device)
-        words = self.embedding(text, keep) * (1 + places[..., None] * slopes)
+        vectors = self.embedding(text, keep)
+        words = vectors * (1 + places[..., None] * slopes).to(vectors)
         return Encoded(words, words.sum(-2))
 
 
@@ -218,7 +219,7 @@ class BagEncoder(Encoder):
 
     def pool(self, text: Text) -> Tensor:
         rows, words = text.counts.indices()
-        scores = text.counts.values().log1p() * self.idf[words]
+        scores = text.counts.values().to(self.idf).log1p() * self.idf[words]
         norms = scores.new_zeros(len(text)).index_add(0, rows, scores.square()).sqrt()
         terms = (
             self.weight.index_select(0, words)

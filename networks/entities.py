@@ -94,7 +94,7 @@ class Coherence(nn.Module):
         :param entities: ``[B, N, C, size]``.
         :param links: ``[B, N, N, C, C, 4]``: a link out, a link in, both, and being one entity.
         """
-        flat = entities.flatten(1, 2)
+        flat, weights = entities.flatten(1, 2), weights.to(entities)
         products = (flat[:, None] * self.diagonals[:, None]) @ flat[:, None].mT
         products = products.unflatten(-1, entities.shape[1:3]).unflatten(2, entities.shape[1:3])
         mixed = (products * weights.movedim(-1, 1)[:, :, :, None, :, None]).sum(1).transpose(2, 3)

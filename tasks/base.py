@@ -70,7 +70,7 @@ class Task:
     def read(cls, config: Any, path: Path, size: int | None = None) -> Iterator[Table]:
         """The file in parts of ``size`` rows, or as one part."""
         names = [name for option, name in vars(config).items() if option.endswith("_column")]
-        return table_parts(path, size, names)
+        return table_parts(path, size, ["text", *names])
 
     @classmethod
     def read_aligned(cls, sources: Path, targets: Path, size: int | None = None) -> Iterator[Table]:

@@ -81,9 +81,6 @@ class Classification(Task):
     def classes(cls, config: Any, example: Example) -> Iterable[Hashable]:
         return [identity(example.label, config.exact_labels)]
 
-    def identity(self, example: Example) -> Any:
-        return example.tokens, self._as_trained(example.label)
-
     @classmethod
     def fit(cls, config: Any, examples: Sequence[Example]) -> Self:
         texts = [example.tokens for example in examples]
@@ -165,6 +162,8 @@ class Classification(Task):
                     "--label-column, or spell the labels as in training."
                 )
             _log.warning("Labels that training never saw count as errors: %s", unseen[:10])
+        exact = self.config.exact_labels
+        gold, predicted = ([identity(label, exact) for label in x] for x in (gold, predicted))
         return {
             "accuracy": metrics.accuracy(gold, predicted),
             "macro_f1": metrics.macro_f1(gold, predicted),

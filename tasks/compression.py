@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ..data import Words, tokenize
 from ..data.options import Count
-from ..data.tokenizer import lowered, normalize, offsets
+from ..data.tokenizer import capitalized, lowered, normalize, offsets
 from .base import Example, Row
 from .pairs import Pair, PairOptions, PairTask
 from .rouge import rouge, words
@@ -51,7 +51,7 @@ class Compression(PairTask):
                 attached = touches and (attached or last == place - 1)
             last = place
             written += token if attached or not written else f" {token}"
-        return written[:1].upper() + written[1:] if text[:1].isupper() else written
+        return capitalized(written, self.characters.counts) if text[:1].isupper() else written
 
     def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
         return rouge_scores(examples, rows)

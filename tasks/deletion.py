@@ -1,12 +1,12 @@
 """Compression by deleting words."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from ..data import Table, Text, Vocabulary, tokenize
-from ..data.tokenizer import is_word, normalize, offsets
+from ..data.tokenizer import capitalized, is_word, normalize, offsets
 from . import metrics
 from .base import Example, Row, Task
 from .compression import Compression, rouge_scores
@@ -78,7 +78,7 @@ class Deletion(Task):
         for row, example in enumerate(examples):
             kept = output.best[row, : len(example)].tolist()
             confidence = round(min(output.probability(row, 0, len(example)), 1.0), 6)
-            text = _written(example.text or " ".join(example.tokens), kept)
+            text = _written(example.text or " ".join(example.tokens), kept, self.characters.counts)
             rows.append({"prediction": text, "confidence": confidence, "kept": kept})
         return rows
 
@@ -115,7 +115,7 @@ def _kept(source: Sequence[str], target: Sequence[str]) -> list[int]:
     return [int(i in used) for i in range(len(source))]
 
 
-def _written(text: str, kept: Sequence[int]) -> str:
+def _written(text: str, kept: Sequence[int], letters: Container[str]) -> str:
     """The kept tokens, with the source's own spacing."""
     written, last = "", 0
     for (start, end), keep in zip(offsets(text), kept, strict=False):
@@ -125,4 +125,4 @@ def _written(text: str, kept: Sequence[int]) -> str:
             )
             spaced = written and not touches and any(map(str.isspace, text))
             written, last = written + " " * bool(spaced) + text[start:end], end
-    return written[:1].upper() + written[1:] if text[:1].isupper() else written
+    return capitalized(written, letters) if text[:1].isupper() else written

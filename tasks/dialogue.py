@@ -12,7 +12,7 @@ import torch
 
 from ..data import InputError, Table, Words, tokenize
 from ..data.delexicalize import Delexicalizer, value_of
-from ..data.dialogues import Annotation, Wish, read_dialogues, transcripts, write_dialogues
+from ..data.dialogues import Annotation, Wish, read_dialogues, transcripts
 from ..data.domain import UNSAID, Domain, read_domain
 from ..data.errors import suggestion
 from ..data.lexicalize import Lexicalizer, usual_wordings
@@ -228,7 +228,7 @@ class Dialogues(Task):
     def write(
         self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
     ) -> None:
-        write_dialogues(predicted, table, output)
+        output.rows(predicted, table, listed=True)
 
 
 def _domain(config: DialogueOptions, own: Domain | None) -> Domain:

@@ -11,7 +11,9 @@ from ..data.cells import plain, whole
 from ..data.options import Options
 from ..data.tokenizer import normalize
 
-_WHOLE = re.compile(r"(-?\d+)\.0+|\d(?:\.\d+)?e\+\d\d")  # as pandas writes one beside empty cells
+_WHOLE = re.compile(
+    r"(-?\d+)(?:\.0+|,0)|\d(?:\.\d+)?e\+\d\d"
+)  # as pandas writes one beside empty cells
 _BETWEEN_LABELS = re.compile(r"\s*[,;|#]\s*")
 
 
@@ -67,10 +69,14 @@ def read_labels(config: Any, table: Table, labels: bool, joined: bool = False) -
     found = [_label(cell, table, row, config.exact_labels) for row, cell in enumerate(cells)]
     if joined or config.exact_labels:
         return found
-    known = {identity(label) for label in set(found) - {None}}
-    for label in (label for label in dict.fromkeys(found) if isinstance(label, str)):
-        if len(parts := _BETWEEN_LABELS.split(label)) > 1 and known >= set(map(identity, parts)):
-            raise _several(table, found.index(label), parts, written=True)
+    # A class's own name may hold a comma. Labels that are joined also occur alone, or swap places.
+    texts = [label for label in dict.fromkeys(found) if label is not None]
+    joins = {x: [part for part in _BETWEEN_LABELS.split(identity(x)) if part] for x in texts}
+    alone = {identity(label) for label in texts}
+    firsts = {parts[0] for parts in joins.values() if parts}
+    for label, parts in joins.items():
+        if len(parts) > 1 and (alone & set(parts) or firsts & set(parts[1:])):
+            raise _several(table, found.index(label), _BETWEEN_LABELS.split(label), written=True)
     return found
 
 

@@ -107,7 +107,7 @@ class PartialTagging(Tagging):
         """Tokens tagged ``?`` do not count, nor do spans that hold or may run into one."""
         counted, gold, found = [], set[Any](), set[Any]()
         for number, (example, row) in enumerate(zip(examples, rows, strict=True)):
-            given, tags = example.label, row["prediction"]
+            given, tags = example.label, list(map(str, row["prediction"]))
             if self.scheme:
                 self._require_entities([[tag for tag in given if tag != UNKNOWN_TAG]])
                 true = spans.find_spans(_filled(given, "O"))

@@ -75,6 +75,7 @@ class QuestionAnswering(Classification):
         stories, questions = table.find("facts"), table.find("question")
         if stories is None or questions is None:
             raise InputError(f"{table.name} needs the columns facts and question. Rename two.")
+        questions = table.texts("question", "question")
         supports = labels and table.find("support") or [None] * len(stories)
         examples = []
         for row, label in enumerate(read_labels(config, table, labels, joined=True)):
@@ -90,7 +91,7 @@ class QuestionAnswering(Classification):
                     f"{table.where(row)} has {len(facts):,} facts, and the limit is "
                     f"{_MOST_FACTS:,}. Shorten the story."
                 )
-            parts = list(map(tokenize, [str(questions[row] or ""), *facts]))
+            parts = list(map(tokenize, [questions[row], *facts]))
             tokens, sizes = [token for part in parts for token in part], list(map(len, parts))
             examples.append(Question(tokens, label, sizes=sizes, support=list(map(int, support))))
         return list(examples)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..data import ConllTable, InputError, Table, Text, Vocabulary
+from ..data.cells import Item
 from ..data.conll import sentence_parts
 from ..data.options import Options
 from ..data.writing import Output
@@ -92,7 +93,10 @@ class Tagging(Task):
         if scheme := spans.detect_scheme(taggings):
             suffixes = sorted({tag[1:] for tag in tags if tag != "O"})
             tags = ["O", *(prefix + suffix for suffix in suffixes for prefix in "BIES")]
-        return cls(config, cls.vocabularies(examples) | {"tags": tags, "scheme": scheme})
+        given = [tag.value for tag in tags if isinstance(tag, Item)]
+        values = given if len(given) == len(tags) else tags  # which predictions have
+        schema = {"tags": tags, "scheme": scheme, "values": values}
+        return cls(config, cls.vocabularies(examples) | schema)
 
     def allowed(self) -> Tensor:
         """Which transitions can occur, ``[C+1, C+1]``. Index 0 stands for a sentence's edge."""
@@ -122,7 +126,7 @@ class Tagging(Task):
         confidences = (marginals * same[best]).sum(-1).clamp(max=1).tolist()
         rows = []
         for i, example in enumerate(examples):
-            tags = [self.tags[number] for number in best[i, : len(example)].tolist()]
+            tags = [self.schema["values"][number] for number in best[i, : len(example)].tolist()]
             row: Row = {"tokens": list(example.tokens), "prediction": tags}
             row["confidence"] = [round(p, 6) for p in confidences[i][: len(example)]]
             if self.scheme:
@@ -136,7 +140,7 @@ class Tagging(Task):
         return rows
 
     def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
-        gold, predicted = [e.label for e in examples], [row["prediction"] for row in rows]
+        gold, predicted = [e.label for e in examples], [_texts(row["prediction"]) for row in rows]
         figures = {}
         if self.scheme:
             self._require_entities(gold)
@@ -165,7 +169,12 @@ class Tagging(Task):
         if (output.tabular and output.suffix != ".tsv") or not isinstance(table, ConllTable):
             return super().write(table, predicted, output, confidence)
         notes = [_notes(row) for row in predicted.to_dict("records")] if confidence else None
-        return output.text(table.filled({table.tag_field: predicted["prediction"].tolist()}, notes))
+        tags = list(map(_texts, predicted["prediction"]))
+        return output.text(table.filled({table.tag_field: tags}, notes))
+
+
+def _texts(tags: Iterable[Any]) -> list[str]:
+    return list(map(str, tags))
 
 
 def _notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:

@@ -85,7 +85,7 @@ class TopicModelling(TextModelling):
         listed = _stop_words(choice, spread)
         usable = set(filter(is_word, spread)) - listed
         fitting = Counter({word: n for word, n in spread.items() if n <= most and word in usable})
-        kept = ranked(fitting, config.vocabulary_size, least)
+        kept = dict(sorted(ranked(fitting, config.vocabulary_size, least).items()))
         if len(kept) < 2:
             raise InputError(
                 f"{len(kept)} words are left of the texts' {len(spread)}. Check --text-column, or "

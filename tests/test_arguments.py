@@ -14,6 +14,7 @@ from saved_runs.write import CASES
 import pyro_nlp
 from pyro_nlp import InputError, Run
 from pyro_nlp.catalogue import entries
+from pyro_nlp.data.options import within_limits
 
 SAVED = Path(__file__).parent / "saved_runs" / "format-1"
 NUMBERS = [-1, 0, 1, 2, 3, 10**12, 2**63 - 1, 2**70, np.int64(2), np.float32(0.5), True]
@@ -62,8 +63,12 @@ def works_or_refuses(call, *arguments, **options):
 def accepted(name):
     """Each option with each odd value that the entry's config takes."""
     config = entries()[name].config
+
+    def limited(**odd):
+        return within_limits(config(**CASES[name][2] | odd), odd)
+
     pairs = ({field.name: value} for field in fields(config) for value in VALUES)
-    return [x for x in pairs if works_or_refuses(config, **CASES[name][2] | x) is not None]
+    return [x for x in pairs if works_or_refuses(limited, **x) is not None]
 
 
 @pytest.mark.parametrize("name", entries())
@@ -115,7 +120,7 @@ def test_any_argument_of_a_runs_methods_works_or_is_refused(name, tmp_path, monk
         (lambda run: run.predict("a.csv", encoding="klingon"), "--encoding. is 'klingon'"),
         (lambda run: pyro_nlp.train("ssvae", "a.csv", latent_size=10**12), "1 to 100,000"),
         (
-            lambda run: pyro_nlp.train("lstm-crf", CASES["lstm-crf"][1](2), hidden_size=100_000),
+            lambda run: pyro_nlp.train("lstm-crf", CASES["lstm-crf"][1](2), hidden_size=15_000),
             "too little memory.*--hidden-size",
         ),
     ],

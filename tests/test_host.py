@@ -16,6 +16,7 @@ import torch
 from torch.distributions import Distribution
 
 import pyro_nlp
+from pyro_nlp.catalogue import entries
 
 SAVED = Path(__file__).parent / "saved_runs" / "format-1"
 
@@ -64,6 +65,16 @@ def test_a_habit_of_the_caller_changes_nothing_and_is_left_as_it_was(habit, tmp_
     with habit():
         before = state()
         assert work(tmp_path) == want and state() == before
+
+
+@pytest.mark.parametrize("name", entries())
+def test_a_runs_own_programs_work_under_float64(name):
+    run = pyro_nlp.load(SAVED / name)
+    with setting(torch.set_default_dtype, torch.float64, torch.float32):
+        batch = run.batch(SAVED / name / "input.jsonl")
+        drawn = pyro.poutine.trace(run.guide).get_trace(batch)
+        story = pyro.poutine.trace(pyro.poutine.replay(run.model, drawn)).get_trace(batch)
+        assert torch.as_tensor(story.log_prob_sum()).isfinite()
 
 
 def test_the_first_use_leaves_validation_off():

@@ -106,3 +106,17 @@ def test_several_labels_on_a_row_are_refused(several):
 
 def test_a_list_of_one_label_is_that_label_and_a_name_may_hold_a_comma():
     assert classes([["a"], "['b']", [], "food, drink"]) == ["a", "b", "food, drink"]
+    assert classes(["a|b", "a|d", "C#", "C"]) == ["C", "C#", "a|b", "a|d"]
+    with pytest.raises(InputError, match="several labels"):
+        classes(["a|b", "b|c"])
+
+
+@pytest.mark.parametrize("name", ["lstm-crf", "partial-crf", "global-transition-tagger"])
+def test_a_taggers_integer_tags_come_back_as_integers(name, tmp_path):
+    frame = pd.DataFrame({"tokens": [["a", "b"], ["b"]] * 8, "tags": [[0, 10], [10]] * 8})
+    options = {"epochs": 8, "batch_size": 4, "learning_rate": 0.03, "hidden_size": 8, "quiet": True}
+    pyro_nlp.train(name, frame, **options).save(tmp_path / "run")
+    run = pyro_nlp.load(tmp_path / "run")
+    frame.to_csv(tmp_path / "a.csv")
+    assert run.predict(frame).prediction[0] == [0, 10]
+    assert run.evaluate(tmp_path / "a.csv")["accuracy"] == 1

@@ -122,8 +122,10 @@ def test_a_folder_of_parquet_parts_is_one_table(run):
     assert run.predict_file("parts", "b.csv") == 12 and pd.read_csv("b.csv").iloc[:, :2].equals(
         frame
     )
-    frame.to_parquet("hive", partition_cols=["label"])
-    assert read_table(Path("hive")).find("label") == sorted(frame.label)
+    frame.assign(label=["007", "7"] * 6).to_parquet("hive", partition_cols=["label"])
+    Path("hive/_temporary").mkdir()
+    frame.to_parquet("hive/_temporary/a.parquet")
+    assert sorted(read_table(Path("hive")).find("label")) == ["007"] * 6 + ["7"] * 6
     for split in "train", "test":
         frame.to_parquet(f"parts/{split}-0.parquet")
     with pytest.raises(InputError, match="splits"):
@@ -143,6 +145,32 @@ def test_a_workbook_keeps_numbers_dates_formats_and_long_ids(run):
         str(2**62 + 1),
         10**14,
     ]
+
+
+def test_a_workbooks_own_numbers_keep_every_digit(run):
+    path = workbook(["text", "id", "sum"], ["oven", 77, 88])
+    cells = [1234567890123456789, 0.1 + 0.2]
+    change = lambda x: x.replace(">77<", f">{cells[0]}<").replace(">88<", f">{cells[1]}<")  # noqa: E731
+    edited_part(path, "xl/worksheets/sheet1.xml", change)
+    run.predict_file(path, "b.xlsx")
+    assert [x.value for x in openpyxl.load_workbook("b.xlsx").active[2]][1:3] == cells
+
+
+def test_a_json_list_stays_a_list_and_an_unquoted_file_stays_unquoted(run):
+    Path("a.json").write_text(json.dumps([{"text": "oven"}] * 5))
+    run.predict_file("a.json", "b.json")
+    assert [row["prediction"] for row in json.loads(Path("b.json").read_text())] == ["kitchen"] * 5
+    Path("a.tsv").write_text('text\n"oven" 5"\n')
+    run.predict("a.tsv", "b.tsv", quoting="none")
+    assert Path("b.tsv").read_text().splitlines()[1].startswith('"oven" 5"\tkitchen')
+
+
+@pytest.mark.parametrize("name", ["lidm", "entity-linker", "lisa", "rationale"])
+def test_nested_cells_score_the_same_through_parquet(run, name):
+    nested, frame = pyro_nlp.load(SAVED / name), read_table(SAVED / name / "input.jsonl").frame
+    frame.to_parquet("a.parquet")
+    for data in pd.read_parquet("a.parquet"), *["a.parquet"] * (name != "lidm"):
+        assert nested.evaluate(data) == nested.evaluate(frame)
 
 
 def test_a_formula_is_its_stored_value_or_an_error(run):

@@ -101,6 +101,22 @@ def test_a_changed_schedule_starts_again_from_the_saved_weights(
     torch.testing.assert_close(starts[0][1], starts[1][1])
 
 
+def test_a_saved_option_past_todays_limit_still_opens(tmp_path):
+    path = shutil.copytree(SAVED / "format-1" / "compression", tmp_path / "run") / folder.MANIFEST
+    manifest = json.loads(path.read_text())
+    manifest["config"]["joint_steps"] = 10**10
+    path.write_text(json.dumps(manifest))
+    assert pyro_nlp.load(path.parent).config.joint_steps == 10**10
+
+
+def test_a_run_from_a_file_resumes_from_its_dataframe(tmp_path):
+    frame, options = CASES["ssvae"][1](6).assign(label=[1, 2] * 3), {"out": tmp_path / "run"}
+    frame.to_csv(tmp_path / "a.csv")
+    pyro_nlp.train("ssvae", tmp_path / "a.csv", epochs=1, quiet=True, **options)
+    run = pyro_nlp.train("ssvae", frame, resume=True, epochs=2, quiet=True, **options)
+    assert list(run.top_words()) == ["1", "2"]
+
+
 def test_an_old_run_reads_a_word_in_any_case_and_keeps_its_classes():
     run = pyro_nlp.load(SAVED / "format-1" / "capitals")
     texts = ["brücke İzmir ırmak straße", "BRÜCKE izmir IRMAK STRASSE", "λιμάνι", "ΛΙΜΑΝΙ", "?"]
@@ -114,9 +130,9 @@ def test_an_old_run_reads_a_word_in_any_case_and_keeps_its_classes():
 def test_a_run_holds_no_text_no_name_and_no_rare_words_in_their_order(name, tmp_path):
     secret = ["zelda", "quill", "caught", "measles"]
     frame = CASES["ssvae"][1](9).rename(index="patient-{}".format)
-    frame.loc["patient-4", "text"] = " ".join(secret)
+    frame.loc["patient-4", "text"] = " ".join(secret * 25)
     pyro_nlp.train(name, frame, epochs=1, quiet=True, out=tmp_path)
     content = b"".join(path.read_bytes() for path in tmp_path.iterdir()).decode("latin-1")
     assert not any(text in content for text in [*frame.text, "patient-"])
     words = json.loads((tmp_path / folder.SCHEMA).read_text())["words"]
-    assert [word for word in words if word in secret] == sorted(secret)
+    assert [word for word in words if word in secret] == ["measles", "caught", "quill", "zelda"]

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyro_nlp.data import InputError, Text, read_sentences, read_table, tokenize, write_table
+from pyro_nlp.data.files import Reading
 from pyro_nlp.data.tokenizer import offsets
 
 properties = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -60,7 +61,8 @@ def test_tables_survive_writing_and_reading(tmp_path_factory, rows, suffix):
     path = tmp_path_factory.mktemp("tables") / f"rows{suffix}"
     write_table(pd.DataFrame(rows, columns=["text", "label"]), path)
     kept = [row for row in rows if suffix == ".jsonl" or "".join(row).strip()]
-    assert list(map(tuple, read_table(path).frame.values)) == kept
+    with Reading(quoting="csv").applied():
+        assert list(map(tuple, read_table(path).frame.values)) == kept
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ def test_a_given_encoding_is_obeyed(tmp_path, caplog):
     path = saved(tmp_path, "a.txt", b"ok\ncaf\xe9")
     with Reading(encoding="cp1251").applied():
         assert read_table(path).find("text") == ["ok", "cafй"] and not caplog.text
+        assert read_table(saved(tmp_path, "b.txt", "\ufeffé")).find("text") == ["é"]
     with Reading(encoding="utf-8").applied(), pytest.raises(InputError, match="line 2: not utf-8"):
         read_table(path)
 
@@ -48,6 +49,10 @@ def test_a_given_encoding_is_obeyed(tmp_path, caplog):
         ("a.csv", "label|text\nx|a, b\n", ["a, b"]),
         ("a.tsv", 'text\tlabel\n"a\nb"\tx\n"""c"""\ty\n', ["a\nb", '"c"']),
         ("a.tsv", 'text\tlabel\n"a\tb"\tx\n', ["a\tb"]),
+        ("a.tsv", 'text\tlabel\n"Hello."\tx\nyes\ty\n', ['"Hello."', "yes"]),
+        ("a.tsv", 'text\tlabel\n"a, b"\tx\nyes\ty\n', ["a, b", "yes"]),
+        ("a.tsv", '"text"\t"label"\n"a"\t1\n', ["a"]),
+        ("a.csv", 'On 5" phones\ntext,label\na,x\n', ["a"]),
         (
             "a.tsv",
             'text\tlabel\n"so" he said\tx\n5" disk\ty\n"a"\tz\n',
@@ -63,6 +68,8 @@ def test_where_both_readings_of_a_tsv_file_fit_the_option_chooses(tmp_path):
     path = saved(tmp_path, "a.tsv", 'text\tlabel\nfine\tw\n"open\tx\nclose"\ty\n')
     with pytest.raises(InputError, match="line 3.*--quoting none"):
         read_table(path)
+    with pytest.raises(InputError, match="line 2.*runs on to line 4"):
+        read_table(saved(tmp_path, "b.tsv", 'text\tlabel\n"a\tx\t\nshort\n5"\ty\n'))
     for quoting, texts in ("none", ['"open', 'close"']), ("csv", ["open\tx\nclose"]):
         with Reading(quoting=quoting).applied():
             assert read_table(path).find("text") == ["fine", *texts]
@@ -84,9 +91,24 @@ def test_a_list_in_a_cell_is_that_list(items):
 
 def test_brackets_among_words_are_words_and_a_broken_list_is_refused():
     table = Table(pd.DataFrame({"text": ["['a', 'b']"]}))
-    for cell in "[ 1 ]", "[CLS] a [SEP]", "[ ' so ' ]", "( a , b )", "[citation needed]":
+    for cell in (
+        "[ 1 ]",
+        "[CLS] a [SEP]",
+        "[ ' so ' ]",
+        "( a , b )",
+        "[citation needed]",
+        "[1-5]",
+        '[ "a" b ]',
+    ):
         assert table.items(cell, 0) == cell.split()
-    for cell in str(np.arange(2000)), str(np.array(["a"] * 2000)), "[B-PER, O]", "['a', 'b]":
+    for cell in (
+        str(np.arange(2000)),
+        str(np.array(["a"] * 2000)),
+        "[B-PER, O]",
+        "['a', 'b]",
+        "['a', 'b",
+        repr(np.array(["a"])),
+    ):
         with pytest.raises(InputError, match="row 0.*looks like a list"):
             table.items(cell, 0)
     assert table.sentences() == [["a", "b"]]
@@ -102,7 +124,7 @@ def test_vectors_may_have_a_space_in_a_word_or_a_word_that_is_cut(tmp_path, head
         found = {word: x.tolist() for word, x in read_vectors(path, wanted).items()}
         assert found == {"new york": [1, 2], "route 66": [3, 4], "мир": [5, 6]}
     with pytest.raises(InputError, match="line 1: not UTF-8"):
-        read_vectors(saved(tmp_path, "b.vec", "señor 1 2".encode("latin-1")))
+        read_vectors(saved(tmp_path, "b.vec", "да 1 2".encode("cp1251")))
 
 
 @pytest.mark.parametrize(
@@ -118,8 +140,8 @@ def test_vectors_may_have_a_space_in_a_word_or_a_word_that_is_cut(tmp_path, head
     ids=lambda forms: forms[0],
 )
 def test_a_word_is_one_in_any_case_and_is_shown_as_it_is_spelled(forms):
-    words = Words.fit([forms[0], *forms, "cafe"])
-    assert words.counts == {forms[0]: len(forms) + 1, "cafe": 1}
+    words = Words.fit([*forms[1:], *forms, "cafe"])
+    assert words.counts == {forms[0]: 2 * len(forms) - 1, "cafe": 1}
     assert set(words.encode(forms)) == {2}
 
 

@@ -25,7 +25,7 @@ def train(model: nn.Module, guide: nn.Module, batches: list[Texts]) -> list[floa
         pyro.optim.Adam({"lr": 0.02, "betas": (0.99, 0.999)}),
         TraceMeanField_ELBO(),
     )
-    return [sum(svi.step(batch) for batch in batches) for _ in range(100)]
+    return [sum(svi.step(batch) for batch in batches) for _ in range(150)]
 
 
 if __name__ == "__main__":
