@@ -32,6 +32,7 @@ def defused(cell: Any) -> Any:
 
 def delimited_rows(path: Path, wanted: set[str]) -> tuple[Rows, str]:
     """The rows from the header on, if one can be told, and their separator."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     top = [line[:10_000] for _, line in islice(numbered_lines(path), MOST_ABOVE)]
     own = [_separator(line, suffix(path), wanted) for line in top]
     # Only a line that opens outside a quoted cell may be the header.
@@ -71,11 +72,10 @@ def _separator(line: str, kind: str, wanted: set[str]) -> str:
 
 def _is_well_quoted(line: str, separator: str) -> bool:
     """Under another separator, a quoted cell would be cut in the middle."""
-    return not any(cell.count('"') % 2 for cell in _cells(line, separator)) or not line.count('"')
+    return not any(cell.count('"') % 2 for cell in _cells(line, separator))
 
 
 def _rows(path: Path, separator: str, skipped: int, quoting: str) -> Rows:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     reader = csv.reader(
         islice(read_lines(path), skipped, None),
         delimiter=separator,
@@ -99,7 +99,6 @@ def _quoting(path: Path, skipped: int) -> str:
     """Many TSV files quote nothing, so a quotation mark may be text. The reading that fits wins."""
     if given := current_reading().quoting:
         return given
-
     if not any('"' in line for line in read_lines(path)):
         return "csv"
     quoted, plain = (partial(_rows, path, "\t", skipped, quoting) for quoting in ("csv", "none"))
@@ -142,11 +141,12 @@ def _refuse_merged_rows(path: Path, quoted: Rows, plain: Rows) -> None:
 
 def _needless(quoted: Rows, plain: Rows) -> bool:
     """A program quotes the cells that need it, or every row. Other quotation marks are text."""
-    changed = [
-        [cell for cell, raw in zip(cells, raws, strict=False) if cell != raw]
-        for (_, cells), (_, raws) in zip(quoted, plain, strict=False)
-    ]
-    if changed[0] or all(changed[1:]):
-        return False
-    cells = [cell for row in changed for cell in row]
-    return not any(re.search('["\t\r\n]', x) for x in cells) and any("," not in x for x in cells)
+    needless = bare_row = False
+    plain = (row for row in plain if filled(cell.replace('""', "") for cell in row[1]))
+    for number, ((_, cells), (_, raws)) in enumerate(zip(quoted, plain, strict=False)):
+        enclosed = [cell for cell, raw in zip(cells, raws, strict=False) if cell != raw]
+        if (enclosed and not number) or re.search('["\t\r\n]', "".join(enclosed)):
+            return False
+        bare_row |= bool(number) and not enclosed
+        needless |= any(cell and "," not in cell for cell in enclosed)
+    return needless and bare_row

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from typing import Any
@@ -74,6 +74,26 @@ class Checkpoint:
     progress: Progress
     sections: dict[str, Tensors]
 
+    def fits(
+        self,
+        phases: Sequence[str],
+        state: Mapping[str, Tensors],
+        optimizers: Mapping[str, torch.optim.Optimizer],
+    ) -> bool:
+        """Whether a schedule has the phases that this went through, and a place for its state."""
+        passed = list(dict.fromkeys(row["phase"] for row in self.progress.history))
+        names = phases[: self.progress.phase + 1]
+        return (
+            len(names) > self.progress.phase
+            and passed == [name for name in dict.fromkeys(names) if name in passed]
+            and all(shapes(x) == shapes(self.sections.get(key, {})) for key, x in state.items())
+            and all(
+                _fits_optimizer(optimizers.get(name.removeprefix("adam-")), moments)
+                for name, moments in self.sections.items()
+                if name.startswith("adam-")
+            )
+        )
+
     def to_bytes(self) -> bytes:
         text = bytearray(json.dumps(asdict(self.progress)).encode())
         flat = {f"{s}/{name}": x for s, part in self.sections.items() for name, x in part.items()}
@@ -95,7 +115,7 @@ def optimizer_state(optimizer: torch.optim.Optimizer) -> Tensors:
     return {f"{i}.{key}": x for i, slots in state.items() for key, x in slots.items()}
 
 
-def fits_optimizer(optimizer: torch.optim.Optimizer | None, tensors: Tensors) -> bool:
+def _fits_optimizer(optimizer: torch.optim.Optimizer | None, tensors: Tensors) -> bool:
     own = [p for group in optimizer.param_groups for p in group["params"]] if optimizer else []
     moments = {name: x for name, x in tensors.items() if name.endswith(".exp_avg")}
     return shapes(moments) <= shapes({f"{i}.exp_avg": p for i, p in enumerate(own)})

@@ -95,7 +95,11 @@ class Trainer:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Continue from a checkpoint or, if its schedule was another, from its weights alone."""
-        if not self._continues(checkpoint):
+        state = {
+            "objectives": saved.weights_of(self.objectives),
+            "strategies": self._strategy_state,
+        }
+        if not checkpoint.fits([phase.name for phase in self.phases], state, self.optimizers):
             _log.warning(
                 "The model's schedule has changed since this checkpoint was saved. It starts "
                 "again, from the saved weights."
@@ -113,26 +117,6 @@ class Trainer:
         for name, optimizer in self.optimizers.items():
             saved.restore_optimizer(optimizer, sections.get(f"adam-{name}", {}))
         torch.set_rng_state(sections["random"]["cpu"])
-
-    def _continues(self, checkpoint: Checkpoint) -> bool:
-        """Whether this schedule has the phases that it went through, and a place for its state."""
-        progress, sections = checkpoint.progress, checkpoint.sections
-        passed = list(dict.fromkeys(row["phase"] for row in progress.history))
-        names = [phase.name for phase in self.phases[: progress.phase + 1]]
-        parts = {
-            "objectives": saved.weights_of(self.objectives),
-            "strategies": self._strategy_state,
-        }
-        return (
-            len(names) > progress.phase
-            and passed == [name for name in dict.fromkeys(names) if name in passed]
-            and all(saved.shapes(x) == saved.shapes(sections.get(k, {})) for k, x in parts.items())
-            and all(
-                saved.fits_optimizer(self.optimizers.get(name[5:]), state)
-                for name, state in sections.items()
-                if name.startswith("adam-")
-            )
-        )
 
     @property
     def _in_last_phase(self) -> bool:

@@ -127,12 +127,14 @@ def test_an_old_run_reads_a_word_in_any_case_and_keeps_its_classes():
 
 
 @pytest.mark.parametrize("name", ["ssvae", "prodlda", "language-model"])
-def test_a_run_holds_no_text_no_name_and_no_rare_words_in_their_order(name, tmp_path):
+def test_a_run_holds_no_text_no_name_and_no_words_in_their_order(name, tmp_path):
     secret = ["zelda", "quill", "caught", "measles"]
     frame = CASES["ssvae"][1](9).rename(index="patient-{}".format)
     frame.loc["patient-4", "text"] = " ".join(secret * 25)
     pyro_nlp.train(name, frame, epochs=1, quiet=True, out=tmp_path)
     content = b"".join(path.read_bytes() for path in tmp_path.iterdir()).decode("latin-1")
     assert not any(text in content for text in [*frame.text, "patient-"])
-    words = json.loads((tmp_path / folder.SCHEMA).read_text())["words"]
-    assert [word for word in words if word in secret] == ["measles", "caught", "quill", "zelda"]
+    frame.loc["patient-4", "text"] = " ".join(secret[::-1] * 25)
+    other = pyro_nlp.train(name, frame, epochs=1, quiet=True)._task.schema["words"]
+    assert list(json.loads((tmp_path / folder.SCHEMA).read_text())["words"]) == list(other)
+    assert other.keys() >= set(secret)

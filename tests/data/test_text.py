@@ -52,6 +52,7 @@ def test_a_given_encoding_is_obeyed(tmp_path, caplog):
         ("a.tsv", 'text\tlabel\n"Hello."\tx\nyes\ty\n', ['"Hello."', "yes"]),
         ("a.tsv", 'text\tlabel\n"a, b"\tx\nyes\ty\n', ["a, b", "yes"]),
         ("a.tsv", '"text"\t"label"\n"a"\t1\n', ["a"]),
+        ("a.tsv", 'text\na\n""\nb\n', ["a", "b"]),
         ("a.csv", 'On 5" phones\ntext,label\na,x\n', ["a"]),
         (
             "a.tsv",
