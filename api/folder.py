@@ -27,6 +27,10 @@ MANIFEST, SCHEMA, HISTORY, SUMMARY = "run.json", "schema.json", "history.json", 
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 ENCODER, ENCODER_WEIGHTS, REPORT = "encoder.json", "encoder.safetensors", "report.html"
 ALWAYS, OF_ENCODER = (SCHEMA, HISTORY, SUMMARY, WEIGHTS), (ENCODER, ENCODER_WEIGHTS)
+REPORT_OPENING = (
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+)
 _LOCK, _DRAFT, _NEXT = ".pyro-nlp.lock", ".pyro-nlp.draft", "pyro-nlp.next"
 _Rows = list[dict[str, Any]]
 
@@ -73,6 +77,13 @@ def own_files(folder: Path) -> set[str]:
         return _listed(_manifest(folder))
     except InputError:
         return set()
+
+
+def is_own_report(path: Path) -> bool:
+    with suppress(OSError):
+        page = path.read_bytes() if path.is_file() else b""
+        return page.startswith(REPORT_OPENING.encode()) and b'<body><div class="pyro-nlp">' in page
+    return False
 
 
 def _listed(manifest: dict[str, Any]) -> set[str]:
@@ -126,20 +137,17 @@ class Owner(ExitStack):
         super().__init__()
         self.path = path
         self._kept: set[str] = set()  # the files that the next change may leave as they are
+        self._outdates = False  # whether that change makes a report of the folder's run stale
 
-    def claim(self, names: Collection[str], overwrite: bool = False) -> bool:
-        """Fail now, before any work, if a new run of these files could not be written.
-
-        Returns whether it will replace one.
-        """
+    def claim(self, names: Collection[str], overwrite: bool = False) -> None:
+        """Fail now, before any work, if a new run of these files could not be written."""
         self._lock()
-        if (held := bool(own_files(self.path))) and not overwrite:
+        if own_files(self.path) and not overwrite:
             raise InputError(
                 f"{self.path} already holds a run. Choose another folder, or pass --resume or "
                 "--overwrite (resume=True or overwrite=True in Python)."
             )
         self._spare({MANIFEST, *names})
-        return held
 
     def resume(self) -> Files:
         """Claim the run that is there, and read it with its checkpoint."""
@@ -160,16 +168,19 @@ class Owner(ExitStack):
             try:
                 draft.mkdir()
                 for name, content in files.items():
-                    if (self.path / name).exists():
+                    if (old := self.path / name).exists():
                         (draft / name).touch(0o600)
                     write_file(draft / name, _encoded(name, content))
-                    if (self.path / name).exists():
-                        keep_access(draft / name, (self.path / name).stat())
+                    if old.exists():
+                        keep_access(draft / name, old.stat())
                 draft.rename(self.path / _NEXT)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
             self._settle()
-        self._kept = names
+        if self._outdates and is_own_report(self.path / REPORT):
+            with suppress(OSError):
+                (self.path / REPORT).unlink()
+        self._kept, self._outdates = names, False
 
     def _lock(self) -> None:
         with self._writing():
@@ -186,6 +197,7 @@ class Owner(ExitStack):
             self.callback(_remove_lock, self.path / _LOCK)
             shutil.rmtree(self.path / _DRAFT, ignore_errors=True)
             self._settle()
+        self._outdates = bool(own_files(self.path))
 
     def _spare(self, names: Collection[str]) -> None:
         for name in sorted(set(names) - own_files(self.path)):

@@ -7,7 +7,6 @@ from ..inference import parallel
 from ..inference.checkpoint import Checkpoint, Tensors
 from ..tasks import pretraining
 from . import folder
-from .report import remove_stale_report
 from .run import Run
 
 
@@ -16,16 +15,15 @@ class Keeper(folder.Owner):
 
     def __init__(self, path: Path | None) -> None:
         super().__init__(path or Path())
-        self.is_kept, self._outdates = path is not None, False  # a report in the folder
+        self.is_kept = path is not None
 
     def start(self, config: Any, overwrite: bool) -> None:
         if self.is_kept:
             encoder = folder.OF_ENCODER if pretraining.is_used(config) else ()
             names = *folder.ALWAYS, folder.CHECKPOINT, *encoder
-            self._outdates = parallel.from_first(lambda: self.claim(names, overwrite))
+            parallel.from_first(lambda: self.claim(names, overwrite))
 
     def resume(self) -> folder.Files:
-        self._outdates = True
         return parallel.from_first(super().resume)
 
     def save(self, run: Run, digest: str, checkpoint: Checkpoint, best: Tensors) -> None:
@@ -33,9 +31,6 @@ class Keeper(folder.Owner):
             return
         files = {folder.CHECKPOINT: checkpoint.to_bytes(), **run._files(best, digest)}
         self.write(files if self._kept else files | run._encoder_files())
-        if self._outdates:
-            remove_stale_report(self.path)
-            self._outdates = False
 
     def finish(self, run: Run, digest: str) -> None:
         """Add what was found after the last checkpoint."""

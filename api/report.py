@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,10 +32,6 @@ _STYLE = """
 .pyro-nlp .line { fill: none; stroke: #4285f4; stroke-width: 1.6 }
 .pyro-nlp .dot { fill: #4285f4 }
 """
-_OPENING = (
-    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-    '<meta name="viewport" content="width=device-width, initial-scale=1">'
-)
 _PLACE = "phase", "epoch", "step", "seconds"
 _COLLAPSE = (
     "The code is in use if the KL and the mutual information are well above 0, and if a text costs "
@@ -81,7 +76,7 @@ class Report:
         return str(tag("div", style, tag("h1", self.title), *parts, class_="pyro-nlp"))
 
     def save(self, path: str | PathLike[str]) -> None:
-        page = f"{_OPENING}{tag('title', self.title)}</head><body>{self._repr_html_()}"
+        page = f"{folder.REPORT_OPENING}{tag('title', self.title)}</head><body>{self._repr_html_()}"
         content = f"{page}</body></html>\n".encode("utf-8", "backslashreplace")
         write_file(destination(path, self._inputs), content)
 
@@ -92,23 +87,9 @@ def usual_path(run: Path, has_text: bool) -> Path:
     if has_text:
         named = run if run.name not in ("", "..") else run.resolve()
         path = named.with_name(f"{named.name}-{folder.REPORT}")
-    if path.exists() and not _is_ours(path):
+    if path.exists() and not folder.is_own_report(path):
         raise InputError(f"{path} is not one of our reports. Move it, or give --output.")
     return path
-
-
-def remove_stale_report(run: Path) -> None:
-    """That of a run which has been replaced."""
-    if _is_ours(path := run / folder.REPORT):
-        with suppress(OSError):
-            path.unlink()
-
-
-def _is_ours(path: Path) -> bool:
-    with suppress(OSError):
-        page = path.read_bytes() if path.is_file() else b""
-        return page.startswith(_OPENING.encode()) and b'<body><div class="pyro-nlp">' in page
-    return False
 
 
 def _summary(found: dict[str, Any]) -> list[Markup]:

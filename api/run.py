@@ -24,7 +24,7 @@ from .built import with_rows
 from .destinations import destination
 from .host import guest, usable_device
 from .latents import LatentMethods, fresh_seed
-from .report import Report, remove_stale_report
+from .report import Report
 from .sources import File, Source, all_input_paths, input_paths, open_parts
 from .specimens import illustrate
 
@@ -248,10 +248,8 @@ class Run(LatentMethods):
             return
         files = self._files(weights_of(self._programs)) | self._encoder_files()
         with folder.Owner(checked_path("out", path)) as owner:
-            replaced = owner.claim(files, flag("overwrite", overwrite))
+            owner.claim(files, flag("overwrite", overwrite))
             owner.write(files)
-            if replaced:
-                remove_stale_report(owner.path)
 
     def _files(self, weights: Tensors, digest: str | None = None) -> folder.Files:
         return {

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,7 +16,7 @@ from torch import nn
 from ..catalogue import Entry, find_entry
 from ..data import InputError
 from ..data.errors import suggestion
-from ..data.files import Reading
+from ..data.files import Quoting, Reading
 from ..data.options import checked, checked_path, flag, within_limits
 from ..distributions._memory import require
 from ..inference import parallel
@@ -62,7 +62,7 @@ def train(
     accept_terms: bool = False,
     quiet: bool = False,
     encoding: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
+    quoting: Quoting | None = None,
     **options: Any,
 ) -> Run:
     """Train a model of the catalogue. Ctrl-C returns the best model so far.

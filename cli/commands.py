@@ -14,6 +14,7 @@ from .. import api
 from ..catalogue import entries, find_entry
 from ..data import CORPORA, InputError, find_corpus
 from ..data.errors import suggestion
+from ..data.files import Quoting
 from ..inference import NonFiniteLoss, parallel
 from . import latents
 from .chat import chat
@@ -80,7 +81,7 @@ class _Inputs:
     quiet: bool = False  # show no progress bar
     encoding: str | None = None  # of the text files, such as cp1250; by default it is guessed
     # Whether quotation marks in a TSV file enclose cells; by default, whichever reading fits.
-    quoting: Literal["csv", "none"] | None = None
+    quoting: Quoting | None = None
 
 
 def train(arguments: list[str]) -> None:
@@ -157,7 +158,7 @@ def evaluate(
     given_predicates: bool = False,
     accept_terms: bool = False,
     encoding: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
+    quoting: Quoting | None = None,
     device: str = "cpu",
 ) -> None:
     """Score a run.
@@ -226,7 +227,7 @@ def predict(
     given_parse: bool = False,
     given_predicates: bool = False,
     encoding: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
+    quoting: Quoting | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with the predictions filled in.

@@ -3,13 +3,14 @@
 import json as json_module
 import logging
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import tyro
 from tyro.conf import Positional
 
 from .. import api
 from ..api.report import usual_path
+from ..data.files import Quoting
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ def inspect(
     json: bool = False,
     text_column: str | None = None,
     encoding: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
+    quoting: Quoting | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a run's report as one HTML file, and print its figures, warnings and topics.
@@ -38,11 +39,11 @@ def inspect(
     """
     loaded = api.load(run, device=device)
     options: Any = {"text_column": text_column, "encoding": encoding, "quoting": quoting}
+    if json:
+        print(json_module.dumps(loaded.inspect(file, **options), indent=1))
+        return
     page = loaded.report(file, **options)
     report = page.found
-    if json:
-        print(json_module.dumps(report, indent=1))
-        return
     page.save(output := output or usual_path(run.expanduser(), has_text=file is not None))
     print(f"{'model':24} {report['model']}")
     last = report["history"][-1] if report["history"] else {}
@@ -67,7 +68,7 @@ def encode(
     output: Path,
     text_column: str | None = None,
     encoding: str | None = None,
-    quoting: Literal["csv", "none"] | None = None,
+    quoting: Quoting | None = None,
     device: str = "cpu",
 ) -> None:
     """Write a copy of a file with each text's code, in the columns code_0, code_1 and so on.

@@ -15,6 +15,7 @@ from .table_files import table_parts
 from .tables import TEXT_SUFFIXES, Table, in_parts, is_table
 
 Bracket = tuple[int, int, str]  # first token, one past the last, label
+TREE_SUFFIXES = ".mrg", ".tree", ".ptb"
 WRAPPERS = "", "TOP", "ROOT", "S1"
 _WORD = r"[^\s()]+"  # with ASCII spaces alone, since other kinds may lie within a word
 _PIECE = re.compile(rf"\(\s*({_WORD})\s+({_WORD})\s*\)|(\()\s*({_WORD})?|(\)|{_WORD})", re.ASCII)
@@ -90,7 +91,7 @@ def read_trees(*paths: Path) -> Table:
 def tree_parts(path: Path, size: int | None = None) -> Iterator[Table]:
     """Bracketed files as a table with the column ``tree``. Or a table, or plain text."""
     if path.is_dir():
-        found = [p for p in sorted(path.rglob("*.*")) if suffix(p) in (".mrg", ".tree", ".ptb")]
+        found = [p for p in sorted(path.rglob("*.*")) if suffix(p) in TREE_SUFFIXES]
         if not found and any(path.rglob("*.parquet")):
             return table_parts(path, size)
         if not found:

@@ -57,8 +57,10 @@ class Item(str):
 
 
 def as_item(cell: Any) -> str:
-    if isinstance(cell, str) or (value := whole(plain(cell))) is None:
-        return cell if isinstance(cell, str) else "_"
+    if isinstance(cell, str):
+        return cell
+    if (value := whole(plain(cell))) is None:
+        return "_"
     item = Item(value)
     item.value = value
     return item

@@ -18,6 +18,7 @@ import chardet
 from .errors import InputError
 from .options import Options, refusal
 
+Quoting = Literal["csv", "none"]
 LONGEST_LINE = 50_000_000  # characters
 BYTE_ORDER_MARK = "\ufeff"
 _UNICODE = "utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"
@@ -33,7 +34,7 @@ class Reading(Options):
     encoding: str | None = None  # of text files, such as cp1250; by default it is guessed
     # Whether quotation marks in a TSV file enclose cells (csv) or are text (none). By default,
     # whichever fits the file.
-    quoting: Literal["csv", "none"] | None = None
+    quoting: Quoting | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,7 +73,8 @@ def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> 
     """
     with opened(path) as stream:
         status = path.stat()
-        encoding = encoding or (None if marked_as(path) else current_reading().encoding)
+        if not encoding and (given := current_reading().encoding) and not marked_as(path):
+            encoding = given
         encoding = encoding or _guess(path, status.st_mtime_ns, status.st_size)
         text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
         for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):

@@ -95,7 +95,9 @@ class Table:
     def items(self, cell: Any, row: int) -> list[str]:
         """A cell that holds a list, or items between spaces."""
         if (found := self.listed(cell, row)) is None:
-            found = [] if cell is None else cell.split() if isinstance(cell, str) else [cell]
+            if isinstance(cell, str):
+                return cell.split()
+            found = [] if cell is None else [cell]
         if any(isinstance(item, (*LISTS, dict, bytes)) for item in found):
             raise InputError(f"{self.where(row)}: give a flat list of strings or numbers.")
         return list(map(as_item, found))
@@ -106,13 +108,16 @@ class Table:
             if (cells := self.find("text")) is None:
                 raise InputError(f"{self.name} needs a column named tokens or text. Rename one.")
             if not _holds_lists(cells):
-                return list(map(tokenize, self.texts("text")))
+                return list(map(tokenize, self._strings(cells, "text")))
         return [self.items(cell, row) for row, cell in enumerate(cells)]
 
     def texts(self, column: str, usual: str = "text") -> list[str]:
         """A required column of strings or numbers."""
         cells = self.require(column, usual)
-        written_out = _holds_lists(cells)
+        return self._strings(cells, usual, _holds_lists(cells))
+
+    def _strings(self, cells: list[Any], usual: str, written_out: bool = False) -> list[str]:
+        """:param written_out: whether the cells are lists, which is an error."""
         for row, cell in enumerate(cells):
             if cell is not None and (written_out or not isinstance(cell, str | int | float)):
                 kind = "list" if written_out else type(cell).__name__

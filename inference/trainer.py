@@ -29,7 +29,7 @@ from .watch import NonFiniteLoss, Watch
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
-_VAST = 1e5
+_VAST = 1e5  # A weight past this has diverged.
 _SETTLED_BY = 0.75  # annealing ends by this share of a phase's time, after its strategy's delay
 _log = logging.getLogger(__name__)
 Batches = list[Iterator[list[Example]]]  # for each stream

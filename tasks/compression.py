@@ -42,7 +42,8 @@ class Compression(PairTask):
         spaced = any(character.isspace() for character in text)
         written, cursor, last = "", -1, None
         for symbol in symbols:
-            places = [i for i, word in enumerate(source) if word == normalize(symbol)]
+            folded = normalize(symbol)
+            places = [i for i, word in enumerate(source) if word == folded]
             place = next((i for i in places if i > cursor), places[0] if places else None)
             token, attached = symbol, not (spaced and symbol[0].isalnum())
             if place is not None:

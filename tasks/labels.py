@@ -11,9 +11,8 @@ from ..data.cells import plain, whole
 from ..data.options import Options
 from ..data.tokenizer import normalize
 
-_WHOLE = re.compile(
-    r"(-?\d+)(?:\.0+|,0)|\d(?:\.\d+)?e\+\d\d"
-)  # as pandas writes one beside empty cells
+# A whole number, as pandas writes one beside empty cells.
+_WHOLE = re.compile(r"(-?\d+)(?:\.0+|,0)|\d(?:\.\d+)?e\+\d\d")
 _BETWEEN_LABELS = re.compile(r"\s*[,;|#]\s*")
 
 
@@ -55,7 +54,8 @@ class Classes:
         self._numbers = {self._key(label): number for label, number in self._spelled.items()}
 
     def number(self, label: Any) -> int | None:
-        return self._spelled.get(str(label), self._numbers.get(self._key(label)))
+        number = self._spelled.get(str(label))
+        return self._numbers.get(self._key(label)) if number is None else number
 
 
 def read_labels(config: Any, table: Table, labels: bool, joined: bool = False) -> list[Any]:

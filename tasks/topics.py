@@ -95,12 +95,13 @@ class TopicModelling(TextModelling):
         for bag in examples:
             counts.update(dict(zip(bag.tokens, bag.repeats.tolist(), strict=True)))
         spelled = {normalize(word): (word, n) for word, n in Words.merged(counts).items()}
-        schema: dict[str, Any] = {
+        schema = {
+            "words": dict(map(spelled.__getitem__, kept)),
             "documents": documents,
             "documents_with_word": list(kept.values()),
+            "stop_list": hashlib.sha256(ascii(sorted(listed)).encode()).hexdigest(),
         }
-        schema |= {"stop_list": hashlib.sha256(ascii(sorted(listed)).encode()).hexdigest()}
-        return cls(config, {"words": dict(map(spelled.__getitem__, kept)), **schema})
+        return cls(config, schema)
 
     def resumed(self, saved: dict[str, Any]) -> Self:
         if saved["stop_list"] not in (None, self.schema["stop_list"]):
