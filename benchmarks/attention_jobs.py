@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from runs import SEEDS, Systems, named, seeds
+from runs import Systems, named, seeds
 from sacrebleu.metrics import BLEU
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -73,9 +73,9 @@ def word_differences() -> Systems:
     }
 
 
-def questions(**options: Any) -> Systems:
+def questions(repeats: int, **options: Any) -> Systems:
     runs, test = [], _frame("babi", "test")
-    for seed in SEEDS:
+    for seed in range(repeats):
         run, figures = _train(QA, "babi", seed=seed, epochs=25, **options)
         right = run.predict(test).prediction == test.label
         by_task = {f"task_{n}": share for n, share in right.groupby(test.task).mean().items()}
@@ -198,7 +198,10 @@ JOBS: dict[str, Callable[[], Systems]] = {
     },
     **{f"sick-{name}": partial(inference, **options) for name, options in _KINDS.items()},
     "sick-words": word_differences,
-    **{f"babi-{name}": partial(questions, **_KINDS[name]) for name in _KINDS if name != "sigmoid"},
+    **{  # seeds differ by ten points here, so three cannot rank softmax and the chain
+        f"babi-{name}": partial(questions, repeats, **_KINDS[name])
+        for name, repeats in (("structured", 10), ("softmax", 10), ("latent", 3))
+    },
     "attention-steps": step_times,
     **{f"lisa-{syntax}": partial(roles, syntax) for syntax in ("none", "heads", "tree")},
     "lisa-rules": role_rules,
