@@ -2,9 +2,13 @@
 
 import resource
 import time
+from dataclasses import replace
 from typing import Any
 
 import pyro_nlp
+from pyro_nlp.catalogue import Entry, System, find_entry
+from pyro_nlp.inference import Schedule
+from pyro_nlp.tasks.base import Examples
 
 Systems = dict[str, list[dict[str, Any]]]
 SEEDS = range(3)
@@ -19,7 +23,9 @@ def named(model: str, options: dict[str, Any]) -> str:
     return f"`{' '.join([model, *flags])}`"
 
 
-def trained(model: str, corpus: str, also_on: str | None = None, **options: Any) -> dict[str, Any]:
+def trained(
+    model: str | Entry, corpus: str, also_on: str | None = None, **options: Any
+) -> dict[str, Any]:
     start = time.monotonic()
     run = pyro_nlp.train(model, corpus, quiet=True, **options)
     figures = {"options": options, "seconds": time.monotonic() - start, **run.evaluate(corpus)}
@@ -43,5 +49,21 @@ def timed(model: str, corpus: str, **options: Any) -> dict[str, Any]:
     }
 
 
-def seeds(model: str, corpus: str, **options: Any) -> list[dict[str, Any]]:
+def seeds(model: str | Entry, corpus: str, **options: Any) -> list[dict[str, Any]]:
     return [trained(model, corpus, seed=seed, **options) for seed in SEEDS]
+
+
+def with_and_without_text(model: str, corpus: str, **options: Any) -> Systems:
+    """With unlabelled text, with only the word vectors that it gives, and with none."""
+    entry = find_entry(model)
+
+    def vectors_alone(system: System, labeled: Examples, unlabeled: Examples) -> Schedule:
+        entry.plan(system, labeled, unlabeled)  # It starts the vectors.
+        return entry.plan(system, labeled, [])
+
+    ablated = replace(entry, name=f"{model}-vectors", schedule=vectors_alone)
+    return {
+        f"`{model}`": seeds(model, corpus, **options),
+        "The text's word vectors alone": seeds(ablated, corpus, **options),
+        "Labels alone": seeds(model, corpus, ignore_unlabeled=True, **options),
+    }

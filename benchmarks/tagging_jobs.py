@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 import peers
-from runs import SEEDS, Systems, seeds, trained
+from runs import SEEDS, Systems, trained, with_and_without_text
 
 import pyro_nlp
 from pyro_nlp.data import find_corpus
@@ -65,13 +65,9 @@ def segment_speed() -> Systems:
     return systems
 
 
-def few_tags(name: str, **options: Any) -> Systems:
-    options |= {"labels": 895, "dev": INDONESIAN, "max_minutes": 5}
-    return {name: seeds("crf-autoencoder", INDONESIAN, **options)}
-
-
-def few_tags_crfsuite() -> Systems:
-    return {"CRFsuite": [peers.crfsuite(INDONESIAN, 895, seed) for seed in SEEDS]}
+def few_tags(corpus: str, labels: int) -> Systems:
+    systems = with_and_without_text("crf-autoencoder", corpus, labels=labels, dev=corpus)
+    return systems | {"CRFsuite": [peers.crfsuite(corpus, labels, seed) for seed in SEEDS]}
 
 
 def all_tags(name: str, **options: Any) -> Systems:
@@ -101,10 +97,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
         "With multilingual MiniLM",
         encoder="hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     ),
-    "autoencoder-895": partial(few_tags, "`crf-autoencoder`"),
-    "autoencoder-895-alone": partial(
-        few_tags, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
-    ),
-    "autoencoder-895-crfsuite": few_tags_crfsuite,
-    "autoencoder-895-hard": partial(few_tags, "`--em hard`", em="hard"),
+    "autoencoder-english": partial(few_tags, "ud-english-partut", 50),
+    "autoencoder-indonesian": partial(few_tags, INDONESIAN, 100),
 }

@@ -19,6 +19,7 @@ from ..data.options import (
     Positive,
     Probability,
     Scale,
+    Size,
     Steps,
     Weight,
 )
@@ -64,12 +65,13 @@ class CodeOptions(EncoderOptions, TrainingOptions):
     free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
     refine_steps: DepthOrZero = 0  # gradient steps that improve each text's posterior
     refine_rate: Positive = 0.05  # their size
-    # Update guide and model together, or in turn, or the guide to convergence before each update
+    # Update guide and model together, or in turn, or the guide several times before each update
     # of the model.
     updates: Literal["joint", "alternating", "aggressive"] = "joint"
     # Steps in a turn, or between checks of whether to stay aggressive. None is an epoch; for
-    # aggressive updates, at most 50 steps.
+    # aggressive updates, at most 500 steps.
     interval: Count | None = None
+    inner_steps: Size = 4  # aggressive: the most updates of the guide before each of the model
     # Draws for the NLL in evaluation. None is 500, or as few as 10 for many texts.
     importance_samples: PerCall[Passes | None] = None
 
@@ -147,8 +149,8 @@ def elbo_schedule(
     if config.updates == "alternating":
         strategy = Alternating(["guide", "model"], config.interval or epoch)
     elif config.updates == "aggressive":
-        interval = config.interval or min(epoch, 50)
-        strategy = Aggressive(lambda dev: information(system, dev or stream.examples), interval)
+        pace = config.interval or min(epoch, 500), config.inner_steps
+        strategy = Aggressive(lambda dev: information(system, dev or stream.examples), *pace)
     rate = config.learning_rate
     return Schedule(
         {"guide": Group(guide, rate, momentum), "model": Group(model, rate, momentum)},

@@ -22,6 +22,8 @@ _AS_IN_VERSION_1 = {  # options that it lacked
     "export": None,
     "feature_share": 0.0,
     "votes": 0,
+    "inner_steps": 99,
+    "softmax": "full",
 }
 
 
@@ -48,7 +50,7 @@ def _from_version_1(files: dict[str, Any]) -> None:
     config = manifest["config"]
     manifest |= {"files": listed_files(manifest), "data": manifest.get("data"), "format": 2}
     options = {field.name for field in fields(find_entry(manifest["model"]).config)}
-    config |= {name: value for name, value in _AS_IN_VERSION_1.items() if name in options}
+    config |= {name: _AS_IN_VERSION_1[name] for name in (options - {*config}) & {*_AS_IN_VERSION_1}}
     if "tokenizer" in files.get("encoder.json", ()):  # It read tokens with spaces between them.
         files["encoder.json"] |= {"reads_text": False, "pooling": None, "revision": None}
     if manifest["model"] in _WITH_CLASSES:  # Classes that it learned stay as they are.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..tasks import Example
 from . import parallel
 
-_WINDOW, _MOST_INNER = 15, 99
+_WINDOW = 15
 _MOST_TIME = 1 / 3  # of a time limit, for aggressive steps
 
 
@@ -101,7 +101,7 @@ class Aggressive(Strategy):
     """Trains the group "guide" to convergence before each update of "model" (He et al., 2019).
 
     The inner loop stops when the loss for each token over 15 updates is above that of the 15
-    before, and in any case before 100. Every ``interval`` steps, ``information`` measures the
+    before, and in any case after ``most``. Every ``interval`` steps, ``information`` measures the
     mutual information of code and text on the development examples. The first time that falls,
     or once a third of a time limit is spent, updates become joint for good.
     """
@@ -112,9 +112,11 @@ class Aggressive(Strategy):
     inner: Tensor
     spent: Tensor
 
-    def __init__(self, information: Callable[[Sequence[Example]], float], interval: int) -> None:
+    def __init__(
+        self, information: Callable[[Sequence[Example]], float], interval: int, most: int = 99
+    ) -> None:
         super().__init__()
-        self.information, self.interval = information, interval
+        self.information, self.interval, self.most = information, interval, most
         self.register_buffer("active", torch.tensor(True))
         self.register_buffer("peak", torch.tensor(-math.inf, dtype=torch.float64))
         self.register_buffer("outer", torch.tensor(0))
@@ -127,7 +129,7 @@ class Aggressive(Strategy):
             return
         self.spent.fill_(min(step.time_used, _MOST_TIME))
         losses: list[float] = []
-        while len(losses) < _MOST_INNER and not _rose(losses):
+        while len(losses) < self.most and not _rose(losses):
             losses.append(step.update(["guide"], extra=True))
         step.update(["model"])
         self.outer += 1

@@ -90,10 +90,12 @@ class SemiSupervisedVAE(variational.ClassAutoencoder):
     words ~ decoder(label, code)
 
     Departures: labels are enumerated by default, where Yang et al. relax them. The CNN and LSTM
-    decoders have the paper's guide, but it is bidirectional, smaller and not pre-trained, and they
-    train only on a text's first words. The bag decoder is a smoothed bag of the distinct content
-    words, with a linear classifier over TF-IDF or an encoder's features, and extra weight on the
-    label's KL; it first learns the classes with the code held at 0, lest that explain the topics.
+    decoders have the paper's guide, but it is bidirectional and smaller. Its word vectors start
+    from latent semantic analysis of the text, not from a language model; those decoders train only
+    on a text's first words, and first on the frozen guide's guesses. The bag decoder is a
+    smoothed bag of the distinct content words, with a linear classifier over TF-IDF or an encoder's
+    features, and extra weight on the label's KL. Each decoder first learns the classes with the
+    code held at 0, lest that explain the topics.
     """
 
     def forward(self, batch: Documents) -> Tensor:

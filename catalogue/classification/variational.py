@@ -1,6 +1,6 @@
 """What the semi-supervised autoencoder is told with: its options, networks and schedule."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Literal, Unpack, cast
 
@@ -24,6 +24,7 @@ from ...inference import (
 )
 from ...inference.objectives import Common
 from ...inference.schedule import epoch_steps, hold
+from ...inference.traces import Program
 from ...networks import (
     BagDecoder,
     BagEncoder,
@@ -37,6 +38,7 @@ from ...networks import (
     WordEmbedding,
 )
 from ...networks.autoregressive import DILATIONS
+from ...networks.cooccurrence import by_documents, start_from_text
 from ...networks.layers import First
 from ...tasks import Classification, DocumentOptions, EncoderOptions
 from ...tasks.base import Examples
@@ -74,6 +76,7 @@ class VariationalOptions(DocumentOptions, EncoderOptions, TrainingOptions):
     field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
     max_words: Size = 60  # cnn, lstm: the decoder trains on this many words of each text
     dropout: Rate = 0.3  # cnn, lstm
+    softmax: Literal["clustered", "full"] = "clustered"  # cnn, lstm: the first is faster
 
 
 class ClassAutoencoder(nn.Module):
@@ -101,9 +104,10 @@ def _decoder(config: VariationalOptions, task: Classification) -> Decoder:
         length = max(round(sum(spread) / task.schema["documents"]), 1)
         return BagDecoder(torch.tensor(spread).float(), sizes, length)
     shape = task.words, sum(sizes), config.hidden_size, config.max_words, config.dropout
+    clustered = config.softmax == "clustered"
     if config.decoder == "cnn":
-        return DilatedDecoder(*shape, DILATIONS[config.field])
-    return LSTMDecoder(*shape)
+        return DilatedDecoder(*shape, DILATIONS[config.field], clustered=clustered)
+    return LSTMDecoder(*shape, clustered=clustered)
 
 
 def _bag_encoder(config: VariationalOptions, task: Classification, size: int) -> Encoder:
@@ -149,15 +153,31 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
 
     def streams(others: Examples, size: int) -> list[Stream]:
         total = len(labeled) + len(others)
-        return [Stream(x, size, len(x) / total, not bag) for x in (labeled, others) if x]
+        parts = (labeled, size if bag or not others else max(size // 4, 1)), (others, size)
+        return [Stream(x, rows, len(x) / total, not bag) for x, rows in parts if x]
+
+    def without_code() -> Callable[[Program], Program]:
+        return hold("code", model.prior.new_zeros(config.latent_size))
 
     if not bag:
-        first = Budget(steps=100, time=0.2, warm_up=True)
+        first = Budget(steps=100, time=0.25, warm_up=True)
+        labels = Phase("labels", _objective(system), streams([], size), first, ["all"])
+        groups = {"all": Group(nn.ModuleList([model, guide]), rate)}
+        last = Phase("all", _objective(system), streams(unlabeled, size), Budget(steps=2000))
+        if not unlabeled:
+            return Schedule(groups, [labels, last])
+        start_from_text(guide, by_documents, [*labeled, *unlabeled])
+        # The decoder first learns the guide's guesses, and then stays ahead of it.
+        groups |= {"decoder": Group(model, 3 * rate), "guide": Group(guide, rate / 3)}
+        guessed, second = _objective(system, handler=without_code()), Budget(200, warm_up=True)
         phases = [
-            Phase("labels", _objective(system), streams([], size), first),
-            Phase("all", _objective(system), streams(unlabeled, size), Budget(steps=2000)),
+            replace(labels, ends_on_average=True),
+            Phase(
+                "decoder", guessed, last.streams, replace(second, time=0.5), ["decoder"], [guide]
+            ),
+            replace(last, groups=["decoder", "guide"]),
         ]
-        return Schedule({"all": Group(nn.ModuleList([model, guide]), rate)}, phases)
+        return Schedule(groups, phases)
 
     def smoothing() -> Tensor:
         total = len(labeled) + len(unlabeled)
@@ -167,7 +187,7 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
         if not unlabeled:  # Nothing then holds the classifier back from overfitting.
             budget = replace(budget, most_steps=10 * epoch_steps(data))
         # Until the last phase there is one softmax for each class, not one for each class and text.
-        handler = None if name == "all" else hold("code", model.prior.new_zeros(config.latent_size))
+        handler = None if name == "all" else without_code()
         objective = _objective(system, handler=handler, penalty=smoothing)
         return Phase(name, objective, data, budget, groups)
 

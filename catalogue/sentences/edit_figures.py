@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -16,8 +17,8 @@ from ...data.options import Passes, PerCall, Rate
 from ...inference.bounds import estimate
 from ...inference.diagnostics import active_units
 from ...inference.schedule import in_batches
-from ...inference.traces import log_prob, run, sites
-from ...tasks import EditOptions, EncoderOptions, Example, SentenceEditing
+from ...inference.traces import Program, log_prob, run, sites
+from ...tasks import EditOptions, Edits, EncoderOptions, Example, SentenceEditing
 from ...tasks.base import Row
 from ...tasks.sentences.edits import UNEDITED, edit_of
 from .. import bounds
@@ -25,26 +26,56 @@ from ..entry import System, batches
 from .decoding import DecoderOptions
 
 _NEAREST = 10  # prototypes for each sentence; 2 during training
+_AT_ONCE = 4  # draws
+_LEAST_SHARE = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
 class EditorOptions(EditOptions, EncoderOptions, DecoderOptions):
-    editor_share: Rate = 0.1  # the share of sentences that are edits, and not written from scratch
-    # Draws for each prototype, for the NLL in evaluation. None is 50, or down to 2 for many texts.
+    # The share of sentences that are edits, and not written from scratch. None fits it to the
+    # development data, or without any is 0.1.
+    editor_share: Rate | None = None
+    # Draws from the guide for each prototype, and as many from the prior, for the NLL in
+    # evaluation. None is 25, or down to 1 for many texts.
     importance_samples: PerCall[Passes | None] = None
 
 
 Edited = System[EditorOptions, SentenceEditing]
 
 
-def _weights(system: Edited, ways: Sequence[Example], draws: int) -> Tensor:
-    """log p - log q, ``[draws, len(ways)]``."""
+def _weights(system: Edited, ways: Sequence[Example], draws: int, mixed: bool) -> Tensor:
+    """``[2, draws, len(ways)]``: log p - log q under the guide's draws, and the log-weights of an
+    estimate of the evidence. If ``mixed``, those have as many draws from the prior too."""
     config, task, model, guide = system
-    weights = torch.empty(draws, len(ways))
+    weights = torch.empty(2, draws, len(ways))
     for numbers in in_batches(ways, config.batch_size):
         batch = task.collate([ways[i] for i in numbers])
-        weights[:, numbers] = estimate(model, guide, batch, draws, 4).log_weights.to(weights)
+        for done in range(0, draws, _AT_ONCE):
+            count = min(_AT_ONCE, draws - done)
+            plain, evidence = _drawn(system, guide, batch, count)
+            if mixed:
+                evidence = evidence.logaddexp(_drawn(system, model, batch, count)[1])
+            found = torch.stack([plain, evidence if mixed else plain])
+            weights[:, done : done + count, numbers] = found.to(weights)
     return weights
+
+
+def _drawn(system: Edited, source: Program, batch: Edits, count: int) -> tuple[Tensor, Tensor]:
+    """log p(edit, words) at the source's edits, less log q(edit) and less log(q(edit) + p(edit)).
+
+    The guide's window leaves out most lengths, so it alone would miss their share of the evidence.
+    """
+    with pyro.plate("draws", count, dim=-2), pyro.validation_enabled(False):
+        trace = poutine.trace(source).get_trace(batch)
+        own = run(poutine.replay(system.guide, trace), batch)
+        story = sites(trace)
+        if source is system.guide:
+            story = run(poutine.replay(system.model, trace), batch)
+        joint, prior, posterior = (
+            torch.as_tensor(sum(map(log_prob, part)))
+            for part in (story.values(), [story[name] for name in own], own.values())
+        )
+    return joint - posterior, joint - posterior.logaddexp(prior)
 
 
 def _from_scratch(system: Edited, texts: Sequence[Example]) -> Tensor:
@@ -59,21 +90,35 @@ def _from_scratch(system: Edited, texts: Sequence[Example]) -> Tensor:
     return found
 
 
+def _edited(system: Edited, texts: Sequence[Example], draws: int, thorough: bool) -> Tensor:
+    """``[2, len(texts)]``: log p(edited, words), by the ELBO and by importance sampling."""
+    most = _NEAREST if thorough else 2
+    near = [numbers[:most] for numbers in system.task.neighbours(texts, within=1.0)]
+    places = [(row, n) for row, numbers in enumerate(near) for n in range(len(numbers))]
+    ways = [edit_of(near[row][n], texts[row]) for row, n in places]
+    plain, evidence = _weights(system, ways, draws, thorough)
+    table = torch.full((2, len(texts), most), -torch.inf)
+    terms = torch.stack([plain.mean(0), evidence.logsumexp(0) - math.log(draws)])
+    table[:, [row for row, _ in places], [n for _, n in places]] = terms
+    return table.logsumexp(-1)
+
+
+def best_share(system: Edited, texts: Sequence[Example], share: float) -> float:
+    """The share of edits that gives ``texts`` the best bound, by EM from the model's ``share``."""
+    texts = bounds.some(texts, 500)
+    odds = _edited(system, texts, 1, False)[0] - _from_scratch(system, texts)[0]
+    found = start = torch.tensor(share).logit()
+    for _ in range(50):
+        found = (odds + found - start).sigmoid().mean().logit(_LEAST_SHARE)
+    return found.sigmoid().item()
+
+
 def measure(system: Edited, texts: Sequence[Example], thorough: bool) -> dict[str, float]:
     config, task, _, _ = system
     texts = texts if thorough else bounds.some(texts, 1000)
-    draws = config.importance_samples or min(max(5000 // len(texts), 2), 50) if thorough else 1
-    near = [numbers[: _NEAREST if thorough else 2] for numbers in task.neighbours(texts)]
-    places = [(row, n) for row, numbers in enumerate(near) for n in range(len(numbers))]
-    weights = _weights(system, [edit_of(near[row][n], texts[row]) for row, n in places], draws)
-    unedited, scratch = _from_scratch(system, texts)
-
-    def total(terms: Tensor) -> Tensor:
-        table = torch.full((len(texts), _NEAREST), -torch.inf)
-        table[[row for row, _ in places], [n for _, n in places]] = terms
-        return torch.logaddexp(unedited, table.logsumexp(-1))
-
-    elbo = total(weights.mean(0))
+    draws = config.importance_samples or min(max(2500 // len(texts), 1), 25) if thorough else 1
+    near, (unedited, scratch) = task.neighbours(texts), _from_scratch(system, texts)
+    elbo, evidence = _edited(system, texts, draws, thorough).logaddexp(unedited)
     sizes = torch.tensor([len(text) + 1 for text in texts])
     figures = {
         "elbo": elbo.mean().item(),
@@ -85,7 +130,6 @@ def measure(system: Edited, texts: Sequence[Example], thorough: bool) -> dict[st
     if nearest := [edit_of(x[0], text) for x, text in zip(near, texts, strict=True) if x]:
         figures |= _of_edit_vectors(system, nearest, thorough)
     if thorough:
-        evidence = total(weights.logsumexp(0) - math.log(draws))
         figures |= {"nll": -evidence.mean().item(), "importance_samples": draws}
         figures |= bounds.perplexities(evidence, sizes, "sampled_")
     return figures

@@ -4,13 +4,14 @@
     words ~ LSTM(code)      [..., B, N], left to right until the end symbol
 
 Model, guide and objective are the plain VAE's; only the schedule differs. At first the guide is
-trained to convergence before each update of the decoder. When the mutual information on
-development data first falls, updates become joint. The KL's weight rises from 0.1.
+trained alone before each update of the decoder. When the mutual information on development data
+first falls, updates become joint. The KL's weight rises from 0.1.
 
-Departures: the mutual information is checked every 50 steps, not every epoch, since an aggressive
-epoch costs dozens of ordinary ones; and among 500 texts, not a batch. Under a time limit, updates
-become joint after a third of it at most. The optimiser is Adam, dropout is lighter, the networks
-are smaller, and the softmax is the adaptive one.
+Departures: the guide gets 4 updates at a time; with --inner-steps 99 it trains to convergence by
+the paper's rule, at ten times the cost. The mutual information is checked at least every 500 steps,
+and among 500 texts, not a batch. Under a time limit, updates become joint after a third of it at
+most. The optimiser is Adam, dropout is lighter, the networks are smaller, and the softmax is the
+adaptive one.
 """
 
 from dataclasses import dataclass

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pyro
+import torch
 from pyro import poutine
 from pyro.distributions import Bernoulli, Categorical, Uniform
 from torch import Tensor, nn
@@ -14,9 +15,12 @@ from ...data import InputError
 from ...data.options import PerCall, Scale, Size
 from ...distributions import HypersphericalUniform
 from ...guides import EditGuide
-from ...inference import Budget, Group, Pathwise, Phase, Schedule, Stream
+from ...inference import Budget, Group, Pathwise, Phase, Schedule, Strategy, Stream, parallel
+from ...inference.seeding import seeded
+from ...inference.strategies import Step
 from ...inference.traces import run
 from ...networks import Prototypes, Reconstruction
+from ...networks.layers import evaluating
 from ...networks.sentences.unconditioned import Unconditioned
 from ...networks.sequences import padded
 from ...tasks import Example
@@ -26,15 +30,15 @@ from .. import generation
 from ..abilities import Codes, Editing, Figures, Rows, Sampling, Summary
 from ..entry import Entry, System
 from .decoding import BUDGET, sequence_decoder
-from .edit_figures import EditorOptions, measure, summarize
+from .edit_figures import EditorOptions, best_share, measure, summarize
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(EditorOptions):
     latent_size: Size = 32  # dimensions of the edit vector; an even number
-    kappa: Scale = 25.0  # the guide's fixed concentration; a larger one gives a larger KL
+    kappa: Scale = 15.0  # the guide's fixed concentration; a larger one gives a larger KL
     max_length: Scale = 10.0  # of an edit vector
-    length_noise: Scale = 2.0  # the width of the guide's window on that length
+    length_noise: Scale = 5.0  # the width of the guide's window on that length
     copying: Literal["none", "any"] = "any"  # whether the editor can point at the prototype's words
     beam_size: PerCall[Size] = 5  # hypotheses kept in the search for an edit's likeliest text
 
@@ -42,7 +46,7 @@ class Config(EditorOptions):
         super().__post_init__()
         if self.latent_size % 2:
             raise InputError(f"--latent-size is {self.latent_size}; give an even number.")
-        if self.length_noise > self.max_length or not self.editor_share:
+        if self.length_noise > self.max_length or self.editor_share == 0:
             raise InputError(
                 "Give --length-noise at most --max-length, and --editor-share above 0."
             )
@@ -61,9 +65,11 @@ class PrototypeEditor(nn.Module):
     the probabilities of the language model and of a sentence's neighbours.
 
     Departures: the editor can copy. A sentence is trained with a few of its neighbours, not all.
-    The edit vector is shorter and noisier, so that its constant KL is 7 nats and not over 30. The
+    The edit vector is shorter and noisier, so that its constant KL is 4 nats and not over 30. The
     guide's word vectors are its own, and not pre-trained. The networks are smaller.
     """
+
+    share: Tensor
 
     def __init__(self, config: Config, task: SentenceEditing) -> None:
         super().__init__()
@@ -72,13 +78,15 @@ class PrototypeEditor(nn.Module):
         self.decoder = self.from_scratch.decoder
         sizes = config.hidden_size, config.max_words + 1, config.dropout
         self.editor = Reconstruction(task.words, *sizes, config.copying, 1, config.latent_size)
+        share = config.editor_share
+        self.register_buffer("share", torch.tensor(share or 0.1), persistent=share is None)
 
     def forward(self, batch: Edits) -> Tensor:
         config = self.config
         words, zero = self.decoder.value(batch.text), self.decoder.embed.weight.new_zeros(())
         edited = zero.expand(len(batch)) + (batch.prototypes is not None)
         with pyro.plate("texts", len(batch), dim=-1):
-            pyro.sample("edited", Bernoulli(zero + config.editor_share), obs=edited)
+            pyro.sample("edited", Bernoulli(self.share), obs=edited)
             if batch.prototypes is None:
                 return pyro.sample("words", self.from_scratch(len(batch)), obs=words)
             choice = Categorical(logits=zero.expand(len(self.prototypes)), validate_args=False)
@@ -100,6 +108,22 @@ def build(config: Config, task: SentenceEditing) -> tuple[PrototypeEditor, EditG
     return model, guide
 
 
+class Sharing(Strategy):
+    """Joint updates. After every 200, the share of edits is fitted to the development data."""
+
+    def __init__(self, system: Built) -> None:
+        super().__init__()
+        self.system = system
+
+    def forward(self, step: Step) -> None:
+        step.update()
+        config, _, model, guide = self.system
+        if step.held_out and config.editor_share is None and step.number % 200 == 199:
+            with evaluating(model, guide), seeded(0, config.device):
+                share = best_share(self.system, step.held_out, model.share.item())
+            model.share.fill_(parallel.agreed(share))
+
+
 def schedule(system: Built, texts: Examples, _: Examples) -> Schedule:
     config, task, model, guide = system
     sentences = [Stream([edit_of(UNEDITED, text) for text in texts], config.batch_size)]
@@ -112,7 +136,8 @@ def schedule(system: Built, texts: Examples, _: Examples) -> Schedule:
     first = Phase(
         "language model", Pathwise(), sentences, short, ["language model"], ends_on_average=True
     )
-    return Schedule(groups, [first, Phase("editor", Pathwise(), pairs, BUDGET, ["editor"])])
+    second = Phase("editor", Pathwise(), pairs, BUDGET, ["editor"], strategy=Sharing(system))
+    return Schedule(groups, [first, second])
 
 
 def _spell(system: Built, values: Tensor) -> list[str]:

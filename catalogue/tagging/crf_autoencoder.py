@@ -16,6 +16,7 @@ from ...inference import Budget, ExactEvidence, Group, Periodic, Phase, Schedule
 from ...inference.schedule import epoch_steps, in_batches
 from ...inference.traces import distribution
 from ...networks import WindowEncoder
+from ...networks.cooccurrence import by_neighbours, start_from_text
 from ...networks.layers import evaluating
 from ...networks.tagging.lexicon import Lexicon
 from ...tasks import Example, FewTagsOptions, Regenerated, SemiSupervisedTagging
@@ -32,7 +33,9 @@ class Config(FewTagsOptions, TaggerOptions):
     hidden_size: Size = 192  # units in the layer over a three-word window
     output_dropout: Rate = 0.3  # on that window
     learning_rate: Positive = 0.005  # of Adam
-    rarity: Weight = 10.0  # a word seen n times is unknown with probability rarity / (rarity + n)
+    # A word seen n times is unknown with probability rarity / (rarity + n). With untagged text,
+    # a tenth of this is used.
+    rarity: Weight = 10.0
     em: Literal["mixed", "hard"] = "mixed"  # hard takes each untagged sentence's best tags as gold
     smoothing: Share = 0.4  # the uniform distribution's share in theta; at 1 theta has no effect
     unlabeled_weight: Weight = 0.02  # of an untagged sentence in the encoder's loss
@@ -49,9 +52,10 @@ class CRFAutoencoder(nn.Module):
     partition function U and the prior's Z, an untagged sentence has the evidence U / Z. In mixed
     EM the encoder follows the gradient for an epoch, and theta is then set from counts.
 
-    Departures: word vectors start at random. The encoder first trains on the tagged sentences
-    alone, and untagged ones count less in its loss. Theta is smoothed by mixing it with the
-    uniform distribution. Training is by Adam on batches, with averaged weights.
+    Departures: word vectors start from the words' neighbours in the text or, with no untagged
+    text, at random. The encoder first trains on the tagged sentences alone, and untagged ones
+    count less in its loss. Theta is smoothed by mixing it with the uniform distribution. Training
+    is by Adam on batches, with averaged weights.
     """
 
     def __init__(self, scorer: ChainScorer, theta: Lexicon) -> None:
@@ -101,6 +105,7 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     tagged = [Stream(labeled, config.batch_size)]
     if not unlabeled:
         return Schedule(groups, [Phase("tagged", objective, tagged, Budget(steps=500, epochs=30))])
+    start_from_text(model, by_neighbours, [*labeled, *unlabeled], familiarity=10)
     both = [*tagged, Stream(unlabeled, config.batch_size, config.unlabeled_weight)]
     em = Periodic(lambda: model.theta.fit(gold + count_words(system, unlabeled)), epoch_steps(both))
     phases = [

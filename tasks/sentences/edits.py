@@ -59,10 +59,13 @@ class SentenceEditing(SentenceTask[EditOptions, Edits]):
     def _index(self) -> NeighbourIndex:
         return NeighbourIndex(self.prototypes, len(self.words))
 
-    def neighbours(self, examples: Sequence[Example]) -> list[list[int]]:
-        """For each example, the prototypes within ``max_distance``, nearest first."""
+    def neighbours(self, examples: Sequence[Example], within: float = 0) -> list[list[int]]:
+        """For each example, those prototypes ``within`` a distance that are found, nearest first.
+        By default it is ``max_distance``."""
         found = self._index.search([example.ids for example in examples])
-        return [numbers[far < self.config.max_distance].tolist() for numbers, far in found]
+        return [
+            numbers[far < (within or self.config.max_distance)].tolist() for numbers, far in found
+        ]
 
     def pairs(self, training: Sequence[Example]) -> list[Example]:
         """Each training sentence with some of its neighbours, and some with themselves."""
