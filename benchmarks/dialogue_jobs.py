@@ -86,6 +86,7 @@ def one_intention() -> Systems:
 
 JOBS: dict[str, Callable[[], Systems]] = {
     "lidm-score": partial(lidm, "`lidm`", peers=True),
+    "lidm-no-bonus": partial(lidm, "`--request-bonus 0`", request_bonus=0),
     "lidm-enumerate": partial(lidm, "`--estimator enumerate`", estimator="enumerate"),
     "lidm-one-intention": one_intention,
     "lidm-paper": partial(

@@ -15,7 +15,7 @@ import script_jobs
 import sentence_jobs
 import tagging_jobs
 import topic_jobs
-from runs import Systems, seeds, trained
+from runs import Systems, seeds, trained, with_and_without_text
 
 
 def ssvae_bag() -> Systems:
@@ -30,13 +30,9 @@ def ssvae_estimators() -> Systems:
 
 
 def ssvae_decoder(decoder: str) -> Systems:
-    options = {"labels_per_class": 50, "decoder": decoder, "max_minutes": 1}
-    return {
-        f"`--decoder {decoder}`": seeds("ssvae", "trec", **options),
-        f"`--decoder {decoder}`, labels alone": seeds(
-            "ssvae", "trec", ignore_unlabeled=True, **options
-        ),
-    }
+    options = {"labels_per_class": 25, "decoder": decoder, "estimator": "gumbel", "max_words": 40}
+    systems = with_and_without_text("ssvae", "ag-news", epochs_alone=100, max_minutes=2, **options)
+    return {f"{decoder}: {name}": runs for name, runs in systems.items()}
 
 
 def rationale(corpus: str, runs: int, also_on: str | None = None) -> Systems:

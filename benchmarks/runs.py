@@ -53,7 +53,9 @@ def seeds(model: str | Entry, corpus: str, **options: Any) -> list[dict[str, Any
     return [trained(model, corpus, seed=seed, **options) for seed in SEEDS]
 
 
-def with_and_without_text(model: str, corpus: str, **options: Any) -> Systems:
+def with_and_without_text(
+    model: str, corpus: str, epochs_alone: int | None = None, **options: Any
+) -> Systems:
     """With unlabelled text, with only the word vectors that it gives, and with none."""
     entry = find_entry(model)
 
@@ -64,6 +66,6 @@ def with_and_without_text(model: str, corpus: str, **options: Any) -> Systems:
     ablated = replace(entry, name=f"{model}-vectors", schedule=vectors_alone)
     return {
         f"`{model}`": seeds(model, corpus, **options),
-        "The text's word vectors alone": seeds(ablated, corpus, **options),
-        "Labels alone": seeds(model, corpus, ignore_unlabeled=True, **options),
+        "The text's word vectors alone": seeds(ablated, corpus, epochs=epochs_alone, **options),
+        "Labels alone": seeds(model, corpus, epochs=epochs_alone, ignore_unlabeled=True, **options),
     }

@@ -14,6 +14,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 NOUNS = {"vulpo": "fox", "ardeo": "heron", "muel isto": "miller", "vent muelo": "windmill"}
 ADJECTIVES = {"olda": "old", "ruga": "red", "kvieta": "quiet"}
@@ -100,3 +101,19 @@ peaks.round(2)
 
 # %%
 runs["variational"].predict(shown, align="guide")
+
+# %% [markdown]
+# ## On real translations
+#
+# A minute on English and Spanish sentences, of which some have links that native speakers made. The
+# links only score the result, and a lower error is better.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine.
+
+# %%
+errors = None
+if (xlwa := find_corpus("alignments-xlwa")).present:
+    linked = xlwa.load("dev").frame
+    text = pd.concat([xlwa.load("train").frame, linked.drop(columns="links")], ignore_index=True)
+    real = pyro_nlp.train("variational-attention", text, batch_size=16, max_minutes=1, quiet=True)
+    errors = pd.Series(real.evaluate(linked)).filter(like="aer").round(2)
+errors

@@ -20,6 +20,7 @@ import pandas as pd
 import torch
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 torch.set_num_threads(1)  # The networks are small.
 
@@ -103,10 +104,28 @@ path = runs["von Mises-Fisher"].interpolate(*ENDS, steps=6).text
 print(*path, sep="\n")
 
 # %% [markdown]
+# ## On real sentences
+#
+# Half a minute each for the plain VAE and the von Mises-Fisher one, on Yelp's sentences.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine.
+
+# %%
+if (yelp := find_corpus("yelp-sentences")).present:
+    seen, unseen = yelp.load("train").frame.text[::6], yelp.load("dev").frame.text[::20]
+    brief = {"max_minutes": 0.5, "dev": unseen, "quiet": True}
+    real = {
+        "plain": pyro_nlp.train("sentence-vae", seen, anneal_steps=0, word_dropout=0, **brief),
+        "von Mises-Fisher": pyro_nlp.train("vmf-vae", seen, kappa=60, **brief),
+    }
+    for name, run in real.items():
+        steps = run.interpolate("the food was great !", "i will never go back there .", steps=5)
+        print(f"{name}, KL {run.history.dev_kl.iloc[-1]:.2f}:", *steps.text, sep="\n  ")
+
+# %% [markdown]
 # ## The slower cures
 #
 # A decoder learns to ignore the code because the guide lags behind the true posterior. Two more
 # options go for that cause, at several times the cost of an update: `updates="aggressive"` trains
-# the guide to convergence before each step of the decoder, and `refine_steps=5` improves each
+# the guide several times before each step of the decoder, and `refine_steps=5` improves each
 # sentence's posterior by gradient ascent. All these options combine, on any decoder.
 # [Results](../docs/results.md#sentence-models) compares them on real sentences.

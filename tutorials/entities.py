@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 draw, folder = random.Random(0), Path(tempfile.mkdtemp())
 TOWNS = ["Oslo", "San Juan", "Lima", "Port Louis", "Turin", "Cork", "La Paz", "Graz", "Hobart"]
@@ -74,3 +75,18 @@ run.report(documents)["Predictions"]
 # %%
 run.predict(documents, folder / "to-correct.jsonl", export="doccano")
 print((folder / "to-correct.jsonl").read_text())
+
+# %% [markdown]
+# ## On real abstracts
+#
+# Half a minute on 1,000 sentences in which diseases are marked.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine.
+
+# %%
+page = None
+if (ncbi := find_corpus("ncbi-disease")).present:
+    seen = ncbi.load("train").frame.sample(1000, random_state=0)
+    real = pyro_nlp.train("lstm-crf", seen, max_minutes=0.5, quiet=True)
+    print(f"F1 {real.evaluate('ncbi-disease', split='dev')['f1']:.2f}")
+    page = real.report(ncbi.load("dev").frame, rows=5)["Predictions"]
+page

@@ -14,6 +14,7 @@ import pandas as pd
 from pyro import poutine
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 NOUNS, VERBS = ["fox", "miller", "boat", "heron", "mill"], ["sees", "follows", "paints"]
 
@@ -56,8 +57,8 @@ table = pd.DataFrame({"trees alone": alone.evaluate(test), "with text": both.eva
 table[["uas", "las"]].round(3)
 
 # %% [markdown]
-# Do not read much into one such pair. Gains from unparsed text are a point or so where they exist,
-# and seeds differ by as much: the [results page](../docs/results.md) has three on a real treebank.
+# Do not read much into one such pair, since seeds differ by points. The
+# [results page](../docs/results.md#dependency-parsers) has three on a real treebank.
 #
 # ## The soft tree
 #
@@ -87,6 +88,23 @@ weakest = alone.predict(unparsed).confidence.map(min).nsmallest(4).index
 more = pd.concat([parsed, unparsed.loc[weakest]])
 after = pyro_nlp.train("perturb-and-parse", more, epochs=75, **small).evaluate(test)["uas"]
 print(f"UAS {table.uas['trees alone']:.3f} from 4 trees, and {after:.3f} with those 4 more")
+
+# %% [markdown]
+# ## On a real treebank
+#
+# With 100 English trees and their parts of speech, does confidence still tell right arcs from wrong?
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine, for half a minute.
+
+# %%
+bands = None
+if (english := find_corpus("ud-english-partut")).present:
+    seen = english.load("train").frame.sample(100, random_state=0)
+    real = pyro_nlp.train("perturb-and-parse", seen, max_minutes=0.5, quiet=True)
+    arcs = real.predict(english.load("dev").frame).explode(["heads", "prediction", "confidence"])
+    sure = pd.cut(arcs.confidence.astype(float), [0, 0.5, 0.9, 0.99, 1])
+    right = arcs.heads.astype(int) == arcs.prediction
+    bands = right.groupby(sure, observed=True).agg(arcs="size", right="mean").round(2)
+bands
 
 # %% [markdown]
 # ## With your own files

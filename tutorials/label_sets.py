@@ -12,6 +12,7 @@ import random
 import pandas as pd
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 FRAMES = [
     "patients with DISEASE were given DRUG",
@@ -75,6 +76,28 @@ filled = more.assign(
     ]
 )
 filled.explode(["tokens", "tags", "entity"]).astype({"entity": float}).round(2).head(12)
+
+# %% [markdown]
+# ## On real corpora
+#
+# bc5cdr marks chemicals and diseases in medical abstracts. We hide the diseases in one part of it and
+# the chemicals in another, and score on both types.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine, for about a minute.
+
+
+# %%
+def only(kind: str, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(tags=[[x if x.endswith(kind) else "O" for x in row] for row in rows.tags])
+
+
+if (abstracts := find_corpus("bc5cdr")).present:
+    seen, unseen = abstracts.load("train").frame, abstracts.load("dev").frame[:500]
+    parts = [only("Chemical", seen[:1000]), only("Disease", seen[1000:2000])]
+    for name, pool in ("partial", False), ("pooled", True):
+        real = pyro_nlp.train("partial-crf", parts, pool=pool, max_minutes=0.5, quiet=True)
+        print(
+            name, "precision {precision:.2f}, recall {recall:.2f}".format(**real.evaluate(unseen))
+        )
 
 # %% [markdown]
 # ## With your own files

@@ -13,6 +13,7 @@ import random
 import pandas as pd
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 
 def document(draw: random.Random) -> list[dict]:
@@ -56,3 +57,16 @@ table[["f1", "prior_accuracy"]]
 
 # %%
 joint.report(test, rows=2)["Predictions"]
+
+# %% [markdown]
+# ## On real news
+#
+# AIDA's documents come with candidates and the links between them.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine, for about a minute.
+
+# %%
+if (aida := find_corpus("aida-pprforned")).present:
+    seen, unseen = aida.load("train").frame[::10], aida.load("dev").frame[::4]
+    for name, alone in ("local", True), ("joint", False):
+        real = pyro_nlp.train("entity-linker", seen, local=alone, epochs=2, quiet=True)
+        print(name, "F1 {f1:.2f}, the prior's {prior_accuracy:.2f}".format(**real.evaluate(unseen)))

@@ -11,6 +11,7 @@ import random
 import pandas as pd
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 RELATIONS = {"near": "near", "above": "north_of", "below": "south_of"}
 
@@ -60,3 +61,18 @@ run.sample(3, seed=0)
 # proposes programs, and is rewarded for those from which the question can be written again. The
 # [results](../docs/results.md#structvae) measure that gain. `compression` has the same design, with
 # a shorter sentence as its latent.
+
+# %% [markdown]
+# ## On real questions
+#
+# GeoQuery has 500 questions about the United States to learn from.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine, for a minute.
+
+# %%
+answers = None
+if (geoquery := find_corpus("geoquery")).present:
+    real = pyro_nlp.train("structvae", geoquery.load("train").frame, max_minutes=1, quiet=True)
+    unseen = geoquery.load("dev").frame
+    print(f"exact match {real.evaluate(unseen)['exact_match']:.0%}")
+    answers = real.report(unseen, rows=4)["Predictions"]
+answers

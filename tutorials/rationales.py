@@ -13,6 +13,7 @@ import random
 import pandas as pd
 
 import pyro_nlp
+from pyro_nlp.data import find_corpus
 
 FOOD = {"good": ["delicious", "fresh", "tender"], "bad": ["burnt", "stale", "greasy"]}
 SERVICE = ["friendly", "rude", "slow", "quick"]
@@ -57,3 +58,20 @@ run.report(test, rows=5)["Predictions"]
 
 # %%
 pd.crosstab(chosen, predicted.prediction)
+
+# %% [markdown]
+# ## On real reviews
+#
+# Half a minute on Yelp's sentences, keeping three words in ten.
+# This runs if [the corpus](../docs/data.md#corpora) is on your machine.
+
+# %%
+page = None
+if (yelp := find_corpus("yelp-sentences")).present:
+    seen, unseen = (
+        yelp.load(split).frame.sample(5000, random_state=0) for split in ("train", "dev")
+    )
+    real = pyro_nlp.train("rationale", seen, select=0.3, max_minutes=0.5, quiet=True)
+    print(f"accuracy {real.evaluate(unseen)['accuracy']:.0%}")
+    page = real.report(unseen, rows=8)["Predictions"]
+page

@@ -41,15 +41,27 @@ class Corpus:
         listing = files(__package__) / "checksums" / f"{self.name}.txt"
         return [line.split() for line in listing.read_text().splitlines()]
 
+    @property
+    def present(self) -> bool:
+        """Whether it loads with no download."""
+        return bool(self._own_copy()) or self.url is None or not self._cached()[1]
+
+    def _own_copy(self) -> Path | None:
+        local = os.environ.get("PYRO_NLP_DATA")
+        return Path(local) / self.name if local and (Path(local) / self.name).is_dir() else None
+
+    def _cached(self) -> tuple[Path, list[list[str]]]:
+        """Its folder in the user's cache, and the rows of ``checksums`` that this lacks."""
+        folder = Path(pooch.os_cache("pyro-nlp")) / self.name
+        return folder, [row for row in self.checksums() if not (folder / row[0]).exists()]
+
     def folder(self, accept_terms: bool = False) -> Path:
         """Look under ``PYRO_NLP_DATA``, then in the user's cache; download what is missing."""
-        local = os.environ.get("PYRO_NLP_DATA")
-        if local and (Path(local) / self.name).is_dir():
-            return Path(local) / self.name
+        if own := self._own_copy():
+            return own
         if self.url is None:
             return layouts.bbc_folder()
-        folder = Path(pooch.os_cache("pyro-nlp")) / self.name
-        missing = [row for row in self.checksums() if not (folder / row[0]).exists()]
+        folder, missing = self._cached()
         if missing:
             self._ask(accept_terms)
         for path, checksum, *url in missing:

@@ -1,0 +1,121 @@
+"""Each notebook finds what it concludes."""
+
+from pathlib import Path
+
+import jupytext
+import pytest
+
+from pyro_nlp.data.corpora.registry import Corpus
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def no_corpora(monkeypatch):
+    """The sections on real corpora take minutes; `make tutorials` runs them."""
+    monkeypatch.setattr(Corpus, "present", False)
+
+
+def run_notebook(name):
+    notebook, found = jupytext.read(ROOT / "tutorials" / name), {}
+    assert {cell.cell_type for cell in notebook.cells} == {"markdown", "code"}
+    exec("\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code"), found)
+    return found
+
+
+def test_the_latent_tree_tutorial_is_a_notebook_whose_parser_learns():
+    found = run_notebook("latent_tree.py")
+    assert found["before"] < 0.5 and found["after"] > found["ceiling"] - 0.03 > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_estimator_tutorial_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("estimators.py")
+    table, beyond = found["table"], found["beyond"]
+    gumbel, score = (table.filter(like=name, axis=0) for name in ("Gumbel", "score"))
+    assert table.loc["enumeration"].max() < 1e-4 and len(found["figure"].axes) == 2
+    assert gumbel.bias.is_monotonic_decreasing and gumbel.variance.is_monotonic_increasing
+    assert beyond[gumbel.index[0]] > 0.5 and not beyond[score.index].any()
+    none, constant, by_input, four, leave_one_out, _ = score.variance
+    assert none > 5 * constant > 10 * by_input and four > 10 * leave_one_out
+    assert beyond.filter(like="MLE").is_monotonic_increasing and beyond["straight-through"] > 0.5
+    relaxed, through, implicit, sampled, distinct = found["trees"].itertuples()
+    assert through.bias < 0.1 < min(relaxed.bias, implicit.bias)
+    assert distinct.bias < 2 * distinct.noise and distinct.variance < sampled.variance
+
+
+def test_the_topic_tutorial_finds_the_sections_of_the_news():
+    found = run_notebook("topics.py")
+    table = found["table"]
+    assert table.max(axis=1).sum() > 0.8 * table.sum().sum()
+    assert table.loc[found["new"].iloc[0].idxmax()].idxmax() == "sports"
+    assert found["figures"]["coherence"] > 0.2 and not found["run"].inspect()["warnings"]
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_collapse_tutorial_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("collapse.py")
+    table, path = found["table"], found["path"].tolist()
+    saved = table.prior_reconstruction - table.reconstruction
+    assert table.kl["plain"] < 0.1 and saved["plain"] < 0.1 and table.nll.idxmin() == "plain"
+    assert (table.kl.drop("plain") > 1).all() and (saved.drop("plain") > 1).all()
+    for written, end in zip((path[0], path[-1]), found["ENDS"], strict=True):
+        assert written.split(",")[0] == end.split(",")[0]  # the thing and the mood
+    assert [name for name, run in found["runs"].items() if run.inspect()["warnings"]] == ["plain"]
+
+
+def test_the_label_set_tutorial_finds_what_it_concludes():
+    found = run_notebook("label_sets.py")
+    table, filled = found["table"], found["filled"].explode(["tokens", "entity"])
+    assert table.f1["partial"] > 0.95 and table.recall["pooled"] < 0.75
+    named = ~filled.tokens.isin(" ".join(found["FRAMES"]).split())
+    assert (named == (filled.entity > 0.5)).all()
+
+
+def test_the_tutorial_on_few_trees_finds_what_it_concludes():
+    found = run_notebook("few_trees.py")
+    assert found["table"].uas.min() > 0.7 and found["after"] > found["table"].uas["trees alone"]
+    assert found["confidence"][True] > found["confidence"][False]
+    assert found["soft"].sum(-1).tolist() == pytest.approx([1] * len(found["words"]), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_attention_tutorial_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("attention.py")
+    assert found["table"].perplexity.max() < 1.2 and len(found["figure"].axes) == 4
+    assert found["peaks"]["posterior"] > found["peaks"]["structured"]
+
+
+def test_the_first_tutorial_gains_from_unlabelled_articles():
+    found = run_notebook("classify.py")
+    accuracy, wrong = found["accuracy"], found["wrong"]
+    assert accuracy["and text"] > max(0.9, accuracy["25 labels"] + 0.05)
+    assert found["articles"].label.count() == 25 and wrong[:100].sum() > 0.7 * wrong.sum()
+
+
+def test_the_tutorial_on_entities_finds_new_ones_in_a_document():
+    found = run_notebook("entities.py")
+    assert found["scores"].f1.min() > 0.9
+    assert [span["text"] for span in found["spans"]] == ["K-7", "Porto", "La Paz", "V-2040"]
+
+
+def test_the_tutorial_on_an_own_model_finds_what_it_concludes(monkeypatch):
+    monkeypatch.setattr("pyro_nlp.catalogue.registry._added", {})
+    found = run_notebook("own_model.py")
+    table, run = found["table"], found["again"]
+    assert table.largest_share.between(0.35, 0.5).all() and 0 < abs(table.elbo.diff().iloc[1]) < 3
+    assert run.inspect()["graph"][0]["distribution"] == "Laplace"
+
+
+def test_the_short_tutorials_find_what_they_conclude():
+    assert run_notebook("rationales.py")["found"] > 0.9
+    totals = run_notebook("label_bias.py")["table"].sum()
+    assert totals["local"] < 1.001 and totals["global"] > 1.8
+    scores = run_notebook("linking.py")["table"].f1
+    assert scores["local"] < 0.5 and scores["joint"] > 0.95
+    found = run_notebook("programs.py")
+    assert found["figures"]["exact_match"] > 0.9
+    assert found["odd"].prediction[0] == "(count (near x oslo))"
