@@ -1,14 +1,16 @@
 """Write docs/results.md from results/*.json and results.template.md, and the README's figures.
 
-In the template, a line ``{{table KIND JOB ...}}`` becomes a table of those jobs' systems, and
-``{{figure JOB KEY [SYSTEM]}}`` one figure of a job's first system, or of that number's.
-``{{corpora PREFIX CORPUS ...}}`` compares classifiers across corpora, and
-``{{taggers CORPUS ...}}`` taggers.
+In the template, a line ``{{table KIND JOB ...}}`` becomes a table of those jobs' systems; ``LABEL =
+JOB ... | LABEL = JOB ...`` gives it several settings.
+``{{figure JOB KEY [SYSTEM]}}`` is one figure of a job's first system, or of that number's.
+``{{corpora PREFIX CORPUS ...}}`` and ``{{pairs CORPUS ... | LABEL = PREFIX ...}}`` compare
+classifiers across corpora, and ``{{taggers CORPUS ...}}`` taggers.
 """
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -187,11 +189,11 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Seconds": mean("seconds"),
     },
     "sentences": {
-        "NLL": mean("nll", digits=2),
+        "NLL": each("nll", digits=2),
         "NLL bound": mean("elbo", -1, 2),
         "Perplexity": sampled_perplexity,
         "KL": mean("kl", digits=2),
-        "MI": mean("mutual_information", digits=2),
+        "MI": each("mutual_information", digits=2),
         "Active units": mean("active_units"),
         "Own code": mean("reconstruction", digits=1),
         "Prior's code": mean("prior_reconstruction", digits=1),
@@ -210,21 +212,32 @@ def _systems(job: str) -> dict[str, Runs]:
     return json.loads(path.read_text())["systems"] if path.exists() else {}
 
 
-def table(kind: str, *jobs: str) -> str:
+def _groups(line: str) -> Iterator[tuple[str, list[str]]]:
+    """The label and the words of each part of ``LABEL = WORD ... | LABEL = WORD ...``."""
+    for part in line.split("|"):
+        label, _, words = part.rpartition(" = ")
+        yield label.strip(), words.split()
+
+
+def _row(kind: str, runs: Runs) -> Iterator[tuple[str, str]]:
+    for header, cell in COLUMNS[kind].items():
+        with suppress(KeyError):
+            yield header, cell(runs)
+
+
+def table(kind: str, line: str) -> str:
     """``JOB:CORPUS`` takes the figures that a job's runs had on another corpus."""
-    rows: list[dict[str, str]] = []
-    parts = [job.partition(":") for job in jobs]
-    for job, _, other in parts:
-        for name, runs in _systems(job).items():
-            rows.append({"System": name})
-            for header, cell in COLUMNS[kind].items():
-                try:
-                    rows[-1][header] = cell([run[other] for run in runs] if other else runs)
-                except KeyError:
-                    continue
-    headers = [h for h in ("System", *COLUMNS[kind]) if any(h in row for row in rows)]
-    names = ", ".join(f"`{job}`" for job, *_ in parts)
-    return markdown(headers, rows) + f"\n\nJobs: {names}."
+    rows = []
+    for label, jobs in _groups(line):
+        first = {"Setting": label} if label else {}
+        for job, _, other in (job.partition(":") for job in jobs):
+            last = {"Job": f"`{job}`"}
+            for name, runs in _systems(job).items():
+                cells = _row(kind, [run[other] for run in runs] if other else runs)
+                rows.append({**first, "System": name, **dict(cells), **last})
+                first = last = {}
+    headers = "Setting", "System", *COLUMNS[kind], "Job"
+    return markdown([h for h in headers if any(h in row for row in rows)], rows)
 
 
 def by_corpus(prefix: str, *corpora: str) -> str:
@@ -248,7 +261,17 @@ def by_corpus(prefix: str, *corpora: str) -> str:
         {"Corpus": corpus} | {x: f"{value:z.{digits.get(x, 1)}f}" for x, value in row.items()}
         for corpus, row in figures.items()
     ]
-    return markdown(["Corpus", *headers], rows) + f"\n\nJobs: `{prefix}-CORPUS`."
+    return markdown(["Corpus", *headers], rows)
+
+
+def pairs(line: str) -> str:
+    """A row for each corpus. Each column has the accuracies of a job's first two systems."""
+    (_, corpora), *columns = _groups(line)
+    rows = [{"Corpus": corpus} for corpus in corpora]
+    for row, (label, (prefix,)) in product(rows, columns):
+        systems = list(_systems(f"{prefix}-{row['Corpus']}").values())
+        row[label] = " / ".join(map(mean("accuracy", 100, 1), systems[:2]))
+    return markdown(list(rows[0]), rows)
 
 
 def taggers(*corpora: str) -> str:
@@ -263,8 +286,7 @@ def taggers(*corpora: str) -> str:
             ("Thousand words a second", mean("words", 1e-3)),
         ):
             rows[-1][header] = " / ".join(map(cell, systems.values()))
-    jobs = "\n\nJobs: `entities-CORPUS-SIZE`, `spacy-CORPUS-SIZE`."
-    return markdown(list(rows[0]), rows) + jobs
+    return markdown(list(rows[0]), rows)
 
 
 def figure(job: str, key: str, system: str = "0") -> str:
@@ -291,7 +313,8 @@ def page() -> str:
     text = re.sub(r"\{\{figure (.*?)\}\}", lambda found: figure(*found[1].split()), text)
     text = re.sub(r"\{\{corpora (.*)\}\}", lambda found: by_corpus(*found[1].split()), text)
     text = re.sub(r"\{\{taggers (.*)\}\}", lambda found: taggers(*found[1].split()), text)
-    return re.sub(r"\{\{table (.*)\}\}", lambda found: table(*found[1].split()), text)
+    text = re.sub(r"\{\{pairs ([^}]*)\}\}", lambda found: pairs(found[1]), text)
+    return re.sub(r"\{\{table (\S+)([^}]*)\}\}", lambda found: table(*found.groups()), text)
 
 
 def readme() -> str:

@@ -92,7 +92,7 @@ print(f"UAS {table.uas['trees alone']:.3f} from 4 trees, and {after:.3f} with th
 # %% [markdown]
 # ## On a real treebank
 #
-# With 100 English trees and their parts of speech, does confidence still tell right arcs from wrong?
+# With 100 English trees and their tags, does confidence still tell right arcs from wrong?
 # This runs if [the corpus](../docs/data.md#corpora) is on your machine, for half a minute.
 
 # %%

@@ -80,8 +80,8 @@ filled.explode(["tokens", "tags", "entity"]).astype({"entity": float}).round(2).
 # %% [markdown]
 # ## On real corpora
 #
-# bc5cdr marks chemicals and diseases in medical abstracts. We hide the diseases in one part of it and
-# the chemicals in another, and score on both types.
+# bc5cdr marks chemicals and diseases in medical abstracts. We hide the diseases in one part of it
+# and the chemicals in another, and score on both types.
 # This runs if [the corpus](../docs/data.md#corpora) is on your machine, for about a minute.
 
 

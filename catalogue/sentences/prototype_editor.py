@@ -32,6 +32,8 @@ from ..entry import Entry, System
 from .decoding import BUDGET, sequence_decoder
 from .edit_figures import EditorOptions, best_share, measure, summarize
 
+_REFIT = 200  # updates
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(EditorOptions):
@@ -109,7 +111,7 @@ def build(config: Config, task: SentenceEditing) -> tuple[PrototypeEditor, EditG
 
 
 class Sharing(Strategy):
-    """Joint updates. After every 200, the share of edits is fitted to the development data."""
+    """Joint updates. Now and then, the share of edits is fitted to the development data."""
 
     def __init__(self, system: Built) -> None:
         super().__init__()
@@ -118,7 +120,7 @@ class Sharing(Strategy):
     def forward(self, step: Step) -> None:
         step.update()
         config, _, model, guide = self.system
-        if step.held_out and config.editor_share is None and step.number % 200 == 199:
+        if step.held_out and config.editor_share is None and (step.number + 1) % _REFIT == 0:
             with evaluating(model, guide), seeded(0, config.device):
                 share = best_share(self.system, step.held_out, model.share.item())
             model.share.fill_(parallel.agreed(share))

@@ -20,14 +20,16 @@ def train(name, frame, **options):
     return pyro_nlp.train(name, frame, **{"quiet": True, "batch_size": 16, **options})
 
 
-@pytest.mark.parametrize("decoder", ["mixture", "bag"])
+@pytest.mark.parametrize("decoder", ["mixture", "bag", "cnn"])
 def test_ssvae_learns_from_unlabelled_text_what_the_labels_cannot_teach(decoder):
     labelled = pd.DataFrame([(" ".join(w[:3]), y) for y, w in planted.TOPICS.items()])
     labelled.columns = ["text", "label"]
     unseen = pd.DataFrame([(x, y) for y, w in planted.TOPICS.items() for x in w[3:]])
     unseen.columns = ["text", "label"]
     options = {"unlabeled": planted.topics(150), "epochs": 20, "decoder": decoder}
-    assert train("ssvae", labelled, **options).evaluate(unseen)["accuracy"] == 1
+    options |= {"hidden_size": 8, "learning_rate": 0.02, "epochs": 8} if decoder == "cnn" else {}
+    least = 0.8 if decoder == "cnn" else 1
+    assert train("ssvae", labelled, **options).evaluate(unseen)["accuracy"] >= least
     alone = train("ssvae", labelled, ignore_unlabeled=True, **options)
     assert alone.evaluate(unseen)["accuracy"] < 0.5
 

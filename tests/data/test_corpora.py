@@ -71,7 +71,9 @@ def test_a_download_needs_consent_once(served, tmp_path, capsys):
     with pytest.raises(InputError, match="--accept-terms"):
         served.load("train")
     assert "Credit\nTerms: Terms" in capsys.readouterr().err and not (tmp_path / "cache").exists()
+    assert not served.present
     assert served.load("train", accept_terms=True).find("tokens") == [["Oslo", "sleeps"]]
+    assert served.present
     (tmp_path / "train.tsv").unlink()
     assert served.load("train").find("tags") == [["B-LOC", "O"]]
 
@@ -87,7 +89,7 @@ def test_a_local_folder_needs_no_consent(served, tmp_path, monkeypatch):
     (tmp_path / "toy").mkdir()
     (tmp_path / "toy" / "train.tsv").write_text("Lima\tB-LOC\n")
     monkeypatch.setenv("PYRO_NLP_DATA", str(tmp_path))
-    assert served.load("train").find("tokens") == [["Lima"]]
+    assert served.present and served.load("train").find("tokens") == [["Lima"]]
 
 
 def test_pronunciations_have_no_header_and_a_damaged_line_is_named(tmp_path, monkeypatch):

@@ -51,6 +51,11 @@ def train(name, **options):
     return pyro_nlp.train(name, planted.texts.documents(12), quiet=True, **options)
 
 
+def test_the_option_caps_the_inner_loop():
+    last = train("nvdm", updates="aggressive", inner_steps=3, epochs=1).history.iloc[-1]
+    assert (last.aggressive_steps, last.guide_updates) == (2, 6)
+
+
 @pytest.mark.parametrize("updates", ["alternating", "aggressive"])
 def test_a_resting_network_does_not_move(monkeypatch, updates):
     original, moves = Trainer._update, []
@@ -71,7 +76,7 @@ def test_a_resting_network_does_not_move(monkeypatch, updates):
         epochs=1 if updates == "aggressive" else 2,
     )
     assert set(moves) == {"guide", "model"} and moves.count("model") == 2
-    assert moves == ["guide", "model"] * 2 if updates == "alternating" else len(moves) >= 62
+    assert moves == (["guide"] * (1 if updates == "alternating" else 4) + ["model"]) * 2
 
 
 @pytest.mark.parametrize(
@@ -109,6 +114,7 @@ def test_annealing_ends_by_three_quarters_of_the_joint_time(monkeypatch, updates
         full_length=0,
         updates=updates,
         interval=99,
+        inner_steps=99,
         epochs=999,
         anneal_steps=10**6,
         max_minutes=5,

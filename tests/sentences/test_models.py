@@ -14,6 +14,7 @@ from pyro import poutine
 from torch.testing import assert_close
 
 import pyro_nlp
+from pyro_nlp.catalogue.sentences import edit_figures, prototype_editor
 from pyro_nlp.data import Vocabulary
 from pyro_nlp.data.sentences.neighbours import NeighbourIndex
 from pyro_nlp.data.vocabulary import END, UNKNOWN
@@ -125,6 +126,35 @@ def test_the_editor_learns_an_edit_and_repeats_it(command):
     assert model.nodes["prototype"]["fn"].log_prob(batch.prototypes)[0] == pytest.approx(
         -math.log(24)
     )
+
+
+@torch.no_grad()
+def test_the_editors_nll_is_the_evidence_that_its_prior_gives():
+    """The guide's window holds a fifth of the lengths, and so cannot estimate this alone."""
+    run = train("prototype-editor", [HEN] * 40, editor_share=0.9, length_noise=2, epochs=30)
+    edits = poutine.trace(run.model).get_trace(run.batch([HEN] * 2000)).nodes["words"]
+    chance = edits["fn"].log_prob(edits["value"]).exp().mean().item()
+    figures = run.evaluate([HEN], importance_samples=400)
+    scratch, found = (
+        math.exp(-figures["language_model_nll"]),
+        len(next(run._task._index.search([run._task.prototypes[0]]))[0]),
+    )
+    expected = 0.1 * scratch + 0.9 * chance * min(found, 10) / 40
+    assert chance > 0.1 and math.exp(-figures["nll"]) == pytest.approx(expected, rel=0.05)
+
+
+def test_the_editors_share_is_the_best_for_its_development_data(monkeypatch):
+    """Three texts in eight can only be edits, and the rest cannot be."""
+    edited = torch.tensor([0.0] * 3 + [-99.0] * 5).expand(2, -1)
+    monkeypatch.setattr(edit_figures, "_edited", lambda *_: edited)
+    monkeypatch.setattr(edit_figures, "_from_scratch", lambda *_: -99 - edited)
+    monkeypatch.setattr(prototype_editor, "_REFIT", 2)
+    monkeypatch.setattr(edit_figures, "_of_edit_vectors", lambda *_: {})
+    options = {"dev": sentences(8), "epochs": 1, "batch_size": 4, "average": 0}
+    runs = (
+        train("prototype-editor", sentences(16), editor_share=x, **options) for x in (None, 0.2)
+    )
+    assert [run.model.share.item() for run in runs] == pytest.approx([3 / 8, 0.2])
 
 
 @pytest.mark.parametrize("kind, rest", [(LSTMDecoder, ()), (DilatedDecoder, ([1, 2],))])
