@@ -10,7 +10,7 @@ theta, and Adam with a momentum of 0.99 keep the topics apart.
 Departures: alpha is 0.3, between the paper's 0.02 and the 1 of the authors' code. The rate is
 higher, dropout is lighter, the guide reads log(1 + count), and the logits' shift starts at the
 words' frequencies. Top words are ranked by beta less its mean over topics, discounted for words
-that few documents hold.
+that few documents hold or that another topic has.
 Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
 """
 

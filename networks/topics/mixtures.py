@@ -12,6 +12,7 @@ from .counts import CountDecoder, above_other_topics
 from .proportions import Unrolled
 
 _TINY = 1e-12  # Added to a mixture, it keeps the logarithm finite where every topic underflows.
+_RIVALRY = 0.25  # A word's best score in another topic counts this much against it.
 
 
 class Topics(nn.Module):
@@ -130,7 +131,9 @@ class TopicDecoder(CountDecoder):
             logs = self.topic_words()
             return logs.exp() * (logs - frequencies.log())
         if isinstance(self.normalize, Standardize):  # It would erase each word's scale.
-            return above_other_topics(self.topics(int(self.count)), shares, 0.125)
+            scores = above_other_topics(self.topics(int(self.count)), shares, 0.2)
+            first, second = scores.topk(2, 0).values
+            return scores - _RIVALRY * first.where(scores < first, second)
         return super().salience(frequencies, shares)
 
     def penalty(self) -> Tensor:
