@@ -20,7 +20,7 @@ test: lint typecheck .venv/demo.installed
 
 docs: .venv/dev.installed
 	$(BIN)/mkdocs build --quiet
-	@echo "Open site/index.html"
+	@echo "Open site/index.html. Its search needs a server: python3 -m http.server -b 127.0.0.1 -d site"
 
 # The site shows these notebooks' outputs. One that fails, as for want of a corpus, is left out.
 NOTEBOOKS := $(patsubst %.py,build/%.ipynb,$(shell grep -l '^\# %%' tutorials/*.py))

@@ -19,7 +19,8 @@ from runs import Systems, seeds, trained, with_and_without_text
 
 
 def ssvae_bag() -> Systems:
-    return {"`--decoder bag`": seeds("ssvae", "ag-news", labels_per_class=10, decoder="bag")}
+    bag = partial(seeds, "ssvae", "ag-news", labels_per_class=10, decoder="bag")
+    return {"`--decoder bag`": bag(), "Labels alone": bag(ignore_unlabeled=True)}
 
 
 def ssvae_estimators() -> Systems:

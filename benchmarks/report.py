@@ -309,7 +309,7 @@ def page() -> str:
         for r in results
     }
     text = (HERE / "results.template.md").read_text()
-    text = text.replace("{{machine}}", "; ".join(sorted(machines)))
+    text = text.replace("{{machine}}", "; or ".join(sorted(machines)))
     text = re.sub(r"\{\{figure (.*?)\}\}", lambda found: figure(*found[1].split()), text)
     text = re.sub(r"\{\{corpora (.*)\}\}", lambda found: by_corpus(*found[1].split()), text)
     text = re.sub(r"\{\{taggers (.*)\}\}", lambda found: taggers(*found[1].split()), text)

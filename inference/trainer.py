@@ -35,6 +35,10 @@ _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to jud
 _CHECKED_ROWS = 2  # of a batch that may be the whole corpus
 _VAST = 1e5  # A weight past this has diverged.
 _SETTLED_BY = 0.75  # annealing ends by this share of a phase's time, after its strategy's delay
+_CUT_SHORT = (
+    "--max-minutes ended the phase %r after %d of its %d updates, before one pass over the data. "
+    "For a better model, train again with more time."
+)
 _log = logging.getLogger(__name__)
 Batches = list[Iterator[list[Example]]]  # for each stream
 
@@ -155,6 +159,8 @@ class Trainer:
         ) as bar:
             while progress.step < total and not (self.interrupted or self._stale(per_epoch)):
                 if progress.step and self._time_used() >= 1:
+                    if progress.step < per_epoch and not parallel.rank():
+                        _log.warning(_CUT_SHORT, phase.name, progress.step, total)
                     break
                 self._step(phase, own, extra)
                 self.interrupted |= parallel.summed(self._signalled) > 0

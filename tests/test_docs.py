@@ -58,9 +58,11 @@ def test_a_tutorials_page_shows_outputs_only_of_the_current_file(tmp_path, monke
     notebook, path = jupytext.read(ROOT / "tutorials" / "linking.py"), "tutorials/linking.py"
     cell = next(cell for cell in notebook.cells if cell.cell_type == "code")
     cell.outputs = [new_output("stream", name=x, text=f"<b>{x}") for x in ("stdout", "stderr")]
+    cell.outputs.append(new_output("stream", name="stderr", text="50%\nWarning: collapsed"))
     (tmp_path / "tutorials").mkdir()
     jupytext.write(notebook, saved := tmp_path / "tutorials" / "linking.ipynb")
     assert "<pre>&lt;b&gt;stdout" in pages.tutorial(path) and "stderr" not in pages.tutorial(path)
+    assert "<pre>Warning: collapsed</pre>" in pages.tutorial(path)
     cell.source += "\nchanged"
     jupytext.write(notebook, saved)
     assert "stdout" not in pages.tutorial(path) and "To see the outputs" in pages.tutorial(path)

@@ -55,8 +55,9 @@ table.filter(regex="perplexity|aer").round(3)
 
 # %% [markdown]
 # All three translate almost perfectly. `prior_aer` is the alignment error of the attention itself,
-# before the word is known. A target word gets one link, so the two-word meanings keep every error
-# rate above 0.
+# before the word is known. `posterior_aer` and `guide_aer` are the errors once it is known, which
+# only the variational model has. A target word gets one link, so the two-word meanings keep every
+# error rate above 0.
 #
 # ## The pictures
 #

@@ -46,7 +46,8 @@ accuracy
 # Check that the classes mean what you meant, and which are taken for which.
 
 # %%
-run.top_words(8)
+for label, words in run.top_words(8).items():
+    print(f"{label}:", *words)
 
 # %%
 run.confusion(test)
@@ -59,6 +60,7 @@ run.confusion(test)
 # %%
 predicted = run.predict(test).sort_values("confidence")
 wrong = predicted.prediction != predicted.label
+print(f"The 100 least confident rows hold {wrong[:100].sum()} of the {wrong.sum()} mistakes")
 predicted[["label", "prediction", "confidence"]].head()
 
 # %% [markdown]

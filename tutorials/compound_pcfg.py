@@ -6,7 +6,7 @@
 # grammar, and that grammar writes the sentence. A guide infers the code, and `PCFG` sums over the
 # trees exactly.
 #
-# Run this file as a script, or turn it into a notebook with `jupytext --to ipynb`.
+# It needs [a corpus](../docs/data.md#corpora), which it downloads or finds in `PYRO_NLP_DATA`.
 
 # %%
 import random

@@ -5,7 +5,7 @@
 # find that out, and pronounce new words? We first learn the alignments with `AlignmentCRF`, which
 # gives a table of pronunciations as a baseline. Then we train a network through `CTC`.
 #
-# Run this file as a script, or turn it into a notebook with `jupytext --to ipynb`.
+# It needs [a corpus](../docs/data.md#corpora), which it downloads or finds in `PYRO_NLP_DATA`.
 
 # %%
 import random

@@ -61,7 +61,8 @@ joint.report(test, rows=2)["Predictions"]
 # %% [markdown]
 # ## On real news
 #
-# AIDA's documents come with candidates and the links between them.
+# AIDA's documents come with candidates and the links between them. They have no running text, so
+# the local model has little beside the prior to go by.
 # This runs if [the corpus](../docs/data.md#corpora) is on your machine, for about a minute.
 
 # %%

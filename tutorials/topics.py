@@ -80,7 +80,8 @@ table = pd.crosstab(shares.idxmax(axis=1).rename("topic"), folders.rename("folde
 print(table)
 
 # %% [markdown]
-# New text needs no more training. Text with no known word gets equal shares.
+# New text needs no more training. A few words move the shares only a little from equal, which
+# is what text with no known word gets. The largest still names the subject.
 
 # %%
 new = run.proportions(["The striker scored twice as the champions won the cup match.", ""])

@@ -6,7 +6,7 @@
 # dependency model with valence, or DMV (Klein and Manning, 2004), and then induce English trees
 # with it from parts of speech.
 #
-# Run this file as a script, or turn it into a notebook with `jupytext --to ipynb`.
+# It needs [a corpus](../docs/data.md#corpora), which it downloads or finds in `PYRO_NLP_DATA`.
 
 # %%
 from itertools import permutations, product

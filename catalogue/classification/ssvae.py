@@ -89,7 +89,9 @@ class SemiSupervisedVAE(variational.ClassAutoencoder):
     code  ~ Normal(0, I)                                  [..., B, K]
     words ~ decoder(label, code)
 
-    Departures: labels are enumerated by default, where Yang et al. relax them. The CNN and LSTM
+    Departures: this model takes --decoder bag, cnn or lstm. Without one, ssvae is a mixture of
+    classes with no code, which EM fits, and which classifies better from few labels.
+    Labels are enumerated by default, where Yang et al. relax them. The CNN and LSTM
     decoders have the paper's guide, but it is bidirectional and smaller. Its word vectors start
     from latent semantic analysis of the text, not from a language model; those decoders train only
     on a text's first words, and first on the frozen guide's guesses. The bag decoder is a

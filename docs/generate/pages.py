@@ -101,11 +101,13 @@ def tutorial(path: str) -> str:
 
 
 def _output(output: Any) -> str:
-    """A plot, a table or text. Progress, which goes to standard error, is left out."""
+    """A plot, a table or text. Of standard error, only training's own warnings are kept."""
     data = output.get("data", {})
     if "image/png" in data:
         return f'<img alt="The plot" src="data:image/png;base64,{data["image/png"].strip()}">'
     text = output.text if output.get("name") == "stdout" else data.get("text/plain", "")
+    if output.get("name") == "stderr":
+        text = "\n".join(re.findall("^Warning: .*", output.text, re.MULTILINE))
     page = data.get("text/html") or (text and f"<pre>{escape(text)}</pre>")
     return page and f'<div class="output">{page.replace("](", "]&#40;")}</div>'
 
