@@ -27,10 +27,10 @@ def sentences(corpus: str, model: str, label: str | None = None, **options: Any)
     minutes, every, draws = SETTINGS[corpus]
     run, cost = _trained(model, corpus, **{"max_minutes": minutes} | options)
     # An editor's draws are for each of several prototypes.
-    draws = {"language-model": None, "prototype-editor": 1}.get(model, draws)
+    sampled = {"importance_samples": 1 if model == "prototype-editor" else draws}
     test = find_corpus(corpus).load("test")
     test = replace(test, frame=test.frame[::every])
-    figures = run.evaluate(test, importance_samples=draws)
+    figures = run.evaluate(test, **sampled if model != "language-model" else {})
     return {label or named(model, options): [cost | figures]}
 
 
