@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runs import Systems, named, seeds, timed, with_and_without_text
+from runs import Systems, named, seeds, timed
 from udtools.udeval import evaluate, load_conllu
 
 import pyro_nlp
@@ -26,9 +26,14 @@ def one(model: str, corpus: str, minutes: float, **options: Any) -> Systems:
     return {named(model, options): [timed(model, corpus, max_minutes=minutes, **options)]}
 
 
-def few_trees() -> Systems:
-    options = {"labels": 100, "dev": ENGLISH, "ignore_upos": True, "max_minutes": 3}
-    return with_and_without_text("perturb-and-parse", ENGLISH, **options)
+def few_trees(name: str, **options: Any) -> Systems:
+    options |= {"labels": 429, "dev": SWEDISH, "max_minutes": 10}
+    return {name: seeds("perturb-and-parse", SWEDISH, **options)}
+
+
+def fewer_trees(name: str, **options: Any) -> Systems:
+    options |= {"labels": 100, "dev": ENGLISH, "ignore_upos": True, "max_minutes": 3}
+    return {name: seeds("perturb-and-parse", ENGLISH, **options)}
 
 
 def right_branching() -> Systems:
@@ -119,7 +124,12 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **_both("transition-tagger", "global-transition-tagger", ENGLISH, 1.5),
     **_both("transition-compressor", "global-transition-compressor", "compression-google", 3.5),
     "perturb-all": partial(one, "perturb-and-parse", SWEDISH, 6),
-    "perturb-100": few_trees,
+    "perturb-429": partial(few_trees, "`perturb-and-parse`"),
+    "perturb-429-alone": partial(
+        few_trees, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
+    ),
+    "perturb-100": partial(fewer_trees, "`perturb-and-parse`"),
+    "perturb-100-alone": partial(fewer_trees, "Labels alone", ignore_unlabeled=True),
     "next-word-swedish": partial(next_word, SWEDISH),
     "next-word-english": partial(next_word, ENGLISH),
     "aida-global": partial(linker, "entity-linker"),

@@ -57,8 +57,9 @@ table = pd.DataFrame({"trees alone": alone.evaluate(test), "with text": both.eva
 table[["uas", "las"]].round(3)
 
 # %% [markdown]
-# Do not read much into one such pair, since seeds differ by points. The
-# [results page](../docs/results.md#dependency-parsers) has three on a real treebank.
+# Text can hurt as well as help, and seeds differ by several points. Over three seeds on real
+# treebanks [it gives no gain](../docs/results.md#dependency-parsers), so compare before you rely
+# on it.
 #
 # ## The soft tree
 #
@@ -76,7 +77,8 @@ pd.DataFrame(soft.numpy(), index=words, columns=["root", *words]).round(1)
 # ## Where the parser is unsure
 #
 # Each arc's confidence is its exact probability under the CRF. A parser of four trees is
-# overconfident, but its wrong arcs still have less. So annotate the weakest sentences next.
+# overconfident, but its wrong arcs still have less. So the weakest sentences are those with most
+# to correct. With so few trees, any four more may teach it as much.
 
 # %%
 arcs = alone.predict(test).explode(["heads", "prediction", "confidence"])

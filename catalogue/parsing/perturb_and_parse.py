@@ -13,7 +13,6 @@ from ...distributions import DependencyCRF
 from ...guides import TreeGuide
 from ...inference import Budget, FromPrior, Group, Gumbel, KLControl, Phase, Schedule, Stream
 from ...networks.arcs import ArcScorer, GraphDecoder, TaggedEmbedding
-from ...networks.cooccurrence import by_neighbours, start_from_text
 from ...tasks import DependencyOptions, DependencyParsing, Treebanked
 from ...tasks.base import Examples
 from ..abilities import UnlabelledText
@@ -51,9 +50,9 @@ class PerturbAndParse(nn.Module):
     the parser's alone. With no unparsed text, the parser trains on its likelihood and nothing else.
 
     Departures: arcs have a biaffine score, and the parser reads characters and any parts of
-    speech. Its word vectors start from the words' neighbours in the text or, with no unparsed
-    text, at random. The decoder writes only the commonest words, and writes the parts of speech
-    too where they are given. Before they train together, the decoder learns from the frozen parser.
+    speech, with no pre-trained vectors. The decoder writes only the commonest words, and writes
+    the parts of speech too where they are given. Before they train together, the decoder learns
+    from the frozen parser.
     """
 
     def __init__(self, config: Config, task: DependencyParsing) -> None:
@@ -101,7 +100,6 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
         return Schedule(
             groups, [Phase("parser", supervised, parsed, Budget(steps=2000, epochs=40))]
         )
-    start_from_text(guide, by_neighbours, [*labeled, *unlabeled])
     groups["decoder"] = Group(model, 1.5 * rate)
     groups["both"] = Group(nn.ModuleList([guide, model]), rate / 1.5)
     both = [Stream(x, config.batch_size, config.bound_weight) for x in (labeled, unlabeled)]
