@@ -103,6 +103,13 @@ def test_a_changed_schedule_starts_again_from_the_saved_weights(
     torch.testing.assert_close(starts[0][1], starts[1][1])
 
 
+def test_an_old_run_gets_new_options_as_it_behaved_and_keeps_its_own():
+    classifier, vae = (
+        pyro_nlp.load(SAVED / "format-1" / x).config for x in ("ssvae", "lagging-vae")
+    )
+    assert (classifier.softmax, vae.softmax, vae.inner_steps) == ("full", "clustered", 99)
+
+
 def test_a_saved_option_past_todays_limit_still_opens(tmp_path):
     path = shutil.copytree(SAVED / "format-1" / "compression", tmp_path / "run") / folder.MANIFEST
     manifest = json.loads(path.read_text())

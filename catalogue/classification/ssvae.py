@@ -90,14 +90,13 @@ class SemiSupervisedVAE(variational.ClassAutoencoder):
     words ~ decoder(label, code)
 
     Departures: this model takes --decoder bag, cnn or lstm. Without one, ssvae is a mixture of
-    classes with no code, which EM fits, and which classifies better from few labels.
-    Labels are enumerated by default, where Yang et al. relax them. The CNN and LSTM
-    decoders have the paper's guide, but it is bidirectional and smaller. Its word vectors start
-    from latent semantic analysis of the text, not from a language model; those decoders train only
-    on a text's first words, and first on the frozen guide's guesses. The bag decoder is a
-    smoothed bag of the distinct content words, with a linear classifier over TF-IDF or an encoder's
-    features, and extra weight on the label's KL. Each decoder first learns the classes with the
-    code held at 0, lest that explain the topics.
+    classes with no code, which EM fits. Labels are enumerated by default, where Yang et al. relax
+    them. The CNN and LSTM decoders have the paper's guide, but it is bidirectional and smaller, and
+    its word vectors start from latent semantic analysis of the text, not from a language model.
+    They train only on a text's first words. The bag decoder is a smoothed bag of the distinct
+    content words, with a linear classifier over TF-IDF or an encoder's features, and extra weight
+    on the label's KL. Each decoder first learns the guide's guesses with the code held at 0, lest
+    that explain the topics.
     """
 
     def forward(self, batch: Documents) -> Tensor:

@@ -147,37 +147,50 @@ def _objective(system: Built, **common: Unpack[Common]) -> Objective:
     return Enumerated(**common)
 
 
+def _streams(
+    labeled: Examples, others: Examples, sizes: tuple[int, int], padded: bool
+) -> list[Stream]:
+    total, parts = len(labeled) + len(others), zip((labeled, others), sizes, strict=True)
+    return [Stream(x, size, len(x) / total, padded) for x, size in parts if x]
+
+
+def _without_code(system: Built) -> Callable[[Program], Program]:
+    return hold("code", system.model.prior.new_zeros(system.config.latent_size))
+
+
 def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
+    own = _bag_schedule if system.config.decoder == "bag" else _sequence_schedule
+    return own(system, labeled, unlabeled)
+
+
+def _sequence_schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     config, _, model, guide = system
-    size, rate, bag = config.batch_size, config.learning_rate, config.decoder == "bag"
+    size, rate = config.batch_size, config.learning_rate
+    alone, start = [Stream(labeled, size)], Budget(steps=100, time=0.25, warm_up=True)
+    first = Phase("labels", _objective(system), alone, start, ["all"])
+    last = Phase("all", _objective(system), alone, Budget(steps=2000))
+    groups = {"all": Group(nn.ModuleList([model, guide]), rate)}
+    if not unlabeled:
+        return Schedule(groups, [first, last])
+    start_from_text(guide, by_documents, [*labeled, *unlabeled])
+    # The decoder first learns the guide's guesses, and then stays ahead of it.
+    groups |= {"decoder": Group(model, 3 * rate), "guide": Group(guide, rate / 3)}
+    both = _streams(labeled, unlabeled, (max(size // 4, 1), size), padded=True)
+    guessed = _objective(system, handler=_without_code(system))
+    phases = [
+        replace(first, ends_on_average=True),
+        Phase("decoder", guessed, both, Budget(200, time=0.5, warm_up=True), ["decoder"], [guide]),
+        replace(last, streams=both, groups=["decoder", "guide"]),
+    ]
+    return Schedule(groups, phases)
+
+
+def _bag_schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
+    config, _, model, guide = system
+    size, rate = config.batch_size, config.learning_rate
 
     def streams(others: Examples, size: int) -> list[Stream]:
-        total = len(labeled) + len(others)
-        parts = (labeled, size if bag or not others else max(size // 4, 1)), (others, size)
-        return [Stream(x, rows, len(x) / total, not bag) for x, rows in parts if x]
-
-    def without_code() -> Callable[[Program], Program]:
-        return hold("code", model.prior.new_zeros(config.latent_size))
-
-    if not bag:
-        first = Budget(steps=100, time=0.25, warm_up=True)
-        labels = Phase("labels", _objective(system), streams([], size), first, ["all"])
-        groups = {"all": Group(nn.ModuleList([model, guide]), rate)}
-        last = Phase("all", _objective(system), streams(unlabeled, size), Budget(steps=2000))
-        if not unlabeled:
-            return Schedule(groups, [labels, last])
-        start_from_text(guide, by_documents, [*labeled, *unlabeled])
-        # The decoder first learns the guide's guesses, and then stays ahead of it.
-        groups |= {"decoder": Group(model, 3 * rate), "guide": Group(guide, rate / 3)}
-        guessed, second = _objective(system, handler=without_code()), Budget(200, warm_up=True)
-        phases = [
-            replace(labels, ends_on_average=True),
-            Phase(
-                "decoder", guessed, last.streams, replace(second, time=0.5), ["decoder"], [guide]
-            ),
-            replace(last, groups=["decoder", "guide"]),
-        ]
-        return Schedule(groups, phases)
+        return _streams(labeled, others, (size, size), padded=False)
 
     def smoothing() -> Tensor:
         total = len(labeled) + len(unlabeled)
@@ -187,7 +200,7 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
         if not unlabeled:  # Nothing then holds the classifier back from overfitting.
             budget = replace(budget, most_steps=10 * epoch_steps(data))
         # Until the last phase there is one softmax for each class, not one for each class and text.
-        handler = None if name == "all" else without_code()
+        handler = None if name == "all" else _without_code(system)
         objective = _objective(system, handler=handler, penalty=smoothing)
         return Phase(name, objective, data, budget, groups)
 

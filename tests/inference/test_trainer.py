@@ -120,7 +120,7 @@ def test_development_data_is_split_off_only_when_labels_allow():
     assert "dev_accuracy" not in train("ssvae", planted.topics(300)).history  # It cross-validates.
 
 
-def test_max_minutes_is_divided_among_the_phases(monkeypatch):
+def test_max_minutes_is_divided_among_the_phases(monkeypatch, caplog):
     clock, original = [0.0], trainer.Trainer._update
 
     def update(self, *arguments):
@@ -131,6 +131,9 @@ def test_max_minutes_is_divided_among_the_phases(monkeypatch):
     monkeypatch.setattr(trainer.Trainer, "_update", update)
     steps = train(epochs=100, max_minutes=0.445).history.groupby("phase", sort=False).step.max()
     assert steps.tolist() == [2, 6, 19]  # 26.7 seconds, in shares of 0.1, 0.3 and 1
+    caplog.clear()
+    assert train(epochs=100, max_minutes=0.001, batch_size=2).history.step.tolist() == [1] * 3
+    assert caplog.text.count("after 1 of its") == 3
 
 
 def test_clipping_bounds_the_joint_norm(at_update):

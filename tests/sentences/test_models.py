@@ -135,11 +135,7 @@ def test_the_editors_nll_is_the_evidence_that_its_prior_gives():
     edits = poutine.trace(run.model).get_trace(run.batch([HEN] * 2000)).nodes["words"]
     chance = edits["fn"].log_prob(edits["value"]).exp().mean().item()
     figures = run.evaluate([HEN], importance_samples=400)
-    scratch, found = (
-        math.exp(-figures["language_model_nll"]),
-        len(next(run._task._index.search([run._task.prototypes[0]]))[0]),
-    )
-    expected = 0.1 * scratch + 0.9 * chance * min(found, 10) / 40
+    expected = 0.1 * math.exp(-figures["language_model_nll"]) + 0.9 * chance * 10 / 40  # prototypes
     assert chance > 0.1 and math.exp(-figures["nll"]) == pytest.approx(expected, rel=0.05)
 
 
