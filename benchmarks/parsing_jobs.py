@@ -26,14 +26,12 @@ def one(model: str, corpus: str, minutes: float, **options: Any) -> Systems:
     return {named(model, options): [timed(model, corpus, max_minutes=minutes, **options)]}
 
 
-def few_trees(name: str, **options: Any) -> Systems:
-    options |= {"labels": 429, "dev": SWEDISH, "max_minutes": 10}
-    return {name: seeds("perturb-and-parse", SWEDISH, **options)}
+_SWEDISH_TENTH = {"labels": 429, "dev": SWEDISH, "max_minutes": 10}
+_ENGLISH_HUNDRED = {"labels": 100, "dev": ENGLISH, "ignore_upos": True, "max_minutes": 3}
 
 
-def fewer_trees(name: str, **options: Any) -> Systems:
-    options |= {"labels": 100, "dev": ENGLISH, "ignore_upos": True, "max_minutes": 3}
-    return {name: seeds("perturb-and-parse", ENGLISH, **options)}
+def few_trees(setting: dict[str, Any], name: str, **options: Any) -> Systems:
+    return {name: seeds("perturb-and-parse", setting["dev"], **options, **setting)}
 
 
 def right_branching() -> Systems:
@@ -124,12 +122,14 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **_both("transition-tagger", "global-transition-tagger", ENGLISH, 1.5),
     **_both("transition-compressor", "global-transition-compressor", "compression-google", 3.5),
     "perturb-all": partial(one, "perturb-and-parse", SWEDISH, 6),
-    "perturb-429": partial(few_trees, "`perturb-and-parse`"),
+    "perturb-429": partial(few_trees, _SWEDISH_TENTH, "`perturb-and-parse`"),
     "perturb-429-alone": partial(
-        few_trees, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
+        few_trees, _SWEDISH_TENTH, "Labels alone (`--ignore-unlabeled`)", ignore_unlabeled=True
     ),
-    "perturb-100": partial(fewer_trees, "`perturb-and-parse`"),
-    "perturb-100-alone": partial(fewer_trees, "Labels alone", ignore_unlabeled=True),
+    "perturb-100": partial(few_trees, _ENGLISH_HUNDRED, "`perturb-and-parse`"),
+    "perturb-100-alone": partial(
+        few_trees, _ENGLISH_HUNDRED, "Labels alone", ignore_unlabeled=True
+    ),
     "next-word-swedish": partial(next_word, SWEDISH),
     "next-word-english": partial(next_word, ENGLISH),
     "aida-global": partial(linker, "entity-linker"),

@@ -16,7 +16,8 @@ from pyro_nlp.cli.options import meaning
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_results_page_is_what_the_results_give():
+def test_the_results_page_is_what_the_results_give(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     report = runpy.run_path(str(ROOT / "benchmarks" / "report.py"))
     assert report["PAGE"].read_text() == report["page"](), "run python benchmarks/report.py"
     assert (

@@ -20,7 +20,7 @@ from ...inference.schedule import in_batches
 from ...inference.traces import Program, log_prob, run, sites
 from ...tasks import EditOptions, Edits, EncoderOptions, Example, SentenceEditing
 from ...tasks.base import Row
-from ...tasks.sentences.edits import UNEDITED, edit_of
+from ...tasks.sentences.edits import UNEDITED, Candidates, edit_of
 from .. import bounds
 from ..entry import System, batches
 from .decoding import DecoderOptions
@@ -67,10 +67,10 @@ def _drawn(system: Edited, source: Program, batch: Edits, count: int) -> tuple[T
     """
     with pyro.plate("draws", count, dim=-2), pyro.validation_enabled(False):
         trace = poutine.trace(source).get_trace(batch)
-        own = run(poutine.replay(system.guide, trace), batch)
-        story = sites(trace)
-        if source is system.guide:
-            story = run(poutine.replay(system.model, trace), batch)
+        own, story = (
+            sites(trace) if program is source else run(poutine.replay(program, trace), batch)
+            for program in (system.guide, system.model)
+        )
         joint, prior, posterior = (
             torch.as_tensor(sum(map(log_prob, part)))
             for part in (story.values(), [story[name] for name in own], own.values())
@@ -90,10 +90,16 @@ def _from_scratch(system: Edited, texts: Sequence[Example]) -> Tensor:
     return found
 
 
-def _edited(system: Edited, texts: Sequence[Example], draws: int, thorough: bool) -> Tensor:
+def _edited(
+    system: Edited,
+    texts: Sequence[Example],
+    found: Sequence[Candidates],
+    draws: int,
+    thorough: bool,
+) -> Tensor:
     """``[2, len(texts)]``: log p(edited, words), by the ELBO and by importance sampling."""
     most = _NEAREST if thorough else 2
-    near = [numbers[:most] for numbers in system.task.neighbours(texts, within=1.0)]
+    near = [x.related[:most] for x in found]
     places = [(row, n) for row, numbers in enumerate(near) for n in range(len(numbers))]
     ways = [edit_of(near[row][n], texts[row]) for row, n in places]
     plain, evidence = _weights(system, ways, draws, thorough)
@@ -106,7 +112,8 @@ def _edited(system: Edited, texts: Sequence[Example], draws: int, thorough: bool
 def best_share(system: Edited, texts: Sequence[Example], share: float) -> float:
     """The share of edits that gives ``texts`` the best bound, by EM from the model's ``share``."""
     texts = bounds.some(texts, 500)
-    odds = _edited(system, texts, 1, False)[0] - _from_scratch(system, texts)[0]
+    edited = _edited(system, texts, system.task.candidates(texts), 1, False)
+    odds = edited[0] - _from_scratch(system, texts)[0]
     found = start = torch.tensor(share).logit()
     for _ in range(50):
         found = (odds + found - start).sigmoid().mean().logit(_LEAST_SHARE)
@@ -117,8 +124,9 @@ def measure(system: Edited, texts: Sequence[Example], thorough: bool) -> dict[st
     config, task, _, _ = system
     texts = texts if thorough else bounds.some(texts, 1000)
     draws = config.importance_samples or min(max(2500 // len(texts), 1), 25) if thorough else 1
-    near, (unedited, scratch) = task.neighbours(texts), _from_scratch(system, texts)
-    elbo, evidence = _edited(system, texts, draws, thorough).logaddexp(unedited)
+    found, (unedited, scratch) = task.candidates(texts), _from_scratch(system, texts)
+    near = [x.neighbours for x in found]
+    elbo, evidence = _edited(system, texts, found, draws, thorough).logaddexp(unedited)
     sizes = torch.tensor([len(text) + 1 for text in texts])
     figures = {
         "elbo": elbo.mean().item(),

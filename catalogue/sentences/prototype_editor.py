@@ -67,7 +67,7 @@ class PrototypeEditor(nn.Module):
     the probabilities of the language model and of a sentence's neighbours.
 
     Departures: the editor can copy. A sentence is trained with a few of its neighbours, not all.
-    The edit vector is shorter and noisier, so that its constant KL is 4 nats and not over 30. The
+    The edit vector is shorter and noisier, so that its constant KL is 3.4 nats and not over 30. The
     guide's word vectors are its own, and not pre-trained. The networks are smaller.
     """
 

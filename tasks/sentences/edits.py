@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,6 +40,13 @@ class Edits:
         return len(self.text)
 
 
+class Candidates(NamedTuple):
+    """The prototypes that a search finds for a sentence, nearest first."""
+
+    related: list[int]  # those that share a word with it
+    neighbours: list[int]  # those within ``max_distance``
+
+
 class SentenceEditing(SentenceTask[EditOptions, Edits]):
     """Its schema keeps the training sentences, which are the prototypes."""
 
@@ -59,21 +67,19 @@ class SentenceEditing(SentenceTask[EditOptions, Edits]):
     def _index(self) -> NeighbourIndex:
         return NeighbourIndex(self.prototypes, len(self.words))
 
-    def neighbours(self, examples: Sequence[Example], within: float = 0) -> list[list[int]]:
-        """For each example, those prototypes ``within`` a distance that are found, nearest first.
-        By default it is ``max_distance``."""
-        found = self._index.search([example.ids for example in examples])
+    def candidates(self, examples: Sequence[Example]) -> list[Candidates]:
         return [
-            numbers[far < (within or self.config.max_distance)].tolist() for numbers, far in found
+            Candidates(*(numbers[far < limit].tolist() for limit in (1, self.config.max_distance)))
+            for numbers, far in self._index.search([example.ids for example in examples])
         ]
 
     def pairs(self, training: Sequence[Example]) -> list[Example]:
         """Each training sentence with some of its neighbours, and some with themselves."""
         draw, pairs = random.Random(self.config.seed), []
-        for own, (example, near) in enumerate(
-            zip(training, self.neighbours(training), strict=True)
+        for own, (example, found) in enumerate(
+            zip(training, self.candidates(training), strict=True)
         ):
-            others = [number for number in near if number != own]
+            others = [number for number in found.neighbours if number != own]
             chosen = draw.sample(others, min(len(others), self.config.neighbours))
             pairs += [edit_of(number, example) for number in chosen]
         share = self.config.identity_share

@@ -1,0 +1,185 @@
+"""For each kind of table, its columns and how each reads a system's runs."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+Runs = list[dict[str, Any]]
+
+
+def each(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
+    def cell(runs: Runs) -> str:
+        listed = ", ".join(f"{scale * run[key]:.{digits}f}" for run in runs)
+        return mean(key, scale, digits)(runs) + (f" ({listed})" if len(runs) > 1 else "")
+
+    return cell
+
+
+def percent(key: str) -> Callable[[Runs], str]:
+    return each(key, 100, 1)
+
+
+def mean(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
+    return lambda runs: f"{scale * fmean(run[key] for run in runs):z.{digits}f}"
+
+
+def sampled_perplexity(runs: Runs) -> str:
+    """With no latent there is nothing to sample, and the bound is exact."""
+    prefix = "sampled_" if "kl" in runs[0] else ""
+    return mean(f"{prefix}perplexity_per_corpus", digits=1)(runs)
+
+
+def lift(runs: Runs) -> str:
+    return f"{fmean(run['highlight_precision'] / run['random_precision'] for run in runs):.2f}"
+
+
+def on(corpus: str) -> Callable[[Runs], str]:
+    """F1 on one of a run's corpora, with precision and recall."""
+    return lambda runs: "{} ({} / {})".format(
+        *(mean(key, 100, 1)([run[corpus] for run in runs]) for key in ("f1", "precision", "recall"))
+    )
+
+
+_OVERLAP = {name: mean(name.lower(), 100, 2) for name in ("F1", "Precision", "Recall")}
+COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
+    "classes": {
+        "Accuracy": percent("accuracy"),
+        "NLL bound": mean("nll_bound", digits=1),
+        "Seconds a run": mean("seconds"),
+    },
+    "tags": {
+        "Token accuracy": mean("accuracy", 100, 2),
+        "Span F1": mean("f1", 100, 2),
+        "Seconds": mean("seconds"),
+    },
+    "joint": {
+        **{corpus: on(corpus) for corpus in ("bc5cdr", "ncbi-disease", "bc2gm", "bionlp13cg")},
+        "Seconds": mean("seconds"),
+    },
+    "segments": {
+        **_OVERLAP,
+        "Epochs": mean("epochs", digits=1),
+        "Seconds": mean("seconds"),
+    },
+    "throughput": {"Training": mean("training"), "Prediction": mean("predicting")},
+    "few-tags": {"Token accuracy": each("accuracy", 100, 2), "Seconds a run": mean("seconds")},
+    "brackets": {
+        **_OVERLAP,
+        "Tags": mean("tag_accuracy", 100, 1),
+        "Epochs": mean("epochs", digits=1),
+        "Training seconds": mean("seconds"),
+        "Test seconds": mean("test_seconds"),
+        "Peak MB": mean("peak_megabytes"),
+    },
+    "arcs": {
+        "UAS": each("uas", 100, 2),
+        "LAS": each("las", 100, 2),
+        "Seconds a run": mean("seconds"),
+    },
+    "raw": {x: mean(x.lower(), 100, 1) for x in ("Words", "Sentences", "UPOS", "UAS", "LAS")},
+    "deletions": {
+        "F1 of kept tokens": mean("f1", 100, 2),
+        "Exact match": mean("exact_match", 100, 1),
+        "ROUGE-1": mean("rouge_1", 100, 1),
+        "Seconds": mean("seconds"),
+    },
+    "links": {
+        "F1": each("f1", 100, 2),
+        "Shortlist recall": mean("shortlist_recall", 100, 1),
+        "Epochs": mean("epochs", digits=1),
+        "Seconds": mean("seconds"),
+    },
+    "translations": {
+        "Perplexity": mean("perplexity", digits=2),
+        "BLEU": mean("bleu", 100, 1),
+        "Updates": mean("updates"),
+        "Training seconds": mean("seconds"),
+    },
+    "alignments": {"Alignment error": percent("aer"), "Seconds a run": mean("seconds")},
+    "answers": {
+        "Accuracy": percent("accuracy"),
+        "From draws": mean("sampled_accuracy", 100, 1),
+        "Supporting facts found": mean("support_recall", 100, 1),
+        "Seconds a run": mean("seconds"),
+    },
+    "babi": {f"{n}": mean(f"task_{n}", 100, 1) for n in (2, 3, 11, *range(13, 19))},
+    "steps": {corpus: mean(corpus, digits=1) for corpus in ("sick", "babi", "multi30k")},
+    "roles": {
+        "Role F1": mean("f1", 100, 1),
+        "With gold predicates": mean("given_f1", 100, 1),
+        "Predicate F1": mean("predicate_f1", 100, 1),
+        "UAS": mean("uas", 100, 1),
+        "Valid trees": mean("valid_trees", 100, 1),
+        "Seconds": mean("seconds"),
+    },
+    "gains": {
+        "Span F1": mean("f1", 100, 1),
+        "UAS": mean("uas", 100, 1),
+        "LAS": mean("las", 100, 1),
+        "Seconds": mean("seconds"),
+    },
+    "costs": {
+        "Seconds": mean("seconds_1"),
+        "Tenfold": mean("seconds_10"),
+        "Peak MB": mean("megabytes_1"),
+        "Tenfold MB": mean("megabytes_10"),
+    },
+    "rationales": {
+        "Accuracy": percent("accuracy"),
+        "Selected": mean("selected", 100, 1),
+        "Generator's share": mean("generator_share", 100, 1),
+        "Precision": mean("highlight_precision", 100, 1),
+        "Random words": mean("random_precision", 100, 1),
+        "Ratio": lift,
+        "Seconds": mean("seconds"),
+    },
+    "compressions": {
+        "ROUGE-1": percent("rouge_1"),
+        "ROUGE-2": mean("rouge_2", 100, 1),
+        "ROUGE-L": mean("rouge_l", 100, 1),
+        "Words kept": mean("kept", 100, 1),
+        "Seconds a run": mean("seconds"),
+    },
+    "dialogues": {
+        "Success": percent("success"),
+        "BLEU": percent("bleu"),
+        "BLEU with ends": mean("bleu_with_ends", 100, 1),
+        "Detail precision": mean("detail_precision", 100, 1),
+        "Tracked states": mean("state_accuracy", 100, 1),
+        "Main updates": lambda runs: f"{fmean(run['updates']['intentions'] for run in runs):.0f}",
+        "Seconds a run": mean("seconds"),
+    },
+    "programs": {
+        "Exact match": percent("exact_match"),
+        "Forms in the grammar": mean("in_grammar", 100, 1),
+        "Seconds a run": mean("seconds"),
+    },
+    "topics": {
+        "Perplexity per document": mean("perplexity_per_document"),
+        "Per corpus": mean("perplexity_per_corpus"),
+        "Per document, sampled": mean("sampled_perplexity_per_document"),
+        "KL": mean("kl", digits=1),
+        "Topics": mean("num_topics"),
+        "Coherence": each("coherence", digits=3),
+        "Diversity": each("diversity", digits=2),
+        "Seconds a run": mean("seconds"),
+    },
+    "short-texts": {"NMI": each("nmi", digits=3), "Seconds a run": mean("seconds")},
+    "binary": {
+        "NLL bound": mean("elbo", -1, 1),
+        "NLL": mean("nll", digits=1),
+        "KL": mean("kl", digits=1),
+        "Seconds": mean("seconds"),
+    },
+    "sentences": {
+        "NLL": each("nll", digits=2),
+        "NLL bound": mean("elbo", -1, 2),
+        "Perplexity": sampled_perplexity,
+        "KL": mean("kl", digits=2),
+        "MI": each("mutual_information", digits=2),
+        "Active units": mean("active_units"),
+        "Own code": mean("reconstruction", digits=1),
+        "Prior's code": mean("prior_reconstruction", digits=1),
+        "Updates": lambda runs: f"{fmean(run['last_epoch']['step'] for run in runs):,.0f}",
+    },
+}
