@@ -30,16 +30,20 @@ build/tutorials/%.ipynb: tutorials/%.py | .venv/dev.installed .venv/demo.install
 	@mkdir -p $(@D)
 	-PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupytext --set-kernel python3 --execute --output $@ $<
 
+# The checks name what they read, so that no folder of a user's changes them.
+SOURCE := __init__.py __main__.py api catalogue cli data distributions guides inference networks tasks
+CODE := $(SOURCE) benchmarks docs tests tutorials README.md
+
 lint: .venv/dev.installed
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff check $(CODE)
+	$(BIN)/ruff format --check $(CODE)
 
 # mypy names a package after its folder, so it reads the checkout through a link.
 typecheck: .venv/dev.installed
 	links=$$(mktemp -d "$${TMPDIR:-/tmp}/pyro-nlp.XXXXXX") && trap 'rm -r "$$links"' EXIT && \
 	ln -s "$(CURDIR)" "$$links/pyro_nlp" && cd "$$links" && \
 	"$(CURDIR)/$(BIN)/mypy" --config-file pyro_nlp/pyproject.toml \
-		--cache-dir "$(CURDIR)/.mypy_cache" pyro_nlp
+		--cache-dir "$(CURDIR)/.mypy_cache" $(addprefix pyro_nlp/,$(SOURCE))
 
 benchmark: .venv/demo.installed .venv/benchmarks.installed
 	set -f; $(BIN)/python benchmarks/run.py $(JOBS)

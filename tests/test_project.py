@@ -33,6 +33,7 @@ LAYERS = [
     "distributions",
 ]
 SOURCES = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
+ROOT_SOURCES = "__init__.py", "__main__.py", "py.typed"
 
 
 def imports(path):
@@ -113,17 +114,18 @@ def test_distributions_load_nothing_else():
 
 
 def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
-    unwanted = shutil.ignore_patterns(
-        ".*", "__pycache__", "*.egg-info", "build", "dist", "runs", "site"
-    )
-    shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted)
+    for folder in *LAYERS, "tests", "docs":
+        unwanted = shutil.ignore_patterns("__pycache__", "saved_runs")
+        shutil.copytree(ROOT / folder, tmp_path / "source" / folder, ignore=unwanted)
+    for name in *ROOT_SOURCES, "setup.cfg", "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, tmp_path / "source")
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, "source"]
     subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
         wheel.extractall(tmp_path / "site")
     expected = [*SOURCES, *(ROOT / "data").rglob("*.txt"), *(ROOT / "api" / "templates").iterdir()]
-    expected += [ROOT / name for name in ("__init__.py", "__main__.py", "py.typed")]
+    expected += [ROOT / name for name in ROOT_SOURCES]
     assert shipped == {f"pyro_nlp/{path.relative_to(ROOT).as_posix()}" for path in expected}
 
     planted.topics(12).to_csv(tmp_path / "a.csv", index=False)
@@ -131,6 +133,26 @@ def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     where = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert where.decode().startswith(str(tmp_path / "site"))
+
+
+def test_no_folder_of_a_users_changes_the_linter(tmp_path):
+    """A folder named as a module that the benchmarks import, and one with code of the user's."""
+    for folder in *LAYERS, "benchmarks", "docs", "tests", "tutorials":
+        unwanted = shutil.ignore_patterns("__pycache__", "format-*", "results")
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=unwanted)
+    for name in *ROOT_SOURCES, "Makefile", "pyproject.toml", "README.md":
+        shutil.copy(ROOT / name, tmp_path)
+    ready = ["--old-file", ".venv/dev.installed", f"BIN={Path(sys.executable).parent}"]
+
+    def lint():
+        found = subprocess.run(["make", *ready, "lint"], cwd=tmp_path, capture_output=True)
+        return found.returncode, found.stdout
+
+    before = lint()
+    for folder in "runs", "torch", "mine":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "mine" / "try.py").write_text("import os,sys")
+    assert lint() == before and b"ruff check" in before[1]
 
 
 def test_help_loads_no_heavy_library():
