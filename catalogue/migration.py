@@ -11,7 +11,7 @@ from ..tasks.labels import identity
 from ..tasks.language.clusters import stem
 from .registry import find_entry
 
-FORMAT = 2
+FORMAT = 3
 _CHECKPOINT = "checkpoint.safetensors"
 _WITH_CLASSES = "ssvae", "rationale", "structured-attention", "structured-attention-qa"
 _AS_IN_VERSION_1 = {  # options that it lacked
@@ -31,6 +31,8 @@ def migrate(files: dict[str, Any]) -> None:
     """Change ``files``, which holds each file's JSON or bytes under its name, in place."""
     if files["run.json"]["format"] == 1:
         _from_version_1(files)
+    if files["run.json"]["format"] == 2:
+        _from_version_2(files)
 
 
 def listed_files(manifest: dict[str, Any]) -> list[str]:
@@ -79,3 +81,7 @@ def _restemmed(clusters: list[str], words: Iterable[str]) -> list[str]:
     ending = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
     stems = {ending.sub("", word): stem(word) for word in map(normalize, reversed([*words]))}
     return [" ".join(sorted({stems.get(x, x) for x in normalize(y).split()})) for y in clusters]
+
+
+def _from_version_2(files: dict[str, Any]) -> None:
+    files["run.json"]["format"] = 3
