@@ -2,18 +2,15 @@
 
 import gzip
 import io
-import logging
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
-
-import chardet
 
 from .errors import InputError
 from .options import Options, refusal
@@ -22,16 +19,14 @@ Quoting = Literal["csv", "none"]
 LONGEST_LINE = 50_000_000  # characters
 BYTE_ORDER_MARK = "\ufeff"
 _UNICODE = "utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"
-_SAMPLE = 2**18  # bytes
 UNDECODED = re.compile("[\udc80-\udcff]")
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Options):
     """What a user says of the files that one command reads. A run does not keep it."""
 
-    encoding: str | None = None  # of text files, such as cp1250; by default it is guessed
+    encoding: str | None = None  # of text files, such as cp1252; by default Unicode
     # Whether quotation marks in a TSV file enclose cells (csv) or are text (none). By default,
     # whichever fits the file.
     quoting: Quoting | None = None
@@ -41,7 +36,7 @@ class Reading(Options):
         try:
             "a".encode("utf-8" if self.encoding is None else self.encoding, "surrogateescape")
         except (LookupError, ValueError):
-            raise refusal("encoding", self.encoding, "a name such as utf-8 or cp1250") from None
+            raise refusal("encoding", self.encoding, "a name such as utf-8 or cp1252") from None
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -68,14 +63,12 @@ def suffix(path: Path) -> str:
 def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
     """Each line with its end. The file may be gzipped.
 
-    :param encoding: where the format fixes it. The user's holds unless there is a byte-order mark.
+    :param encoding: where the format fixes it. Otherwise it is that of a byte-order mark, or the
+        one that the user has named, or UTF-8.
     :param strict: if not, the bytes that it lacks come as ``UNDECODED`` characters.
     """
     with opened(path) as stream:
-        status = path.stat()
-        if not encoding and (given := current_reading().encoding) and not marked_as(path):
-            encoding = given
-        encoding = encoding or _guess(path, status.st_mtime_ns, status.st_size)
+        encoding = encoding or marked_as(path) or current_reading().encoding or "utf-8"
         text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
         for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
             if len(line) > LONGEST_LINE:
@@ -84,13 +77,17 @@ def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> 
                 )
             if "\0" in line:
                 raise InputError(
-                    f"{path}, line {number} has a zero byte, so it is not text in {encoding}. Save "
-                    "it as UTF-8 text."
+                    f"{path}, line {number} has a zero byte, so it is not text in {encoding}. If "
+                    "it is UTF-16, pass --encoding utf-16-le. If it is a workbook or an archive, "
+                    "name it .xlsx or unpack it."
                 )
-            if strict and not line.isascii() and UNDECODED.search(line):
+            if strict and not line.isascii() and (found := UNDECODED.search(line)):
+                near = line[max(found.start() - 20, 0) : found.end() + 20].strip()
                 raise InputError(
-                    f"{path}, line {number}: not {encoding}. Name the file's encoding with "
-                    "--encoding (encoding= in Python), or save it as UTF-8."
+                    f"{path}, line {number}: not {encoding}, at {UNDECODED.sub('?', near)!r}. If "
+                    "that is a stray character, correct it. If the whole file has another "
+                    "encoding, name it: --encoding cp1252 for what Excel saves on Windows in "
+                    'Western languages (encoding="cp1252" in Python).'
                 )
             yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
@@ -133,31 +130,3 @@ def opened(path: Path) -> Iterator[Any]:
         ) from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a readable file.") from None
-
-
-@lru_cache(maxsize=8)  # A file may be read in several passes, and its encoding is named once.
-def _guess(path: Path, *_version: int) -> str:
-    with opened(path) as stream:
-        sample = _telling(stream)
-    era = chardet.EncodingEra.MODERN_WEB
-    name = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
-    if name is None:
-        raise InputError(
-            f"{path} does not look like text. If it is a workbook or a zip archive, name it .xlsx "
-            "or unpack it. Otherwise give its --encoding."
-        )
-    if not (sample.isascii() or name.lower().startswith("utf")):
-        _log.warning("%s is read as %s, which is a guess. --encoding names another.", path, name)
-    return name
-
-
-def _telling(stream: Any) -> bytes:
-    """chardet reads only so much, and lines of plain ASCII would crowd out those that tell."""
-    start, lines = stream.read(_SAMPLE), bytearray()
-    stream.seek(0)
-    if b"\0" not in start:  # Wide characters cannot be cut into lines before they are decoded.
-        for line in iter(partial(stream.readline, _SAMPLE), b""):
-            lines += b"" if line.isascii() else line
-            if len(lines) >= _SAMPLE:
-                break
-    return bytes(lines) or start

@@ -8,7 +8,7 @@ from typing import Any
 from .errors import InputError
 from .files import numbered_lines, suffix
 from .formats.delimited import delimited_rows
-from .formats.headers import heading
+from .formats.headers import filled, heading
 from .formats.reading import table_parts
 from .tables import Table, is_table, tables_of
 from .tokenizer import tokenize
@@ -56,7 +56,7 @@ def pair_parts(path: Path, size: int | None, source_column: str) -> Iterator[Tab
     named = named or any(map(str.strip, header[2:])) or first.find(source_column) is not None
     if named or suffix(path) not in (".csv", ".tsv"):
         return chain([first], tables)
-    start, _ = next(delimited_rows(path, set())[0])
+    start = next(n for n, row in delimited_rows(path, set())[0] if filled(row))
     rest: Any = (
         x for t in chain([first], tables) for x in zip(t.lines or (), t.frame.values, strict=True)
     )
@@ -79,5 +79,5 @@ def _plain(path: Path, source_column: str) -> Numbered:
 
 
 def _named(rows: Numbered, size: int | None, name: object, **rest: Any) -> Iterator[Table]:
-    filled = ((n, row) for n, row in rows if any(cell.strip() for cell in row))
-    return tables_of(filled, size, ["source", "target"], name, fixed_columns=True, **rest)
+    kept = ((n, row) for n, row in rows if filled(row))
+    return tables_of(kept, size, ["source", "target"], name, fixed_columns=True, **rest)

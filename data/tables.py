@@ -1,9 +1,8 @@
 """Tables: rows that know where they came from."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,10 +13,11 @@ import pandas as pd
 from .errors import InputError
 from .files import suffix
 from .formats.cells import LISTS, as_item, as_list, plain, whole
-from .formats.headers import heading
+from .formats.headers import filled, heading
 from .tokenizer import tokenize
 
 T = TypeVar("T")
+Split = Callable[[str], list[str]]  # a tokeniser
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON_SUFFIXES)
 TEXT_SUFFIXES = (".txt", ".text", "")
@@ -35,6 +35,9 @@ class Table:
     fixed_columns: bool = field(default=False, kw_only=True)  # named by us, not by the user
     prepared: bool = field(default=False, kw_only=True)  # whose makers chose its tokens and words
     start: int = field(default=0, kw_only=True)  # the rows before it, if it is a part of a file
+    # Its rows' index with that of the blank rows before and among them, if there are such rows.
+    span: range | None = field(default=None, kw_only=True)
+    gaps: Mapping[int, int] = field(default_factory=dict, kw_only=True)  # empty lines above a row
 
     @property
     def names(self) -> pd.Index:
@@ -91,6 +94,15 @@ class Table:
             raise InputError(f"{self.name} already has the columns {taken}. Rename or drop them.")
         return pd.concat([self.frame, answers.set_axis(self.frame.index)], axis=1)
 
+    def aligned(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """A frame with a row for each of its own, and a blank one wherever the file has one."""
+        if self.span is None:
+            return answers
+        exact = answers.set_axis(self.frame.index)
+        for place in (n for n, kind in enumerate(answers.dtypes) if kind.kind in "biu"):
+            exact.isetitem(place, exact.iloc[:, place].to_numpy(object))  # NaN would make floats.
+        return exact.reindex(pd.RangeIndex(self.span.start, self.span.stop))
+
     def listed(self, cell: Any, row: int) -> list[Any] | None:
         """The list that a cell holds, if any: as such, or as JSON, Python or numpy writes one."""
         try:
@@ -111,15 +123,13 @@ class Table:
             raise InputError(f"{self.where(row)}: give a flat list of strings or numbers.")
         return list(map(as_item, found))
 
-    def sentences(self, spaced: bool = False) -> list[list[str]]:
+    def sentences(self, split: Split = tokenize) -> list[list[str]]:
         """Each row's ``tokens``, or else its ``text``, tokenised."""
         if (cells := self._token_cells()) is not None:
             return [self.items(cell, row) for row, cell in enumerate(cells)]
         if self.find("text") is None:
             raise InputError(f"{self.name} needs a column named tokens or text. Rename one.")
-        return [
-            tokens for tokens, _ in self.tokenized("text", split=partial(tokenize, spaced=spaced))
-        ]
+        return [tokens for tokens, _ in self.tokenized("text", split=split)]
 
     def _token_cells(self) -> list[Any] | None:
         """Annotation tools have objects under that name, beside the text."""
@@ -132,7 +142,7 @@ class Table:
         return cells
 
     def tokenized(
-        self, column: str, usual: str = "text", split: Callable[[str], list[str]] = tokenize
+        self, column: str, usual: str = "text", split: Split = tokenize
     ) -> Iterator[tuple[list[str], str]]:
         """Each row's tokens and text. Lists, there or else under ``tokens``, are kept as given."""
         cells = self._token_cells() if column == "text" and self.find(column) is None else None
@@ -204,3 +214,33 @@ def tables_of(
         index = pd.RangeIndex(start, start + len(part))
         frame = pd.DataFrame([row for _, row in part], index, columns, dtype=object)
         yield Table(frame, str(name), [number for number, _ in part], start=start, **rest)
+
+
+def sheet_parts(
+    rows: Iterable[tuple[int, list[Any]]], size: int | None
+) -> Iterator[tuple[pd.Index, list[list[Any]], dict[str, Any]]]:
+    """Each part's index and filled rows, and the fields of a ``Table`` that say where they lie.
+
+    A blank row is no example, but the index counts it. A row with no cell is an empty line.
+    """
+
+    def placed() -> Iterator[tuple[int, int, int, list[Any]]]:
+        place = gap = 0
+        for line, row in rows:
+            if filled(row):
+                yield place, gap, line, row
+            place, gap = (place + 1, 0) if row else (place, gap + 1)
+
+    end = 0
+    for start, part in in_parts(placed(), size):
+        places = [place for place, *_ in part]
+        span = range(end, end := places[-1] + 1 if part else 0)
+        has_blanks = len(span) > len(part)
+        fields = {
+            "lines": [line for *_, line, _ in part],
+            "start": start,
+            "span": span if has_blanks else None,
+            "gaps": {place: gap for place, gap, *_ in part if gap},
+        }
+        index = pd.Index(places) if has_blanks else pd.RangeIndex(span.start, span.stop)
+        yield index, [row for *_, row in part], fields

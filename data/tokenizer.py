@@ -13,19 +13,31 @@ _UNSPACED = "".join(
     rf"\p{{{script}}}"
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
 )
-_LETTER = rf"[[\w\u200c\u200d\u00ad]--[{_UNSPACED}]]"
-_WORD = rf"{_LETTER}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTER}+)*"
-_SYMBOL = r"(?![\s\u200b\ufeff])\X"
-_TOKEN = regex.compile(rf"(?V1){_WORD}|{_SYMBOL}")
+# What is never drawn: soft hyphens, joiners, marks of direction, selectors and controls.
+UNSEEN = r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--[\s\x1c-\x1f]]]"
+LETTER = rf"[\w--[{_UNSPACED}{UNSEEN}]]"
+_BOND = rf"{UNSEEN}+|{UNSEEN}*(?:['’]|(?<=\d)[.,](?=\d)){UNSEEN}*"
+_WORD = rf"{LETTER}+(?:(?:{_BOND}){LETTER}+)*[\u200c\u200d]*"
+# The words that French, Italian and Catalan shorten before a vowel, as in l'école.
+_ELIDED = (
+    r"(?i:[cdjlmnstv]|ch|gl|(?:jus|lors|puis|quoi|quel)?qu|(?:a|co|da|de|ne|que|su)ll"
+    r"|un|nessun|quest|anch|senz|tutt|mezz|com|cos|dov|quand|quant)"
+    rf"{UNSEEN}*['’ʼ](?={UNSEEN}*(?:(?i:[aeiouyhàáâäæèéêëìíîïòóôöœùúûü])|\d|(?<=[lL].)\p{{Lu}}{{2}}))"
+)
+SYMBOL = rf"(?![\s\x1c-\x1f{UNSEEN}])\X"
 # The long-vowel mark of Japanese belongs to no script. A longer run is no one word.
 _PART = rf"[{_UNSPACED}ー]"
 _RUN = rf"(?<!{_PART}\p{{M}}*)(?:(?={_PART})\X){{1,12}}+(?!{_PART})"
-_SPACED_TOKEN = regex.compile(rf"(?V1){_RUN}|{_WORD}|{_SYMBOL}")
+# A regional flag is a black one with tags that are not drawn themselves.
+_NOT_DRAWN = regex.compile(
+    rf"(?V1)🏴[\U000e0020-\U000e007f]+(*SKIP)(*FAIL)|{UNSEEN}|(?<=.)\p{{Emoji_Modifier}}"
+)
+_NOT_SHAPING = regex.compile(rf"(?V1)[{UNSEEN}--[\u200c\u200d\p{{VS}}\U000e0020-\U000e007f]]")
 _SEAM = regex.compile(rf"(?={_PART})\X( ?)(?={_PART})")
 _UNSPACED_LETTER = regex.compile(rf"(?=[{_UNSPACED}])\X")
 _LOST_IN_CAPITALS = regex.compile(r"(?<=[ij]\p{M}*)\u0307|(?<=\p{Greek})\p{M}+")
 JOINER = "\u200b"  # No token starts with this.
-_ANY_LETTER = regex.compile(r"\p{L}|\p{Extended_Pictographic}")
+_ANY_LETTER = regex.compile(r"\p{L}|\p{Extended_Pictographic}|\p{Regional_Indicator}")
 
 
 Offsets = Sequence[tuple[int, int]]  # start and end, in code points
@@ -57,12 +69,19 @@ class Tokens(list[str]):
         return Tokens(self[start:end], self.text[first:last], places)
 
 
-def tokenize(text: str, spaced: bool = False) -> Tokens:
+def tokenize(text: str, spaced: bool = False, split_elisions: bool = True) -> Tokens:
     """Words, numbers and single symbols, exactly as written.
 
     :param spaced: scripts that have no spaces were given some by hand, so their words stay whole.
+    :param split_elisions: whether "l'école" is "l'" and "école".
     """
-    return Tokens((_SPACED_TOKEN if spaced else _TOKEN).findall(text), text)
+    return Tokens(_token_pattern(spaced, split_elisions).findall(text), text)
+
+
+@cache
+def _token_pattern(spaced: bool, split_elisions: bool) -> regex.Pattern:
+    kinds = [_RUN] * spaced + [_ELIDED] * split_elisions + [_WORD, SYMBOL]
+    return regex.compile(f"(?V1){'|'.join(kinds)}")
 
 
 def locate(text: str, tokens: Iterable[str]) -> list[tuple[int, int]]:
@@ -100,17 +119,24 @@ def spelled_out(tokens: Iterable[str]) -> str:
 @lru_cache(maxsize=2**18)
 def lowered(token: str) -> str:
     """A token as it is shown: in lower case, and still spelled right."""
-    return unicodedata.normalize("NFKC", token).lower().replace("’", "'")
+    shown = unicodedata.normalize("NFKC", _NOT_SHAPING.sub("", token) or token)
+    return shown.lower().replace("’", "'").replace("ʼ", "'")
+
+
+@lru_cache(maxsize=2**18)
+def visible(token: str) -> str:
+    """Without the characters that nobody sees, and without an emoji's skin tone."""
+    return _NOT_DRAWN.sub("", token) or token
 
 
 @lru_cache(maxsize=2**18)
 def normalize(token: str) -> str:
     """The form under which tokens are compared, which is the same in any case.
 
-    Beyond Unicode's folding (ß and SS, ς and σ), it drops what capitals leave out or blur: the dot
-    that tells i from the Turkish ı, and Greek accents.
+    It is of the ``visible`` characters. Beyond Unicode's folding (ß and SS, ς and σ), it drops
+    what capitals leave out or blur: the dot that tells i from the Turkish ı, and Greek accents.
     """
-    letters = unicodedata.normalize("NFD", lowered(token).casefold().replace("ı", "i"))
+    letters = unicodedata.normalize("NFD", lowered(visible(token)).casefold().replace("ı", "i"))
     return unicodedata.normalize("NFKC", _LOST_IN_CAPITALS.sub("", letters))
 
 
@@ -124,9 +150,16 @@ def space_unspaced(text: str) -> str:
     return _UNSPACED_LETTER.sub(r" \g<0> ", text)
 
 
+@lru_cache(maxsize=2**18)
 def is_word(token: str) -> bool:
     """Whether a token has a letter or emoji."""
     return _ANY_LETTER.search(token) is not None
+
+
+def gist(tokens: Sequence[str]) -> str:
+    """What the copies of a text share, whatever their case, spacing and punctuation."""
+    words = [token for token in tokens if is_word(token) or token[:1].isdigit()]
+    return " ".join(map(normalize, words or tokens))
 
 
 def is_content(word: str) -> bool:

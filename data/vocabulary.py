@@ -1,7 +1,7 @@
 """Vocabularies, and batches of text as tensors."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -11,22 +11,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .tokenizer import lowered, normalize
+from .hashing import Lookup, hashed, is_hash
+from .tokenizer import gist, lowered, normalize, visible
 
 UNKNOWN = 0  # Also fills padding, which lengths mark.
 END = 1  # Opens and closes a generated text, and a word's spelling.
 RESERVED = ("<unk>", "</s>")
+FEWEST_TEXTS = 3  # A saved run names no word that fewer different texts hold.
 _SPELLED = 12  # A long token is spelled by this many characters from each end.
 _REMEMBERED = 100_000  # spellings
 
 
 class Vocabulary:
-    """Symbols and their counts in training, numbered after the two reserved ones."""
+    """Symbols and their counts in training, numbered after the two reserved ones.
+
+    :param counts: by symbol or, from a saved run, by its hash.
+    :ivar symbols: by number. One that is known only by its hash is shown as unknown.
+    """
 
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts = counts
-        self.symbols = [*RESERVED, *counts]
-        self._ids = {symbol: i for i, symbol in enumerate(counts, len(RESERVED))}
+        self.symbols = [*RESERVED, *(RESERVED[UNKNOWN] if is_hash(x) else x for x in counts)]
+        ids = [*enumerate(counts, len(RESERVED))]  # Of two with one key, the commoner is read.
+        self._ids = Lookup(((self.key(symbol), i) for i, symbol in reversed(ids)), UNKNOWN)
         self._spellings: dict[str, list[int]] = {}
 
     @classmethod
@@ -38,18 +45,41 @@ class Vocabulary:
         """One count for all the forms that share an id."""
         return counts
 
+    @staticmethod
+    def key(symbol: str) -> str:
+        """What the forms that share an id have in common."""
+        return symbol
+
     def __len__(self) -> int:
         return len(self.symbols)
 
+    def __contains__(self, symbol: object) -> bool:
+        return self.key(str(symbol)) in self._ids
+
     def encode(self, symbols: Iterable[str]) -> list[int]:
-        return [self._ids.get(symbol, UNKNOWN) for symbol in symbols]
+        return list(map(self._ids.__getitem__, symbols))
+
+    def concealed(self, hides: Callable[[str], bool] = lambda _: True) -> dict[str, int]:
+        """``counts``, with hashes for the symbols whose key it ``hides``."""
+        found = {}
+        for i, (symbol, count) in enumerate(self.counts.items(), len(RESERVED)):
+            if hides(key := self.key(symbol)):
+                symbol = hashed(key if self._ids[key] == i else f"\0{i}")
+            found[symbol] = count
+        return found
+
+    def revealed(self, counts: dict[str, int]) -> dict[str, int]:
+        """Concealed ``counts``, with those of the symbols named again that this one has."""
+        names = {hashed(self.key(symbol)): symbol for symbol in self.counts if symbol not in counts}
+        return {names.get(symbol, symbol): count for symbol, count in counts.items()}
 
     def spelling(self, token: str) -> list[int]:
         """Its characters' ids, between two ends."""
         if token not in self._spellings:
             if len(self._spellings) >= _REMEMBERED:
                 self._spellings.clear()
-            short = token if len(token) <= 2 * _SPELLED else token[:_SPELLED] + token[-_SPELLED:]
+            word = visible(token)
+            short = word if len(word) <= 2 * _SPELLED else word[:_SPELLED] + word[-_SPELLED:]
             self._spellings[token] = [END, *self.encode(short), END]
         return self._spellings[token]
 
@@ -61,9 +91,7 @@ class Vocabulary:
 class Words(Vocabulary):
     """Words, whatever their case. Each is listed under its commonest spelling in lower case."""
 
-    def __init__(self, counts: dict[str, int]) -> None:
-        super().__init__(counts)
-        self._ids = {normalize(word): i for word, i in reversed(self._ids.items())}
+    key = staticmethod(normalize)
 
     @staticmethod
     def merged(counts: Counter[str]) -> Counter[str]:
@@ -78,6 +106,18 @@ class Words(Vocabulary):
 
     def encode(self, symbols: Iterable[str]) -> list[int]:
         return super().encode(map(normalize, symbols))
+
+
+def rare_words(texts: Iterable[Sequence[str]]) -> set[str]:
+    """Those that a saved run must not name, normalised. The copies of a text count once."""
+    seen, spread = set[int](), Counter[str]()
+    for tokens in texts:
+        if (mark := hash(gist(tokens))) not in seen:
+            spread.update(set(map(normalize, tokens)))
+        else:  # It may have punctuation that the first copy lacks.
+            spread.update(dict.fromkeys(map(normalize, tokens), 0))
+        seen.add(mark)
+    return {word for word, count in spread.items() if count < FEWEST_TEXTS}
 
 
 def ranked(counts: Counter[str], size: int | None = None, min_count: int = 1) -> dict[str, int]:

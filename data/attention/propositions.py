@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..formats.conll import Column, ConllTable, Notes, as_universal, sentence_parts, with_trees
+from ..formats.conll import Column, ConllTable, Notes, sentence_parts, with_trees
 from ..tables import Table
 
 Frames = Sequence[dict[str, Any]]  # each a "predicate", which counts from 0, and its "roles"
@@ -48,10 +48,9 @@ def _frames(table: ConllTable, row: int) -> Frames | None:
 
 
 def propositions_text(
-    table: Table, fields: dict[int, Column], frames: Sequence[Frames], notes: Notes | None
+    own: ConllTable, fields: dict[int, Column], frames: Sequence[Frames], notes: Notes | None
 ) -> str:
     """CoNLL-U with ``fields`` filled in. Column 11 has Y for each predicate."""
-    own = as_universal(table)
     tails = [
         [
             [

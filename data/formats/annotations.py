@@ -1,61 +1,80 @@
 """Entities as character offsets, as doccano, Prodigy, spaCy and Label Studio have them."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import groupby
 from numbers import Real
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
 from ..errors import InputError
 from ..tables import Table
-from ..tokenizer import Offsets, offsets
 from .cells import LISTS, as_list, plain, whole
+from .countings import Mark, in_code_points
 
-Tool = Literal["doccano", "prodigy", "spacy", "label-studio"]
 _USUAL = "annotations", "completions", "label", "labels", "entities", "ents", "spans"
 _OTHERS = "tokens", "sents", "predictions", "drafts", "relations"  # They too have offsets.
 _ENDS = ("start_char", "end_char"), ("start_offset", "end_offset"), ("start", "end")
 _REFUSED = "rejected or skipped answers left out"
+_NAMING = {"label", "labels", "taxonomy"}  # the keys that give a region its type
+_ABOUT = {"choices", "rating", "number", "datetime"}  # Label Studio's other answers on a region
+_OF_AN_ANSWER = "id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"
+_FEWEST_UNREAD = 10  # rows
 _log = logging.getLogger(__name__)
-
-
-class Mark(NamedTuple):
-    start: int
-    end: int
-    label: str
-    quoted: str | None = None  # its text, if the tool repeats that
 
 
 class Annotated(NamedTuple):
     marks: list[Mark] | None  # None if nobody has answered
     left_out: str = ""  # why the row counts for nothing
     passed_over: int = 0  # other annotators' answers, and rejected marks
+    nameless: int = 0  # regions with no label
 
 
 def with_text(table: Table) -> Table:
-    """As raw text: a tool may have put that under ``data``, and its own tokens beside it."""
+    """As raw text: a tool may have put that under another name, and its own tokens beside it."""
     table = making_way(table, ["tokens"])
-    cells = table.find("data")
-    if cells is None or any(table.find(name) is not None for name in ("text", "tokens")):
+    if any(table.find(name) is not None for name in ("text", "tokens")):
         return table
-    texts = []
-    for row, cell in enumerate(cells):
-        if isinstance(cell, dict):
-            found = (
-                [cell["text"]]
-                if "text" in cell
-                else [x for x in cell.values() if isinstance(x, str)]
+    fields: dict[Hashable, list[Any]] = {}
+    if table.find("annotation_id") is not None:  # Label Studio's data beside each answer
+        own = (x for x in table.frame if x not in _OF_AN_ANSWER and _kind(table, str(x)) == "other")
+        fields = {name: table.find(str(name)) or [] for name in own}
+    elif (cells := table.find("data")) is not None:
+        rows = [cell if isinstance(cell, dict) else {"text": cell} for cell in cells]
+        fields = {name: [row.get(name) for row in rows] for own in rows for name in own}
+    if not fields:
+        return table
+    texts = pd.Series(fields[_annotated_field(table, fields)], table.frame.index, object)
+    return replace(table, frame=table.frame.assign(text=texts))
+
+
+def _annotated_field(table: Table, fields: dict[Hashable, list[Any]]) -> Hashable:
+    """Of several that hold text, the one that has what the entities quote."""
+    if "text" in fields:
+        return "text"
+    names = [name for name, cells in fields.items() if any(isinstance(x, str) for x in cells)]
+    if len(names) > 1:
+        columns = [str(name) for name in table.frame if _kind(table, str(name)) == "marks"]
+        rows = enumerate(_answers(table, columns))
+        quotes = [
+            (i, x.quoted.split("\\n")[0], x.end) for i, y in rows for x in y.marks or () if x.quoted
+        ]
+        fitting = [
+            name
+            for name in names
+            if all(
+                quote in (text := str(fields[name][i])) and end <= 2 * len(text)
+                for i, quote, end in quotes
             )
-            if len(found) != 1:
-                raise InputError(f"{table.where(row)}: the data has {list(cell)}. Name one text.")
-            cell = found[0]
-        texts.append(cell)
-    return replace(
-        table, frame=table.frame.assign(text=pd.Series(texts, table.frame.index, object))
-    )
+        ]
+        names = fitting if len(fitting) == 1 else names
+    if len(names) != 1:
+        raise InputError(f"{table.name} has the fields {[*fields]}. Name one of them text.")
+    return names[0]
 
 
 def making_way(table: Table, names: Iterable[Hashable]) -> Table:
@@ -108,6 +127,9 @@ def _kind(table: Table, column: str) -> str:
         if items and isinstance(first := items[0], dict):
             if {"result", *(start for start, _ in _ENDS)}.isdisjoint(first):
                 return "other"
+            about = _ABOUT & first.keys() or isinstance(first.get("text"), list)
+            if about and _NAMING.isdisjoint(first):
+                return "other"
             ours = {"start_char", "confidence"} <= first.keys()
             return "groups" if isinstance(cell, dict) else "predicted" if ours else "marks"
         if items:
@@ -122,62 +144,134 @@ def _kind(table: Table, column: str) -> str:
 
 def read_marks(table: Table, columns: Sequence[str]) -> list[Annotated]:
     """Each row's, from all of ``columns`` and in code points."""
+    rows, texts = _answers(table, columns), table.texts("text")
+    tasks = defaultdict(list)
+    flat = any(_cells(table, "annotation_id"))  # Label Studio's, with a row for each answer
+    for row, task in enumerate(_cells(table, "id" if flat else "_input_hash")):
+        if task is not None and rows[row].marks is not None:
+            tasks[str(task), texts[row]].append(row)
+    made = list(zip(_cells(table, "created_at"), _cells(table, "annotation_id"), strict=True))
+    views = _cells(table, "_view_id")
+    for own in (own for own in tasks.values() if len(own) > 1):
+        if flat:
+            own.sort(key=lambda row: _age(*made[row]))
+        _merge(rows, own, None if flat else views)
+    marks = in_code_points(table, [row.marks or [] for row in rows])
+    rows = [x._replace(marks=x.marks and own) for x, own in zip(rows, marks, strict=True)]
+    return _without_unread(table, rows, columns)
 
-    def cells(name: str) -> list[Any]:
-        return table.find(name) or [None] * len(table.frame)
 
-    rows, sides = [], list(map(cells, columns))
-    for row, (answer, done) in enumerate(zip(cells("answer"), cells("annotation_id"), strict=True)):
+def _cells(table: Table, name: str) -> list[Any]:
+    return table.find(name) or [None] * len(table.frame)
+
+
+def _answers(table: Table, columns: Sequence[str]) -> list[Annotated]:
+    rows, sides = [], [_cells(table, name) for name in columns]
+    said = zip(_cells(table, "answer"), _cells(table, "annotation_id"), strict=True)
+    for row, (answer, done) in enumerate(said):
         given = [side[row] for side in sides if side[row] is not None]
         try:
             items = [item for cell in given for item in cast(list[Any], _items(cell))]
             # An empty list of Label Studio's answers is a task that nobody has done.
-            answered = items or (given and columns[0] not in _USUAL[:2])
-            rows.append(_row(items if answered or answer == "accept" or done else None, answer))
+            answered = items or (given and columns[0] not in _USUAL[:2]) or answer == "accept"
+            rows.append(_row(items if answered or done else None, answer, bool(done)))
         except (TypeError, ValueError, KeyError, IndexError, AttributeError, OverflowError):
             raise InputError(
                 f"{table.where(row)}: cannot read {str(given[0])[:80]} as entities. Give each a "
                 'start, an end and one label, as in [[0, 4, "PLACE"]].'
             ) from None
-    tasks = cells("id") if any(cells("annotation_id")) else cells("_input_hash")
-    keys = [
-        None if x is None else (str(x), y) for x, y in zip(tasks, table.texts("text"), strict=True)
-    ]
-    return _in_code_points(table, _one_a_text(rows, keys, cells("_view_id")))
-
-
-def _one_a_text(
-    rows: list[Annotated], keys: Sequence[Hashable], views: list[Any]
-) -> list[Annotated]:
-    """Of a task's answers the last counts. Prodigy's yes to one entity adds to the earlier ones."""
-    last: dict[Hashable, int] = {}
-    for row, key in enumerate(keys):
-        if key is not None and (marks := rows[row].marks) is not None:
-            if (before := last.get(key)) is not None:
-                kept = (rows[before].marks or []) if views[row] == "ner" else []
-                rows[row] = rows[row]._replace(marks=kept + marks)
-                how = "joined to" if views[row] == "ner" else "left out for"
-                rows[before] = Annotated(None, f"answers {how} a later one on the same text")
-            last[key] = row
     return rows
 
 
-def _row(items: list[Any] | None, answer: object) -> Annotated:
+def _age(time: Any, number: Any) -> tuple[int, float]:
+    """Orders Label Studio's answers from the oldest. Its flat exports list the newest first."""
+    moment = pd.to_datetime(str(time), utc=True, errors="coerce", format="ISO8601")
+    return moment.value, float(pd.Series(pd.to_numeric(number, errors="coerce")).fillna(0)[0])
+
+
+def _merge(rows: list[Annotated], own: list[int], views: list[Any] | None) -> None:
+    """One text's answers, from the oldest, become the last. In Prodigy, which has ``views``, a yes
+    to one entity and a pass for other types add to the earlier ones; any other corrects them."""
+    *earlier, last = own
+    marks, later = list(rows[last].marks or ()), [last]
+
+    def types(row: int) -> set[str]:
+        return {mark.label for mark in rows[row].marks or ()}
+
+    def corrects(new: int, old: int) -> bool:
+        if views is None or views[new] == "review":
+            return True
+        return views[new] != "ner" and not types(new).isdisjoint(types(old))
+
+    left_out = {}
+    for row in reversed(earlier):
+        if any(corrects(new, row) for new in later):
+            left_out[row] = "answers left out for a later one on the same text"
+        else:
+            left_out[row] = "answers joined to a later one on the same text"
+            taken = {mark[:2] for mark in marks}
+            marks[:0] = [mark for mark in rows[row].marks or () if mark[:2] not in taken]
+        later.append(row)
+    rows[last] = rows[last]._replace(marks=marks)
+    for row, reason in left_out.items():
+        rows[row] = Annotated(None, reason)
+
+
+def _without_unread(table: Table, rows: list[Annotated], columns: Sequence[str]) -> list[Annotated]:
+    """doccano gives an empty list both for a text with no entity and for one that nobody has read.
+
+    A stretch of those is unread if chance would not have made it: at an end of the file or, since
+    real texts without entities cluster, elsewhere only if it is a fifth of the file too.
+    """
+    said = zip(_cells(table, "answer"), _cells(table, "annotation_id"), strict=True)
+    read = [answer == "accept" or bool(done) or columns[0] in _USUAL[:2] for answer, done in said]
+    answered = [row for row, own in enumerate(rows) if own.marks is not None]
+    total, marked = len(answered), sum(bool(own.marks) for own in rows)
+    for empty, group in groupby(answered, lambda row: not (rows[row].marks or read[row])):
+        size = len(own := list(group))
+        outer = own[0] == answered[0] or own[-1] == answered[-1]
+        if empty and size >= (_FEWEST_UNREAD if outer else max(5 * _FEWEST_UNREAD, total / 5)):
+            chance = sum(math.log1p(-marked / (total - i)) for i in range(size))
+            if chance < math.log(1e-4 if outer else 1e-9):
+                _log.warning(
+                    "%s: this row and the next %d have no entity, and count as unlabelled. If "
+                    'they were read, give each the field "answer": "accept".',
+                    *(table.where(own[0]), size - 1),
+                )
+                for row in own:
+                    rows[row] = Annotated(None)
+    return rows
+
+
+def _row(items: list[Any] | None, answer: object, from_studio: bool) -> Annotated:
     if answer in ("reject", "ignore"):
         return Annotated(None, _REFUSED)
     if items is None:
         return Annotated(None)
     passed_over = 0
     if items and isinstance(items[0], dict) and "result" in items[0]:  # Label Studio's answers
-        if not (given := [x for x in items if not x.get("was_cancelled")]):
+        if not (given := [x for x in items if not (x.get("was_cancelled") or x.get("skipped"))]):
             return Annotated(None, _REFUSED)
-        chosen = max(reversed(given), key=lambda x: bool(x.get("ground_truth")))
-        values = [x["value"] for x in chosen["result"] if "start" in x.get("value", ())]
-        items = [x for x in values if "labels" in x or "taxonomy" in x]
-        passed_over = len(given) - 1
+        if passed_over := len(given) - 1:
+            given.sort(key=lambda x: (bool(x.get("ground_truth")), _age(x.get("created_at"), 0)))
+        items = [x["value"] for x in given[-1]["result"] if "start" in x.get("value", ())]
+        from_studio = True
+    nameless, objects = 0, [x for x in items if isinstance(x, dict)]
+    if from_studio or any("labels" in x for x in objects):
+        # A region has an item for each of its answers. A taxonomy names it if nothing else does.
+        regions = defaultdict(list)
+        for item in objects:
+            regions[item.get("start"), item.get("end")].append(item)
+        named = [
+            [x for x in own if x.get("labels") or x.get("label")]
+            or [x for x in own if x.get("taxonomy")]
+            for own in regions.values()
+        ]
+        items = [x for x in items if isinstance(x, LISTS)] + [x for own in named for x in own]
+        nameless = named.count([])
     kept = [x for x in items if not (isinstance(x, dict) and x.get("answer") == "reject")]
     marks = [mark for item in kept for mark in _marks(item)]
-    return Annotated(marks, passed_over=passed_over + len(items) - len(kept))
+    return Annotated(marks, "", passed_over + len(items) - len(kept), nameless)
 
 
 def _marks(item: Any) -> Iterator[Mark]:
@@ -196,98 +290,3 @@ def _marks(item: Any) -> Iterator[Mark]:
         yield Mark(
             int(start), int(end), str(label).strip(), quoted if isinstance(quoted, str) else None
         )
-
-
-# How wide a character is to each tool that does not count as Python does, given the one before it.
-_COUNTINGS: dict[str, Callable[[str, str], int]] = {
-    "count an emoji as two characters": lambda _, x: 1 + (x > "\uffff"),
-    "count CR LF as one character": lambda before, x: before + x != "\r\n",
-    "count an emoji as two and CR LF as one": lambda b, x: (b + x != "\r\n") + (x > "\uffff"),
-}
-
-
-def _in_code_points(table: Table, rows: list[Annotated]) -> list[Annotated]:
-    """Browsers count otherwise. The whole file gets the counting under which its marks fit best."""
-    texts = table.texts("text")
-    odd = [
-        i
-        for i, x in enumerate(texts)
-        if rows[i].marks and ("\r\n" in x or max(x or " ") > "\uffff")
-    ]
-    readings = {"": {i: rows[i].marks or [] for i in odd}}
-    for name, width in _COUNTINGS.items():
-        readings[name] = {i: _recounted(texts[i], readings[""][i], width) for i in odd}
-    best = max(readings, key=lambda x: sum(_fit(texts[i], readings[x][i]) for i in odd))
-    if best:
-        _log.warning("%s: its offsets %s, and are read so.", table.name, best)
-    rows = [x._replace(marks=readings[best].get(i, x.marks)) for i, x in enumerate(rows)]
-    for row, (text, annotated) in enumerate(zip(texts, rows, strict=True)):
-        for mark in annotated.marks or ():
-            if not _holds(text, mark):
-                said = f"is {mark.quoted!r}" if mark.quoted else f"is a {mark.label}"
-                raise InputError(
-                    f"{table.where(row)}: the entity at {mark.start} to {mark.end} {said}, but the "
-                    f"text, of {len(text)} characters, has {text[mark.start : mark.end][:60]!r} "
-                    "there. Export the texts as they were annotated."
-                )
-    return rows
-
-
-def _recounted(text: str, marks: list[Mark], width: Callable[[str, str], int]) -> list[Mark]:
-    counts = accumulate(map(width, f" {text}", text), initial=0)
-    places = {count: place for place, count in enumerate(counts)}
-    return [x._replace(start=places.get(x.start, -1), end=places.get(x.end, -1)) for x in marks]
-
-
-def _holds(text: str, mark: Mark) -> bool:
-    def squeezed(part: str) -> str:  # Label Studio writes a line's end as \n.
-        return "".join(part.replace("\\n", "").split())
-
-    within = 0 <= mark.start <= mark.end <= len(text)
-    return within and (
-        not mark.quoted or squeezed(mark.quoted) == squeezed(text[mark.start : mark.end])
-    )
-
-
-def _fit(text: str, marks: list[Mark]) -> int:
-    spans = offsets(text)
-    starts, ends = {start for start, _ in spans}, {end for _, end in spans}
-    return sum((x.start in starts) + (x.end in ends) if _holds(text, x) else -10 for x in marks)
-
-
-def for_tool(
-    tool: Tool, text: str, places: Offsets, spans: Sequence[dict[str, Any]], other: dict[str, Any]
-) -> dict[str, Any]:
-    """One row of predictions as the tool imports it.
-
-    :param places: of the tokens.
-    :param other: the user's own columns.
-    """
-    marks = [{"start": x["start_char"], "end": x["end_char"], "label": x["label"]} for x in spans]
-    if tool == "doccano":
-        return other | {"text": text, "label": [list(mark.values()) for mark in marks]}
-    if tool == "prodigy":
-        return {"text": text, "spans": marks, "meta": other}
-    if tool == "spacy":
-        tokens = [{"id": i, "start": a, "end": b} for i, (a, b) in enumerate(places)]
-        return other | {"text": text, "ents": marks, "tokens": tokens}
-    results = [
-        {
-            "id": str(number),
-            "from_name": "label",
-            "to_name": "text",
-            "type": "labels",
-            "value": {
-                "start": x["start_char"],
-                "end": x["end_char"],
-                "text": x["text"],
-                "labels": [x["label"]],
-            },
-            "score": x["confidence"],
-        }
-        for number, x in enumerate(spans)
-    ]
-    return {
-        "data": other | {"text": text},
-        "predictions": [{"model_version": "pyro-nlp", "result": results}],
-    }

@@ -1,9 +1,9 @@
 """CoNLL-U and CoNLL column files, read so that they can be written back line for line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count, groupby, islice, repeat
+from itertools import count, dropwhile, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +14,23 @@ from conllu.parser import DEFAULT_FIELDS, parse_id_value
 
 from ..errors import InputError
 from ..files import read_lines, split_lines, suffix
-from ..tables import TEXT_SUFFIXES, Table, is_table
+from ..tables import TEXT_SUFFIXES, Split, Table, is_table
+from .columns import (
+    COMMENT,
+    DOCUMENT,
+    Layout,
+    blocks_of,
+    has_header,
+    is_prose,
+    layout_of,
+    split_fields,
+)
 from .reading import table_parts
 
 Column = Sequence[Sequence[str]]  # for each sentence and token
 Notes = Sequence[Sequence[dict[str, str]]]
 _TELLING_LINES = 5000
-_ENDED = regex.compile(r"\w\p{Sentence_Terminal}\W*$")
+_BRAT = regex.compile(r"T\d+\t\S+ \d+ \d+(?:;\d+ \d+)*\t")
 TREE_FIELDS = {"upos": 3, "heads": 6, "relations": 7}
 
 
@@ -39,10 +49,10 @@ class ConllTable(Table):
         return f"{self.name}, line {self.before + self.token_lines[row][token] + 1}"
 
     def column(self, number: int) -> list[list[str]]:
-        return [[_fields(self.source[i])[number] for i in lines] for lines in self.token_lines]
+        return [[split_fields(self.source[i])[number] for i in lines] for lines in self.token_lines]
 
     def fields(self, row: int) -> list[list[str]]:
-        return [_fields(self.source[i]) for i in self.token_lines[row]]
+        return [split_fields(self.source[i]) for i in self.token_lines[row]]
 
     def filled(
         self,
@@ -57,7 +67,7 @@ class ConllTable(Table):
         lines = list(self.source)
         for row, indices in enumerate(self.token_lines):
             for token, index in enumerate(indices):
-                fields = _fields(lines[index])
+                fields = split_fields(lines[index])
                 for number, column in answers.items():
                     fields[number : number + 1] = [column[row][token]]
                 if tails:
@@ -68,7 +78,7 @@ class ConllTable(Table):
                 elif note:
                     kept = [x for x in fields[9].split("|") if x.split("=")[0] not in ("_", *note)]
                     fields[9] = "|".join(kept + [f"{k}={v}" for k, v in note.items() if v != "_"])
-                spaced = "\t" not in lines[index] and " " in lines[index].strip()
+                spaced = "\t" not in lines[index] and " " in lines[index].strip(" ")
                 lines[index] = (" " if spaced else "\t").join(fields)
         return self.newline.join(lines)
 
@@ -89,15 +99,22 @@ def sentence_parts(
         return table_parts(path, size)
     top = list(islice(read_lines(path), _TELLING_LINES))
     lines = [line.rstrip("\r\n") for line in top]
-    rows = [_fields(line) for line in lines if line.strip()]
+    if kind == ".ann" or any(map(_BRAT.match, lines[:30])):
+        raise InputError(
+            f"{path} holds brat's standoff annotations, which are not read. Give JSON Lines with "
+            'each text and its offsets, as in {"text": "In Oslo", "label": [[3, 7, "PLACE"]]}.'
+        )
+    lines = [line for line in lines if not COMMENT.match(line)]
+    rows = [split_fields(line) for line in lines if line.strip()]
     first = next((row for row in rows if not row[0].startswith("#")), [])
     universal = kind == ".conllu" or (_ten(first, wide) and first[0].split("-")[0] == "1")
-    headed = kind == ".tsv" and _has_header(rows)
-    if not universal and (headed or (kind in TEXT_SUFFIXES and _is_prose(rows, lines))):
+    headed = kind == ".tsv" and has_header(rows)
+    if not universal and (headed or (kind in TEXT_SUFFIXES and is_prose(rows, lines))):
         return table_parts(path, size)
     newline = "\r\n" if any(line.endswith("\r\n") for line in top) else "\n"
-    widths = (len(row) for row in rows if not _is_marker(row))
-    read = partial(_universal, wide=wide) if universal else partial(_columns, width=next(widths, 1))
+    read: Callable[..., Table] = partial(_universal, wide=wide)
+    if not universal:
+        read = partial(_columns, layout=layout_of(path, lines))
     return _parts(path, size, partial(read, tag_column=tag_column), newline)
 
 
@@ -115,7 +132,7 @@ def _parts(path: Path, size: int | None, read: Any, newline: str) -> Iterator[Ta
         if line.strip() and opening:
             last, counted = len(lines), False
         opening = not line.strip()
-        if not (opening or counted or line.startswith(("#", "-DOCSTART-"))):
+        if not (opening or counted or line.startswith(("#", DOCUMENT))):
             sentences, counted = sentences + 1, True
             if size is not None and sentences > size:
                 lines, rest = lines[:last], lines[last:]
@@ -142,13 +159,13 @@ def with_trees(table: Table) -> Table:
     return replace(table, frame=table.frame[["tokens"]].assign(**columns))
 
 
-def as_universal(table: Table, spaced: bool = False) -> ConllTable:
+def as_universal(table: Table, split: Split) -> ConllTable:
     """The table's own file if that is CoNLL-U, or else a new one."""
     if isinstance(table, ConllTable) and table.universal:
         return table
     lines, sentences = list[str](), []
     for row, (tokens, tags) in enumerate(
-        zip(table.sentences(spaced), table.find("upos") or repeat(None), strict=False)
+        zip(table.sentences(split), table.find("upos") or repeat(None), strict=False)
     ):
         forms = [" ".join(token.split()) or "_" for token in tokens]
         lines += [f"# sent_id = {table.start + row + 1}", f"# text = {' '.join(forms)}"] * bool(
@@ -163,43 +180,6 @@ def as_universal(table: Table, spaced: bool = False) -> ConllTable:
     )
 
 
-def _fields(line: str) -> list[str]:
-    if "\t" in line:
-        return [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")]
-    return [cell for cell in line.split(" ") if cell]
-
-
-def _has_header(rows: list[list[str]]) -> bool:
-    """Whether a row that names text or tokens comes first, or after titles. A token that is such a
-    word has a tag beside it, and no spaces lie within the rows after it."""
-    for place, row in enumerate(rows[:30]):
-        if {"text", "tokens"} & {cell.strip('"').lower() for cell in row}:
-            named = len(row) == 1 or "tags" in map(str.lower, row)
-            return named or any(" " in cell for later in rows[place + 1 :] for cell in later)
-    return False
-
-
-def _is_marker(row: list[str]) -> bool:
-    return row[0].startswith("-DOCSTART-")
-
-
-def _is_prose(rows: list[list[str]], lines: list[str]) -> bool:
-    """Columns have tabs, or else sentences of several lines with (slips apart) one number of
-    fields. Paragraphs may be indented, and their last words have a sentence's end attached."""
-    if rows and all("\t" in line.strip() for line in lines if line.strip()):
-        return False
-    if (sentences := len(_blocks(lines))) < 2 or sentences > 0.9 * len(rows):
-        return True
-    widths = pd.Series([len(row) for row in rows]).value_counts(normalize=True)
-    ended = sum(bool(_ENDED.search(row[-1])) for row in rows)
-    return widths.iloc[0] < 0.9 or ended > len(rows) / 2
-
-
-def _blocks(lines: list[str]) -> list[list[int]]:
-    runs = groupby(range(len(lines)), key=lambda i: bool(lines[i].strip()))
-    return [list(block) for filled, block in runs if filled]
-
-
 def _ten(fields: list[str], wide: bool) -> bool:
     return len(fields) == 10 or (wide and len(fields) > 10)
 
@@ -210,12 +190,12 @@ def _universal(source: _Lines, tag_column: str | None, wide: bool) -> ConllTable
     if column not in ("upos", "xpos", "feats", "deprel"):
         raise InputError(f"{path} is CoNLL-U, so --tag-column is upos, xpos, feats or deprel.")
     sentences = []
-    for block in _blocks(lines):
+    for block in blocks_of(lines):
         words: list[int] = []
         for i in block:
             if lines[i].startswith("#"):
                 continue
-            fields, where = _fields(lines[i]), source.where(i)
+            fields, where = split_fields(lines[i]), source.where(i)
             if not _ten(fields, wide):
                 raise InputError(f"{where}: {len(fields)} fields. CoNLL-U has ten, between tabs.")
             try:
@@ -234,20 +214,24 @@ def _universal(source: _Lines, tag_column: str | None, wide: bool) -> ConllTable
     return _table(source, sentences, 1, DEFAULT_FIELDS.index(column), universal=True)
 
 
-def _columns(source: _Lines, tag_column: str | None, width: int) -> ConllTable:
-    path, lines, _ = source
-    sentences = [[i for i in b if not lines[i].startswith("-DOCSTART-")] for b in _blocks(lines)]
-    widths = {i: len(_fields(lines[i])) for sentence in sentences for i in sentence}
+def _columns(source: _Lines, tag_column: str | None, layout: Layout) -> ConllTable:
+    (path, lines, _), (width, word, _) = source, layout
+    tokens = ((i for i in block if not lines[i].startswith(DOCUMENT)) for block in blocks_of(lines))
+    sentences = [list(dropwhile(lambda i: layout.is_comment(lines[i]), own)) for own in tokens]
+    widths = {i: len(split_fields(lines[i])) for sentence in sentences for i in sentence}
     for i, found in widths.items():
         if found != width:
             raise InputError(
                 f"{source.where(i)}: {found} fields, but the first token has {width}. Give "
                 "each token a line with the same fields, and leave a blank line between sentences."
             )
-    column = int(tag_column) if tag_column and tag_column.isdecimal() else max(width, 2)
-    if (tag_column and not tag_column.isdecimal()) or (width > 1 and not 2 <= column <= width):
-        raise InputError(f"{path} has no header, so --tag-column is a number from 2 to {width}.")
-    return _table(source, sentences, 0, column - 1 if width > 1 else 1, universal=False)
+    first, tagged = word + 2, width > word + 1  # the first column that may hold tags
+    column = int(tag_column) if tag_column and tag_column.isdecimal() else width
+    if (tag_column and not tag_column.isdecimal()) or (tagged and not first <= column <= width):
+        raise InputError(
+            f"{path} has no header, so --tag-column is a number from {first} to {width}."
+        )
+    return _table(source, sentences, word, column - 1 if tagged else width, universal=False)
 
 
 def _table(
@@ -257,7 +241,7 @@ def _table(
     blocks = [block for block in blocks if block]
     if not blocks:
         raise InputError(f"{path} has no tokens. Give a file with at least one sentence.")
-    rows = [[[*_fields(lines[i]), "_"] for i in block] for block in blocks]
+    rows = [[[*split_fields(lines[i]), "_"] for i in block] for block in blocks]
     frame = pd.DataFrame(
         {
             "tokens": [[fields[word] for fields in row] for row in rows],

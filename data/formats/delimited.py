@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import LONGEST_LINE, current_reading, numbered_lines, read_lines, split_lines, suffix
-from .headers import MOST_ABOVE, Rows, filled, header_place, heading
+from .headers import MOST_ABOVE, Rows, filled, header_place, heading, naming
 
 _SEPARATORS = ",;\t|"
 # = and more; a sign before anything but a plain number; or @ before a call, a cell, a link to
@@ -38,10 +38,18 @@ def delimited_rows(path: Path, wanted: set[str]) -> tuple[Rows, str]:
     # Only a line that opens outside a quoted cell may be the header.
     inside = list(accumulate(top, _ends_in_quotes, initial=False))
     cells = [[] if inside[i] else _cells(line, own[i]) for i, line in enumerate(top)]
+    if (named := naming(cells, wanted)) is not None:
+        cells[:named] = (_as_title(line, top[named], own[named]) for line in top[:named])
     if (place := header_place(path, cells, wanted)) is None:
         place = next((i for i, line in enumerate(top) if line.strip()), 0)
-    rows = _rows(path, own[place], place, _quoting(path, place) if own[place] == "\t" else "csv")
+    quoting = _quoting(path, place) if own[place] == "\t" else "csv"
+    rows = _rows(path, own[place], place, quoting, blanks=True)
     return ((n, list(map(_as_typed, row))) for n, row in rows), own[place]
+
+
+def _as_title(line: str, header: str, separator: str) -> list[str]:
+    """Its cells, under the header's separator. A comma before a space is prose, as in a date."""
+    return _cells(line if ", " in header else line.replace(", ", " "), separator)
 
 
 def _ends_in_quotes(inside: bool, line: str) -> bool:
@@ -75,7 +83,7 @@ def _is_well_quoted(line: str, separator: str) -> bool:
     return not any(cell.count('"') % 2 for cell in _cells(line, separator))
 
 
-def _rows(path: Path, separator: str, skipped: int, quoting: str) -> Rows:
+def _rows(path: Path, separator: str, skipped: int, quoting: str, blanks: bool = False) -> Rows:
     reader = csv.reader(
         islice(read_lines(path), skipped, None),
         delimiter=separator,
@@ -85,8 +93,8 @@ def _rows(path: Path, separator: str, skipped: int, quoting: str) -> Rows:
     start = skipped + 1
     try:
         for row in reader:
-            if filled(row):
-                yield start, row
+            if blanks or filled(row):
+                yield start, [] if len(row) == 1 and row[0].isspace() else row
             start = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(

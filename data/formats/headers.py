@@ -9,6 +9,7 @@ from ..tokenizer import normalize
 
 Rows = Iterator[tuple[int, list[Any]]]  # each after its line's number
 MOST_ABOVE = 30  # rows above a header
+_MOST_NOTES = 3  # of those, as wide as the table, if a blank row sets them apart
 _log = logging.getLogger(__name__)
 
 
@@ -21,11 +22,16 @@ def filled(cells: Iterable[Any]) -> int:
     return sum(bool(str(cell).strip()) for cell in cells)
 
 
+def naming(top: Sequence[Sequence[Any]], wanted: set[str]) -> int | None:
+    """The first of these rows that names a wanted column."""
+    return next((i for i, row in enumerate(top) if wanted & set(map(heading, row))), None)
+
+
 def header_place(name: Any, top: Sequence[Sequence[Any]], wanted: set[str]) -> int | None:
-    """The first of these rows that names a wanted column. Those above it must look like titles."""
-    named = (i for i, row in enumerate(top) if wanted & set(map(heading, row)))
-    if (place := next(named, None)) and any(map(filled, top[:place])):
-        if max(map(filled, top[:place])) >= max(filled(top[place]), 2):
+    """``naming``, where the rows above must look like titles."""
+    if (place := naming(top, wanted)) and any(map(filled, top[:place])):
+        full = sum(filled(row) >= max(filled(top[place]), 2) for row in top[:place])
+        if full > _MOST_NOTES * (not filled(top[place - 1])):
             raise InputError(
                 f"{name}, line {place + 1} looks like a header, and the lines above it like rows. "
                 "Delete those, or name the columns of the first with options such as --text-column."
@@ -35,12 +41,16 @@ def header_place(name: Any, top: Sequence[Sequence[Any]], wanted: set[str]) -> i
 
 
 def under_header(name: Any, rows: Rows, delimiter: str | None) -> tuple[list[str], Rows]:
-    """A workbook has no ``delimiter``, and leaves out the empty cells that end a row."""
-    remaining = ((n, row) for n, row in rows if filled(row))
-    header: list[Any] = next(remaining, (0, []))[1]
+    """A workbook has no ``delimiter``, and leaves out the empty cells that end a row.
+
+    A blank row gets the header's width. An empty line of text, which is no row, has no cells.
+    """
+    header: list[Any] = next((row for _, row in rows if filled(row)), [])
     width = len(header)
 
     def fitted(n: int, row: list[Any]) -> tuple[int, list[Any]]:
+        if not filled(row):
+            return n, [] if delimiter and not row else [""] * width
         if filled(row[width:]) or (delimiter and len(row) < width):
             advice = f", and quote any text that holds {delimiter!r}" if delimiter else ""
             raise InputError(
@@ -49,4 +59,4 @@ def under_header(name: Any, rows: Rows, delimiter: str | None) -> tuple[list[str
             )
         return n, row[:width]
 
-    return list(map(str, header)), (fitted(n, row) for n, row in remaining)
+    return list(map(str, header)), (fitted(n, row) for n, row in rows)

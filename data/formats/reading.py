@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..files import numbered_lines, read_lines, read_text, suffix
-from ..tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, in_parts, tables_of
+from ..tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, in_parts, sheet_parts, tables_of
 from .delimited import delimited_rows
 from .headers import heading, under_header
 from .parquet import parquet_tables
@@ -56,7 +56,9 @@ def table_parts(
     else:
         rows, delimiter = delimited_rows(path, wanted)
         header, rows = under_header(path, rows, delimiter)
-        yield from tables_of(rows, size, header, path, delimiter=delimiter)
+        for index, cells, fields in sheet_parts(rows, size):
+            frame = pd.DataFrame(cells, index, header, object)
+            yield Table(frame, str(path), delimiter=delimiter, **fields)
 
 
 def json_parts(path: Path, size: int | None = None) -> Iterator[Table]:

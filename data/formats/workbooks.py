@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 import pandas as pd
 
 from ..errors import InputError, optional, unreadable
-from ..tables import Table, in_parts
+from ..tables import Table, sheet_parts
 from .cells import plain, whole
 from .headers import MOST_ABOVE, Rows, filled, header_place, under_header
 
@@ -62,11 +62,10 @@ def workbook_tables(path: Path, size: int | None, wanted: set[str]) -> Iterator[
         if len(found := named or others) != 1:
             raise InputError(f"{path} has tables on the sheets {list(found)}. Keep exactly one.")
         header, rows = under_header(path, _computed(path, *found.values()), None)
-        for start, part in in_parts(rows, size):
-            cells = [row + [Cell()] * (len(header) - len(row)) for _, row in part]
-            index = pd.RangeIndex(start, start + len(part))
+        for index, part, fields in sheet_parts(rows, size):
+            cells = [row + [Cell()] * (len(header) - len(row)) for row in part]
             frame = pd.DataFrame([[x.typed for x in row] for row in cells], index, header, object)
-            yield Sheet(frame, str(path), [n for n, _ in part], start=start, cells=cells)
+            yield Sheet(frame, str(path), cells=cells, **fields)
 
 
 def _load(path: Path, values: bool) -> Any:
@@ -129,7 +128,9 @@ class WorkbookWriter:
 
     def add(self, columns: Sequence[str], rows: list[list[Any]], source: Table | None) -> None:
         if isinstance(source, Sheet):
-            rows = [[*own, *row[len(own) :]] for own, row in zip(source.cells, rows, strict=True)]
+            stored = dict(zip(source.frame.index, source.cells, strict=True))
+            each = (stored.get(place, ()) for place in source.span or source.frame.index)
+            rows = [[*own, *row[len(own) :]] for own, row in zip(each, rows, strict=True)]
         for row in rows if self.count else [columns, *rows]:
             self.count += 1
             if self.count > _MOST_ROWS or len(row) > _MOST_COLUMNS:

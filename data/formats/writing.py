@@ -66,7 +66,8 @@ class Output:
     def rows(self, frame: pd.DataFrame, source: Table | None = None, listed: bool = False) -> None:
         """In the format that the suffix names. Outside JSON Lines, lists become JSON.
 
-        :param source: the table whose columns come first, and keep their types.
+        :param source: the table whose columns come first, and keep their types. Its blank rows
+            and empty lines stay where they were.
         :param listed: whether a .json file is one list, even if the source was none.
         """
         if not (self.tabular or self.suffix == ".txt"):
@@ -76,7 +77,7 @@ class Output:
             )
         if source is not None and source.has_own_index and self.suffix != ".parquet":
             frame = frame.reset_index(allow_duplicates=True)
-        frame = _widened(frame)
+        frame = _widened(frame if source is None else source.aligned(frame))
         if self.suffix == ".json" and (listed or (source is not None and source.unit == "item")):
             self.text(("," if self._ending else "[") + ",".join(f"\n{x}" for x in _objects(frame)))
             self._ending = "\n]\n"
@@ -91,7 +92,12 @@ class Output:
             self._binary.add(list(frame) if self.suffix == ".parquet" else header, rows, source)
             return
         delimiter = "\t" if self.suffix != ".csv" else source.delimiter if source else ","
-        self.text("".join(self._line(row, delimiter) for row in [header] * first + rows))
+        gaps = source.gaps if source else {}
+        lines = (
+            self._newline * gaps.get(place, 0) + self._line(row, delimiter)
+            for place, row in zip(frame.index, rows, strict=True)
+        )
+        self.text(self._line(header, delimiter) * first + "".join(lines))
 
     def _line(self, row: Sequence[object], delimiter: str) -> str:
         if delimiter == "\t" and current_reading().quoting == "none":

@@ -23,11 +23,17 @@ _BETWEEN = re.compile(r"(?:\s|(?:\*x\*|#).*)*")  # trees: spaces, headers and co
 _BRACKET = re.compile(r"[()]")
 _ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-", **dict.fromkeys(" \t\r\n\f\v", "_")})
 _DEEPEST = 5000
+# The Penn historical corpora and their kin put an empty element where its phrase would have words.
+_TRACE = re.compile(r"\*(?:T|ICH|PRO|pro|EXP|exp|RNR|PPA|OP|CL|U|con|arb|\?)\*(?:[-=]\d+)*|\*-\d+")
+_EMPTY = re.compile(r"(?:0|\*(?:[^\W\d]+\*)?)(?:[-=]\d+)*")
+_PHRASE = re.compile(r"(?:WH?)?(?:[CINPQV]P|AD[JV]P|CONJP|C|S|SBAR)")
+_ELIDED = re.compile(r"(?:VB|BE|HV|DO|MD)\w?|TO|P")  # words whose place a star may hold
+_NOTES = "CODE", "METADATA"
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Without traces, function tags or an outer wrapper."""
+    """Without empty elements, identifiers, notes, function tags or an outer wrapper."""
 
     tokens: Sequence[str]
     tags: Sequence[str]
@@ -45,7 +51,21 @@ def _category(label: str) -> str:
     return re.sub(r"(?<=.)[-=].*", "", label)
 
 
-def parse_tree(text: str, where: str) -> Tree:
+def _is_word(tag: str, word: str, above: Sequence[list]) -> bool:
+    """:param above: the brackets that are open."""
+    category = _category(tag)
+    if tag in ("-NONE-", "-DFL-", *_NOTES) or _TRACE.fullmatch(word):
+        return False
+    if tag == "ID" and len(above) == 1 and above[0][2] in WRAPPERS:
+        return False
+    if word == "*" and _ELIDED.fullmatch(category):
+        return False
+    return not (_EMPTY.fullmatch(word) and _PHRASE.fullmatch(category))
+
+
+def parse_tree(text: str, where: str, as_written: bool = False) -> Tree:
+    """:param as_written: every leaf is a word, as in a tree of our own."""
+    note = 0  # how many brackets were open once that of a note had opened
     tokens, tags, found, pending = list[str](), list[str](), list[list](), list[list]()
     for number, (tag, word, opens, label, other) in enumerate(_PIECE.findall(text)):
         if (number and not pending) or (other and not (other == ")" and pending)):
@@ -56,13 +76,15 @@ def parse_tree(text: str, where: str) -> Tree:
         if opens:
             pending.append([len(tokens), None, _category(label)])
             found.append(pending[-1])
+            note = note or len(pending) * (label in _NOTES)
             if len(pending) > _DEEPEST:
                 raise InputError(
                     f"{where}: this tree is over {_DEEPEST:,} deep. Check its brackets."
                 )
         elif other:
+            note *= note < len(pending)
             pending.pop()[1] = len(tokens)
-        elif tag != "-NONE-":
+        elif as_written or not note and _is_word(tag, word, pending):
             tags.append(tag)
             tokens.append(word)
     if pending:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from ..tokenizer import normalize
+from ..tokenizer import normalize, visible
 from ..vocabulary import ranked
 
 DISTANCES = 0, -1, 1, -2, 2  # from the token that is tagged to the one that is read
@@ -13,7 +13,7 @@ _LONGEST = 40  # Of a longer token, only the two ends are read.
 
 def features_of(token: str) -> list[list[str]]:
     """For each of ``DISTANCES``, the names of its features."""
-    if len(token) > _LONGEST:
+    if len(token := visible(token)) > _LONGEST:
         token = token[: _LONGEST // 2] + token[-_LONGEST // 2 :]
     word, outline = normalize(token), "".join(map(_kind, token))
     shared = [f"word {word}", "shape " + re.sub(r"(.)\1+", r"\1", outline)]

@@ -47,7 +47,8 @@ def test_any_mixture_of_habits_reads_as_the_clean_file(
     titles = [f'"{x}"' if "," in x else x for x in titles]
     rows = [f'"{text}"|{label or ""}' for text, label in zip(TEXTS, LABELS, strict=True)]
     content = end.join([*titles, header, rows[0], *gaps, *rows[1:], *gaps]).replace("|", mark)
-    table = read_table(saved(tmp_path_factory.mktemp("a"), name, content.encode(encoding)))
+    with files.Reading(encoding=None if "utf" in encoding else encoding).applied():
+        table = read_table(saved(tmp_path_factory.mktemp("a"), name, content.encode(encoding)))
     assert (table.find("text"), table.find("label")) == (TEXTS, LABELS)
 
 
@@ -102,7 +103,7 @@ def test_formulas_stay_text_and_come_back_as_typed(tmp_path):
         ("a.csv", b"text\n" + b"ok\n" * 20 + b"a\0b", "line 22 has a zero byte"),
         ("a.csv", "text\nok\n".encode("utf-16")[:-1], "cut short"),
         ("a.csv", gzip.compress(b"text\nok\n")[:-9], "cut short"),
-        ("a.csv", b"PK\3\4", "workbook or a zip"),
+        ("a.csv", b"PK\3\4\x14\0", "workbook or an archive"),
         ("a.csv", "body,kind\nhello,text\n", "line 2 looks like a header"),
         ("a.xlsx", "text\n", "cannot be read as a workbook"),
         ("a.parquet", "text\n", "cannot be read as Parquet"),
@@ -113,6 +114,29 @@ def test_formulas_stay_text_and_come_back_as_typed(tmp_path):
 def test_what_is_ambiguous_or_damaged_is_named(tmp_path, name, content, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read_table(saved(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("header", ["text,label", "text;label", "text\tlabel", "text"])
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "Tickets, March 2024\n",
+        "Tickets, March, 2024\n\n",
+        "Exported,today\nBy;us\n\n",
+        "A, b\nC, d\n",
+    ],
+)
+def test_a_title_may_hold_commas(tmp_path, titles, header):
+    row = header.replace("text", "goal").replace("label", "sport")
+    assert read_table(saved(tmp_path, "a.csv", f"{titles}{header}\n{row}\n")).find("text") == [
+        "goal"
+    ]
+
+
+def test_rows_above_a_header_are_no_titles(tmp_path):
+    for above in "a,x\n", "a,x\n" * 4 + "\n":
+        with pytest.raises(InputError, match="looks like a header"):
+            read_table(saved(tmp_path, "a.csv", f"{above}text,label\nb,y\n"))
 
 
 def test_limits_are_refused_by_name(tmp_path, monkeypatch):

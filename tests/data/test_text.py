@@ -24,10 +24,18 @@ def saved(folder, name, content):
 
 @pytest.mark.parametrize("plain_rows", [0, 30_000])
 @pytest.mark.parametrize("encoding", SENTENCES)
-def test_an_encoding_is_guessed_and_named(tmp_path, caplog, encoding, plain_rows):
+def test_what_is_not_unicode_is_read_only_under_its_name(tmp_path, encoding, plain_rows):
     rows = ["plain words"] * plain_rows + [SENTENCES[encoding]] * 3
     path = saved(tmp_path, "a.txt", "\n".join(rows).encode(encoding))
-    assert read_table(path).find("text") == rows and caplog.text.count("is read as") == 1
+    with pytest.raises(InputError, match=f"line {plain_rows + 1}: .*--encoding cp1252"):
+        read_table(path)
+    with Reading(encoding=encoding).applied():
+        assert read_table(path).find("text") == rows
+
+
+def test_a_stray_byte_is_named_and_changes_no_other_line(tmp_path):
+    with pytest.raises(InputError, match=r"line 201: not utf-8, at 'caf\?'.*stray"):
+        read_table(saved(tmp_path, "a.txt", "Tür\n".encode() * 200 + b"caf\xe9\n"))
 
 
 def test_a_given_encoding_is_obeyed(tmp_path, caplog):

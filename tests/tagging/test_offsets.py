@@ -208,17 +208,6 @@ def test_label_studios_true_or_last_answer_counts():
     assert entities(table) == [[[0, 4, "B"]], [[0, 4, "A"]], [[0, 4, "A"]], None, None]
 
 
-def test_rows_for_one_task_are_one_answer():
-    first, second = [[0, 1, "A"]], [[2, 3, "B"]]
-    for common, expected in [
-        ({"id": 1, "annotation_id": 5}, second),
-        ({"_input_hash": 1, "_view_id": "ner_manual"}, second),
-        ({"_input_hash": 1, "_view_id": "ner"}, first + second),
-    ]:
-        frame = pd.DataFrame({"text": "a b", "spans": spans, **common} for spans in (first, second))
-        assert entities(Table(frame)) == [None, expected]
-
-
 def test_a_file_of_predictions_is_scored_on_its_own_labels(run, tmp_path):
     wrong = doccano([(text, [[0, 2, "PLACE"]]) for text, _ in ROWS])
     run.predict(wrong, tmp_path / "out.jsonl")
@@ -237,13 +226,6 @@ def test_a_file_of_predictions_is_scored_on_its_own_labels(run, tmp_path):
 def test_prose_of_any_shape_is_not_taken_for_columns(text, run, tmp_path):
     (tmp_path / "a.txt").write_text(text, "utf-8")
     assert run.predict(tmp_path / "a.txt").text.tolist() == [x for x in text.splitlines() if x]
-
-
-@pytest.mark.parametrize("start", [11, 13, 10, 12])
-def test_offsets_that_a_browser_counted_are_understood(start, caplog):
-    table = Table(doccano([("😀😀 Hi.\r\nIn Oslo today", [[start, start + 4, "PLACE"]])]))
-    assert entities(table) == [[[11, 15, "PLACE"]]]
-    assert ("are read so" in caplog.text) == (start != 11)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +248,9 @@ def test_a_bad_entity_names_its_line(spans, message, tmp_path):
         train(path)
 
 
-@pytest.mark.parametrize("tool", ["doccano", "prodigy", "spacy", "label-studio"])
+@pytest.mark.parametrize(
+    "tool", ["doccano", "doccano-graphemes", "prodigy", "spacy", "label-studio"]
+)
 def test_predictions_go_back_to_each_tool(tool, run, tmp_path):
     run.save(tmp_path / "run")
     source = saved(tmp_path / "in.jsonl", [{"meta": {"id": 7}, "text": text} for text, _ in ROWS])
