@@ -12,15 +12,23 @@ from torch import Tensor, nn
 
 T = TypeVar("T")
 _MOST_SHARED = 2**20  # numbers in a buffer
+_joined = False  # A program that makes the group itself has chosen its own devices too.
 
 
-def join(device: str) -> None:
-    """Join the other processes, if ``torchrun`` started several."""
+def join() -> None:
+    """Join the other processes, if ``torchrun`` started several. NCCL starts at its first use."""
+    global _joined
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-        if device == "cuda":
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo")
+        has_gpus = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo")
         atexit.register(dist.destroy_process_group)
+        _joined = True
+
+
+def take_device(device: str) -> None:
+    """From now on, "cuda" is the GPU of this process's local rank."""
+    if _joined and device == "cuda" and torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 
 
 def size() -> int:

@@ -14,8 +14,31 @@ from ..distributions._checks import first, refuse_tracing
 from ..distributions._transforms import anywhere, transformed, untraced
 
 IGNORED = -100
+_START = 0.1  # A new score lies within this of 0.
 Names = Sequence[str] | Mapping[int, str] | Mapping[str, int]
 Reduction = Literal["none", "sum", "mean", "token_mean"]
+
+
+class _Placeholder(nn.Parameter):
+    """A parameter on the meta device, whose ``empty_like`` is filled as a new layer's would be.
+
+    That is how ``from_pretrained`` makes the weights that a checkpoint lacks, and it then fills
+    only those of the layers that it knows.
+    """
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            found = function(*args, **kwargs or {})
+        return found.uniform_(-_START, _START) if function is torch.empty_like else found
+
+
+def _parameter(*shape: int) -> nn.Parameter:
+    """Of zeros, since some loaders turn ``nn.init`` off."""
+    zeros = torch.zeros(shape)
+    return _Placeholder(zeros) if zeros.is_meta else nn.Parameter(zeros)
 
 
 class CRFLayer(nn.Module):
@@ -46,16 +69,16 @@ class CRFLayer(nn.Module):
             raise ValueError(f"invalid number of tags: {num_tags}; pass 1 or more.")
         super().__init__()
         self.num_tags, self.batch_first = num_tags, batch_first
-        self.start_transitions = nn.Parameter(torch.empty(num_tags))
-        self.end_transitions = nn.Parameter(torch.empty(num_tags))
-        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
+        self.start_transitions = _parameter(num_tags)
+        self.end_transitions = _parameter(num_tags)
+        self.transitions = _parameter(num_tags, num_tags)
         # Not a buffer, which `from_pretrained` would leave unfilled since no checkpoint holds it.
         self.barred = _barred(constraints, scheme, num_tags)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         for parameter in self.start_transitions, self.end_transitions, self.transitions:
-            nn.init.uniform_(parameter, -0.1, 0.1)
+            nn.init.uniform_(parameter, -_START, _START)
 
     def extra_repr(self) -> str:
         return f"num_tags={self.num_tags}"

@@ -1,21 +1,20 @@
-"""Fetching a Hugging Face model, and what its files say of how it reads a text."""
+"""Fetching a Hugging Face model, and building it again from what a run keeps of it."""
 
+import inspect
 import json
 import re
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..data import InputError
 from ..data.errors import optional
+from .pooling import Json, pooling_of
 
-Json = dict[str, Any]
 _WIDEST = 512  # pieces in a window
-_POOLINGS = {
-    "cls": "cls_token",
-    "mean": "mean_tokens",
-    "max": "max_tokens",
-    "lasttoken": "lasttoken",
-}
+# These settings could make the library fetch code, which no run may do.
+_RISKY = re.compile("^_|implementation|auto_map|quantization|kernels|kernel_config|custom|remote")
 
 
 def library() -> Any:
@@ -29,7 +28,10 @@ def fetch(name: str) -> tuple[Json, Any]:
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+        network, loaded = transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+        random = _in_use(network, loaded["missing_keys"])
         window = min(_positions(network), tokenizer.model_max_length, _WIDEST)
         folder = Path(transformers.utils.cached_file(name, "config.json")).parent
         description = {
@@ -38,8 +40,11 @@ def fetch(name: str) -> tuple[Json, Any]:
             "window": window,
             "revision": folder.name if folder.parent.name == "snapshots" else None,
             "reads_text": True,
-            "pooling": _pooling(name, window),
+            "pooling": pooling_of(name, window),
         }
+        network = _encoder(network)
+        with torch.device("meta"):
+            returns = _shapes(rebuild(description["network"])) == _shapes(network)
     except Exception as error:  # The hub's client and each tokeniser have errors of their own.
         cause = str(error).strip().splitlines()[:1] or [type(error).__name__]
         raise InputError(
@@ -49,16 +54,45 @@ def fetch(name: str) -> tuple[Json, Any]:
     finally:
         if bars:
             transformers.logging.enable_progress_bar()
+    if random:
+        raise InputError(
+            f"The checkpoint hf:{name} lacks {len(random)} of its model's weights, such as "
+            f"{random[0]}, which would be random. Give a whole one that needs no code of its own."
+        )
+    if not returns:
+        raise InputError(f"A run could not build hf:{name} again once saved. Give another model.")
     description["network"].pop("_name_or_path", None)
     return description, network
 
 
 def rebuild(settings: Json) -> Any:
-    """Without its weights. Some settings could make the library fetch code, which no run may do."""
-    risky = "implementation", "auto_map", "quantization", "kernel", "custom", "remote"
-    plain = {k: v for k, v in settings.items() if k[0] != "_" and not any(x in k for x in risky)}
-    config = library().AutoConfig.for_model(**plain)
-    return library().AutoModel.from_config(config, trust_remote_code=False)
+    """Without its weights."""
+    config = library().AutoConfig.for_model(
+        **{key: value for key, value in settings.items() if not _RISKY.search(key)}
+    )
+    return _encoder(library().AutoModel.from_config(config, trust_remote_code=False))
+
+
+def _encoder(network: Any) -> Any:
+    """The class tells, since the config of an encoder that was saved alone denies its decoder."""
+    has_decoder = "decoder_input_ids" in inspect.signature(network.forward).parameters
+    return network.get_encoder() if has_decoder else network
+
+
+def _in_use(network: Any, names: Any) -> list[str]:
+    """Those of these weights that the states depend on. A pooler's or a decoder's do not count."""
+    weights = {name: x for name, x in network.named_parameters() if name in names}
+    if not weights:
+        return []
+    ids = torch.arange(4)[None]
+    with torch.enable_grad():
+        states = _encoder(network)(ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+        gradients = torch.autograd.grad(states.sum(), [*weights.values()], allow_unused=True)
+    return [name for name, x in zip(weights, gradients, strict=True) if x is not None]
+
+
+def _shapes(network: Any) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in network.named_parameters()}
 
 
 def _positions(network: Any) -> int:
@@ -67,33 +101,3 @@ def _positions(network: Any) -> int:
     table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return _WIDEST if count <= 0 else count if padding is None else count - padding - 1
-
-
-def _pooling(name: str, window: int) -> Json | None:
-    """How a model of sentence-transformers makes a text's vector. None for any other."""
-    modules = _file(name, "modules.json") or ()
-    folder = next((x["path"] for x in modules if x["type"].endswith("Pooling")), None)
-    if folder is None:
-        return None
-    chosen = _file(name, f"{folder}/config.json")
-    reading = _file(name, "sentence_bert_config.json") or {}
-    prompts = _file(name, "config_sentence_transformers.json") or {}
-    prompt = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"))
-    modes = [x for x, key in _POOLINGS.items() if chosen.get(f"pooling_mode_{key}")]
-    modes += [x for x in _POOLINGS if chosen.get("pooling_mode") == x]
-    # e5 has its prompt only in its model card, which asks for this one outside retrieval.
-    is_e5 = re.search(r"(?i)\be5-(?:small|base|large)(?!.*instruct)", Path(name).name)
-    return {
-        "mode": (modes or ["mean"])[0],
-        "prompt": prompt or ("query: " if is_e5 else ""),
-        "window": min(reading.get("max_seq_length") or window, window),
-        "lower_case": bool(reading.get("do_lower_case")),
-    }
-
-
-def _file(name: str, path: str) -> Any:
-    try:
-        found = library().utils.cached_file(name, path)
-    except OSError:
-        return None
-    return found and json.loads(Path(found).read_bytes())

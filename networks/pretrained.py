@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ..data import InputError
 from ..data.formats.vectors import read_vectors
+from ..data.hashing import Lookup, hashed, numbered
 from ..data.tokenizer import lowered, normalize
 from .layers import Dropout
 
@@ -37,24 +38,29 @@ class Pretrained(nn.Module):
     def frozen(self) -> dict[str, Tensor]:
         raise NotImplementedError
 
-    def read_as(self, description: dict[str, Any]) -> None:
-        """Read texts as the source of a saved run did, to which its weights are fitted."""
-
     @contextmanager
     def caching(self) -> Iterator[None]:
         yield
 
 
 class WordVectors(Pretrained):
-    """A word is looked up as written, and then in any case. An unknown one gets zeros."""
+    """A word is looked up as written, and then in any case. An unknown one gets zeros.
+
+    Its description has only hashes, since the file's later words are those that training has.
+    """
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__()
         self.description, self.size = description, description["size"]
-        self.numbers = {word: number for number, word in enumerate(description["words"], 1)}
-        lower_first = sorted(self.numbers, key=lambda word: word != lowered(word))
-        self.folded = {normalize(word): self.numbers[word] for word in reversed(lower_first)}
-        self.table = torch.zeros(len(self.numbers) + 1, self.size)
+        self.numbers = numbered(description["words"])
+        self.folded = Lookup[int](description["folded"].items(), 0)
+        self.table = torch.zeros(len(description["words"]) + 1, self.size)
+
+    @staticmethod
+    def describe(words: Sequence[str], size: int) -> dict[str, Any]:
+        lower_first = sorted(enumerate(words, 1), key=lambda item: item[1] != lowered(item[1]))
+        folded = {hashed(normalize(word)): number for number, word in reversed(lower_first)}
+        return {"words": list(map(hashed, words)), "folded": folded, "size": size}
 
     @classmethod
     def read(cls, path: Path, words: set[str]) -> "WordVectors":
@@ -62,13 +68,13 @@ class WordVectors(Pretrained):
         if words.isdisjoint(map(normalize, found)):
             raise InputError(f"{path} has a vector for no training word. Check its language.")
         table = torch.from_numpy(np.stack(list(found.values())))
-        vectors = cls({"words": list(found), "size": table.size(1)})
+        vectors = cls(cls.describe(list(found), table.size(1)))
         vectors.table[1:] = table
         return vectors
 
     def forward(self, rows: Rows, pooled: bool = False) -> list[Tensor]:
-        exact, folded = self.numbers.get, self.folded.get
-        found = [self.table[[exact(x) or folded(normalize(x), 0) for x in row]] for row in rows]
+        exact, folded = self.numbers, self.folded
+        found = [self.table[[exact[x] or folded[normalize(x)] for x in row]] for row in rows]
         return [x.sum(0, keepdim=True) / max(len(x), 1) for x in found] if pooled else found
 
     def frozen(self) -> dict[str, Tensor]:

@@ -13,19 +13,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.errors import optional
+from ..data.errors import InputError, optional
 from ..data.tokenizer import Offsets, Tokens
 from . import hub
+from .pooling import POOLS
 from .pretrained import Pretrained, Rows
 
 _PIECES_AT_ONCE = 2048
 _LONGEST_WORD = 100  # characters; a longer word in a list of tokens is read by its first
-_POOLS = {
-    "mean": lambda states: states.mean(0),
-    "max": lambda states: states.amax(0),
-    "cls": lambda states: states[0],
-    "lasttoken": lambda states: states[-1],
-}
 
 
 class Transformer(Pretrained):
@@ -47,7 +42,6 @@ class Transformer(Pretrained):
         super().__init__()
         self.description, self.fine_tuned = description, rate is not None
         network = hub.rebuild(description["network"]) if network is None else network
-        network = network.get_encoder() if network.config.is_encoder_decoder else network
         self._network, self.size = (network.float().eval(),), network.config.hidden_size
         if self.fine_tuned:
             self.network = network
@@ -69,9 +63,6 @@ class Transformer(Pretrained):
     def fetch(cls, name: str, rate: float | None) -> "Transformer":
         description, network = hub.fetch(name)
         return cls(description, rate, network)
-
-    def read_as(self, description: dict[str, Any]) -> None:
-        self.description |= {key: description[key] for key in ("reads_text", "pooling")}
 
     def frozen(self) -> dict[str, Tensor]:
         named = () if self.fine_tuned else self._network[0].named_parameters()
@@ -139,8 +130,10 @@ class Transformer(Pretrained):
         return list(chain(*own)), list(pairwise(accumulate(map(len, own), initial=0)))
 
     def _compute(self, rows: Rows, pooled: bool) -> list[Tensor]:
-        if pooled and self.description["pooling"]:
-            return self._pooled(rows, **self.description["pooling"])
+        if pooled and (pooling := self.description["pooling"]):
+            if "refusal" in pooling:
+                raise InputError(pooling["refusal"])
+            return self._pooled(rows, **pooling)
         spelled: dict[str, list[int]] = {}
         read = [self._pieces(row, spelled) for row in rows]
         places = [list(windows(len(ids), self.window)) for ids, _ in read]
@@ -167,7 +160,7 @@ class Transformer(Pretrained):
             parts.append([ids[x : x + size] for x in range(0, max(len(ids), 1), size)])
         states, found = iter(self._states(list(chain(*parts)), True, standardized=False)), []
         for own in parts:
-            vectors = torch.stack([_POOLS[mode](next(states)) for _ in own])
+            vectors = torch.stack([POOLS[mode](next(states)) for _ in own])
             weights = vectors.new_tensor([[max(len(ids), 1) for ids in own]])
             found.append(weights / weights.sum() @ vectors)
         return found

@@ -35,6 +35,11 @@ def _announce(module: str, kept: bool) -> None:
     )
 
 
+@cache
+def _lament(folder: str, cause: str) -> None:
+    _log.warning("pyro-nlp cannot cache its kernels in %s: %s.", folder, cause)
+
+
 class _Cache(caching.NullCache):
     """Numba's own cache, then a read-only one. It says so when neither has a kernel."""
 
@@ -66,7 +71,12 @@ class _Cache(caching.NullCache):
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        self.writable.save_overload(sig, cres)
+        try:
+            self.writable.save_overload(sig, cres)
+        except OSError as error:  # The kernel is compiled, and serves this process all the same.
+            _lament(self.cache_path, error.strerror)
+            with suppress(OSError):  # Its index may name a file that an older kernel left.
+                self.writable.flush()
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:

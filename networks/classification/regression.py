@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...distributions._sparse import sparse_product
+from ...data.ngrams import SparseRows
 
 _VARIANCE = 100.0  # of each weight's Gaussian prior
 _ROUNDS, _TOLERANCE = 100, 1e-3  # It ends once the gradient has shrunk to this share.
@@ -19,21 +19,21 @@ class SoftmaxRegression(nn.Module):
         self.dense = nn.Parameter(torch.zeros(dense, classes))
         self.emphasis = emphasis
 
-    def forward(self, sparse: Tensor, dense: Tensor) -> Tensor:
-        return sparse_product(sparse, self.sparse) + dense @ self.dense
+    def forward(self, sparse: SparseRows, dense: Tensor) -> Tensor:
+        return sparse @ self.sparse + dense @ self.dense
 
     @torch.no_grad()
-    def fit(self, sparse: Tensor, dense: Tensor, labels: Tensor, used: Tensor) -> Tensor:
+    def fit(self, sparse: SparseRows, dense: Tensor, labels: Tensor, used: Tensor) -> Tensor:
         """Set the weights to their posterior's mode, given the rows that are ``used``.
 
         Those weights are a sum of the rows' features, so conjugate gradients work on each row's
         share in that sum. No copy of the weights is then needed, however many classes there are.
         Returns every row's logits.
         """
-        by_feature, used = sparse.t().coalesce(), used[:, None].to(dense)
+        by_feature, used = sparse.transposed(), used[:, None].to(dense)
 
         def logits_of(shares: Tensor) -> Tensor:
-            self.sparse.copy_(sparse_product(by_feature, self.emphasis * shares))
+            self.sparse.copy_(by_feature @ (self.emphasis * shares))
             self.dense.copy_(dense.T @ shares)
             return self(sparse, dense)
 

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...data.hashing import Lookup, hashed, numbered
 from ...distributions import LinearChainCRF
 
 Features = Sequence[Sequence[str]]  # for each position, equally many names
@@ -24,7 +25,7 @@ class FeatureChain:
 
     def __init__(self, saved: dict[str, Any]) -> None:
         self.saved, self.transitions = saved, torch.tensor(saved["transitions"])
-        self._numbers = {name: number for number, name in enumerate(saved["names"], 1)}
+        self._numbers = numbered(saved["names"])
         weights = np.frombuffer(base64.b64decode(saved["weights"]), "<f2").astype(np.float32)
         self.weights = torch.from_numpy(weights).view(1 + len(self._numbers), len(self.transitions))
 
@@ -36,7 +37,7 @@ class FeatureChain:
         some others, so that the rest learn to do without them."""
         spread = Counter(chain.from_iterable(chain.from_iterable(rows)))
         names = sorted(name for name, times in spread.items() if times > 1)
-        numbers = {name: number for number, name in enumerate(names, 1)}
+        numbers = numbered(names)
         ids, golds = [_ids(numbers, row) for row in rows], list(map(torch.tensor, labels))
         weights, steps = (
             torch.zeros(x, count, requires_grad=True) for x in (1 + len(names), count)
@@ -55,6 +56,9 @@ class FeatureChain:
         packed = base64.b64encode(weights.detach().numpy().astype("<f2").tobytes()).decode()
         return cls({"names": names, "weights": packed, "transitions": steps.tolist()})
 
+    def stored(self) -> dict[str, Any]:
+        return self.saved | {"names": list(map(hashed, self.saved["names"]))}
+
     def best(
         self, rows: Sequence[Features], barred: Sequence[Tensor] | None = None
     ) -> list[list[int]]:
@@ -68,9 +72,9 @@ class FeatureChain:
         return found
 
 
-def _ids(numbers: dict[str, int], row: Features) -> Tensor:
+def _ids(numbers: Lookup[int], row: Features) -> Tensor:
     """``[N, K]``, with 0 for an unknown feature."""
-    return torch.from_numpy(np.array([[numbers.get(name, 0) for name in own] for own in row], int))
+    return torch.from_numpy(np.array([[numbers[name] for name in own] for own in row], int))
 
 
 def _batches(ids: Sequence[Tensor]) -> list[list[int]]:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...data import Text
+from ...data.hashing import numbered
 from ...data.tagging.features import DISTANCES, features_of
 from ...distributions import LinearChainCRF
 
@@ -38,7 +39,7 @@ class Described(NamedTuple):
 class FeatureScorer(nn.Module):
     """Its weights are buffers, which ``FeatureFit`` sets. Until then its ``share`` is 0.
 
-    :param names: of the features.
+    :param names: of the features, or their hashes.
     :param barred: the transitions that cannot occur, ``[C+1, C+1]``.
     """
 
@@ -49,7 +50,7 @@ class FeatureScorer(nn.Module):
 
     def __init__(self, names: Sequence[str], barred: Tensor) -> None:
         super().__init__()
-        self._numbers = {name: number for number, name in enumerate(names)}
+        self._numbers = numbered(names)
         self._bags: dict[str, list[list[int]]] = {}
         self.register_buffer("weights", torch.zeros(len(names), len(barred) - 1))
         self.register_buffer("transitions", torch.zeros(barred.shape))
@@ -60,8 +61,8 @@ class FeatureScorer(nn.Module):
         if token not in self._bags:
             if len(self._bags) >= _REMEMBERED:
                 self._bags.clear()
-            known = self._numbers
-            self._bags[token] = [[known[x] for x in y if x in known] for y in features_of(token)]
+            found = (map(self._numbers.__getitem__, names) for names in features_of(token))
+            self._bags[token] = [[number - 1 for number in own if number] for own in found]
         return self._bags[token]
 
     def describe(self, text: Text) -> Described:

@@ -53,32 +53,8 @@ def test_the_encoder_reads_the_text_as_it_is_written(encoder):
     (found,) = source([Tokens.at("abc .", [(0, 1), (1, 3), (0, 2), (4, 5)])])
     expected = [states[0], states[1:3].mean(0), states[:2].mean(0), states[3]]
     assert_close(found, torch.stack(expected))
-    source.read_as({"reads_text": False, "pooling": None})
+    source.description["reads_text"] = False
     assert_close(*source([Tokens.at("abc", [(0, 1), (1, 3)]), ["a", "bc"]]))
-
-
-@pytest.mark.parametrize("mode", ["cls_token", "mean_tokens", "max_tokens", "lasttoken"])
-@pytest.mark.parametrize("name, prompt", [("mine", "q "), ("e5-small", "query: ")])
-def test_a_text_gets_the_models_own_pooling_and_prompt(encoder, tmp_path, mode, name, prompt):
-    folder = shutil.copytree(encoder[3:], tmp_path / name)
-    files = {
-        "modules.json": [{"path": "pool", "type": "sentence_transformers.models.Pooling"}],
-        "pool/config.json": {f"pooling_mode_{mode}": True},
-        "config_sentence_transformers.json": {
-            "prompts": {"a": "q "},
-            "default_prompt_name": "a" * (name == "mine"),
-        },
-    }
-    (folder / "pool").mkdir()
-    for path, content in files.items():
-        (folder / path).write_text(json.dumps(content))
-    source = Transformer.fetch(str(folder), None)
-    ids = torch.tensor([source.tokenizer.encode(f"{prompt}ab.c").ids])
-    states = source._network[0](ids).last_hidden_state[0]
-    expected = {"cls": states[0], "mea": states.mean(0), "max": states.amax(0), "las": states[-1]}
-    assert_close(
-        source([tokenize("ab.c"), tokenize("x" * 70)], pooled=True)[0][0], expected[mode[:3]]
-    )
 
 
 @pytest.mark.parametrize("kind", ["xlnet", "deberta-v2", "roberta", "xlm-roberta", "mpnet", "gpt2"])
