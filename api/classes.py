@@ -33,7 +33,7 @@ class ClassMethods(Built):
         """A row for each row of ``data``, with a column for each class. Each row sums to 1."""
         run = self._using(options)
         table = run._table(data, split)
-        return run._chances(run._examples(table, False)).set_axis(table.names)
+        return table.aligned(run._chances(run._examples(table, False)).set_axis(table.names))
 
     @guest()
     def scores(

@@ -1,6 +1,6 @@
 """A classifier of the catalogue as a scikit-learn estimator."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -25,9 +25,11 @@ Texts = Iterable[str] | pd.DataFrame
 class TextClassifier(ClassifierMixin, BaseEstimator):
     """Takes texts, not vectors: a list, a Series, or a table of one column.
 
-    A label of None, NaN, "" or, among whole numbers, -1 marks an unlabelled text.
+    A label of None, NaN or "" marks an unlabelled text.
 
     :param model: as for ``train``; so are ``encoder``, ``seed`` and the other ``options``.
+    :param missing_label: another such mark, as -1 is in scikit-learn's semi-supervised estimators,
+        or None if there is no other. Unless it is given, a -1 that could be either is an error.
     :ivar classes_: in the order of ``predict_proba``'s columns.
     :ivar run_: the trained ``Run``.
     """
@@ -39,8 +41,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         encoder: str | None = None,
         seed: int = 0,
         options: Mapping[str, object] | None = None,
+        missing_label: object = ...,
     ) -> None:
         self.model, self.encoder, self.seed, self.options = model, encoder, seed, options
+        self.missing_label = missing_label
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -50,14 +54,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Texts, y: ArrayLike) -> Self:
         texts = _texts(X)
-        labels = _labels(y, len(texts))
+        labels = self._unmarked(_labels(y, len(texts), self.missing_label))
         if not entry_of(self.model, {}).task.classifies_texts:
             raise InputError(f"model is {self.model!r}; give a classifier, such as {FOR_TEXTS!r}.")
         if not isinstance(self.options, Mapping | None):
             raise InputError(f"options is {self.options!r}; give a dict.")
         known = list(dict.fromkeys(label for label in labels if label is not None))
         if len(known) < 2:
-            raise InputError(f"y has the classes {known}; give two or more. -1 marks no label.")
+            raise InputError(f"y has the classes {known}; give two or more.")
         if len({isinstance(label, str) for label in known}) > 1:
             raise InputError("y mixes names and numbers. Mark an unlabelled text with None.")
         self.classes_ = np.array(sorted(known), object if isinstance(known[0], str) else None)
@@ -86,12 +90,35 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Texts, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy on the texts that have a label."""
         texts = _texts(X)
-        labels = _labels(y, len(texts))
+        check_is_fitted(self, "run_")
+        labels = self._unmarked(_labels(y, len(texts), self.missing_label), self.classes_.tolist())
         if not (rows := [row for row, label in enumerate(labels) if label is not None]):
             raise InputError("y has no label to score. Give some.")
         right = self.predict([texts[i] for i in rows]) == np.array(labels, object)[rows]
         weights = None if sample_weight is None else np.asarray(sample_weight, float)[rows]
         return float(np.average(right.astype(float), weights=weights))
+
+    def _unmarked(self, labels: list[Any], classes: Sequence[Any] = ()) -> list[Any]:
+        """With None for the mark of an unlabelled text."""
+        mark = self.missing_label
+        if mark is ...:
+            mark = -1 if -1 in labels and _is_mark({*labels, *classes} - {-1}, classes) else None
+        elif not isinstance(mark := plain(mark), str | Real | None):
+            raise InputError(f"missing_label is {mark!r}; give a number, a name or None.")
+        return [None if label == mark else label for label in labels]
+
+
+def _is_mark(others: set[Any], classes: Sequence[Any]) -> bool:
+    """Whether a -1 among these labels marks an unlabelled text. Among names it can be no class."""
+    if any(isinstance(label, str) for label in others):
+        return True
+    has_own_mark, numbers = None in others, others - {None}
+    if -1 in classes or has_own_mark or len(numbers) < 2 or any(x < 0 or x % 1 for x in numbers):
+        return False
+    raise InputError(
+        "y has the label -1, which may be a class or mark an unlabelled text. Say which: "
+        "TextClassifier(missing_label=None) for a class, or missing_label=-1 for the mark."
+    )
 
 
 def _column(values: Any, name: str) -> list[Any]:
@@ -110,16 +137,16 @@ def _texts(X: Texts) -> list[Any]:
     return _column(X, "X")
 
 
-def _labels(y: ArrayLike, count: int) -> list[Any]:
+def _labels(y: ArrayLike, count: int, mark: object) -> list[Any]:
     labels = list(map(plain, _column(y, "y")))
     if len(labels) != count:
         raise InputError(f"X has {count} texts and y {len(labels)} labels. Give one for each.")
     for label in (x for x in labels if not isinstance(x, str | Real | None)):
         raise InputError(f"y holds {label!r}. Give one name or number for each text.")
-    if isinstance(y, np.ndarray) and y.dtype.kind == "U" and (odd := {"nan", "-1"} & {*labels}):
+    marks = {"nan"} if mark is None or isinstance(mark, str) else {"nan", "-1"}
+    if isinstance(y, np.ndarray) and y.dtype.kind == "U" and (odd := marks & {*labels}):
         raise InputError(
             f'numpy has made the text {min(odd)!r} of a label in y. Mark no label with "", '
             "or give y as a list."
         )
-    whole = all(x is None or (isinstance(x, Real) and x % 1 == 0) for x in labels)
-    return [None if whole and label == -1 else label for label in labels]
+    return labels

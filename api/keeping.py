@@ -14,7 +14,7 @@ class Keeper(folder.Owner):
 
     def __init__(self, path: Path | None) -> None:
         super().__init__(path or Path())
-        self.is_kept = path is not None
+        self.is_kept, self._has_written = path is not None, False
 
     def start(self, config: TrainingOptions, overwrite: bool) -> None:
         if self.is_kept:
@@ -29,9 +29,13 @@ class Keeper(folder.Owner):
         if parallel.rank():
             return
         files = {folder.CHECKPOINT: checkpoint.to_bytes(), **run._files(best, digest)}
-        self.write(files if self._kept else files | run._encoder_files())
+        self.write(files if self._has_written else files | run._fixed_files())
+        if not self._has_written:
+            run._disclose(self.path)
+        self._has_written = True
 
     def finish(self, run: Run, digest: str) -> None:
         """Add what was found after the last checkpoint."""
         if self.is_kept and not parallel.rank():
-            self.write({folder.SUMMARY: run._summary, folder.MANIFEST: run._manifest(digest)})
+            fixed = {} if self._has_written else run._fixed_files()
+            self.write(run._findings(digest) | fixed)

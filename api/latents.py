@@ -55,7 +55,8 @@ class LatentMethods(Built):
     def proportions(self, data: Source, *, split: str = "test", **options: object) -> pd.DataFrame:
         """Each document's topic proportions: a row for each row of ``data``, which sums to 1."""
         find, run = self._able(Topics).proportions, self._using(options)
-        return run._vectors(find, "topic", run._table(data, split))
+        table = run._table(data, split)
+        return table.aligned(run._vectors(find, "topic", table))
 
     @guest()
     def encode(
@@ -73,7 +74,7 @@ class LatentMethods(Built):
         if path is not None:
             with writing(path, *inputs[:1]) as out, run._reading.applied():
                 out.rows(table.beside(codes.round(6)), table)
-        return codes
+        return table.aligned(codes)
 
     @guest()
     def interpolate(self, first: str, last: str, steps: int = 7, **options: object) -> pd.DataFrame:

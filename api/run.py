@@ -1,6 +1,7 @@
 """A trained model, with everything needed to use it."""
 
 import copy
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, fields
@@ -28,6 +29,7 @@ from ..inference import TrainingOptions, parallel
 from ..inference.checkpoint import Tensors, assign, from_bytes, to_bytes, weights_of
 from ..inference.seeding import seeded
 from ..inference.traces import Batch
+from ..networks.pretrained import Pretrained
 from ..tasks import Conversation, Example, Reply, Task, pretraining
 from . import folder
 from .built import with_rows
@@ -41,6 +43,7 @@ from .sources import File, Source, all_input_paths, input_paths, open_parts, sev
 from .specimens import illustrate
 
 _ROWS_AT_ONCE = 2000
+_log = logging.getLogger(__name__)
 
 
 class Run(ClassMethods, LatentMethods):
@@ -72,7 +75,11 @@ class Run(ClassMethods, LatentMethods):
 
     @guest()
     def __deepcopy__(self, memo: dict[int, object]) -> "Run":
-        other = _opened(copy.deepcopy(self._whole()), Path("the copy"), "", self._entry)
+        schema = self._task.schema | {"rare": self._task.rare}
+        files = copy.deepcopy(
+            self._whole() | {folder.SCHEMA: schema, folder.SUMMARY: self._summary}
+        )
+        other = _opened(files, Path("the copy"), "", self._entry)
         other.interrupted, other._documents = self.interrupted, self._documents
         return other
 
@@ -116,7 +123,7 @@ class Run(ClassMethods, LatentMethods):
         if path is not None:
             with writing(path, *inputs[:1]) as out, run._reading.applied():
                 run._task.write(table, predicted, out, flag("confidence", confidence))
-        return predicted
+        return table.aligned(predicted)
 
     @guest()
     def predict_file(
@@ -271,29 +278,37 @@ class Run(ClassMethods, LatentMethods):
         with folder.Owner(checked_path("out", path)) as owner:
             owner.claim(files, flag("overwrite", overwrite))
             owner.write(files)
+        self._disclose(owner.path)
 
     def _whole(self) -> folder.Files:
-        return self._files(weights_of(self._programs)) | self._encoder_files()
+        return self._files(weights_of(self._programs)) | self._fixed_files()
 
     def _files(self, weights: Tensors, digest: str | None = None) -> folder.Files:
-        return {
-            folder.WEIGHTS: to_bytes(weights),
-            folder.HISTORY: self._history,
-            folder.SUMMARY: self._summary,
-            folder.SCHEMA: self._task.schema,
-            folder.MANIFEST: self._manifest(digest),
-        }
+        return {folder.WEIGHTS: to_bytes(weights), folder.HISTORY: self._history} | self._findings(
+            digest
+        )
+
+    def _findings(self, digest: str | None) -> folder.Files:
+        summary = copy.deepcopy(self._summary)
+        for topic in summary.get("topics", ()):
+            topic["words"] = [word for word in topic["words"] if not self._task.is_rare(word)]
+        return {folder.SUMMARY: summary, folder.MANIFEST: self._manifest(digest)}
 
     def _manifest(self, digest: str | None) -> Json:
         """:param digest: of the data that a checkpoint may resume with."""
         return {"model": self.name, "data": digest, "config": asdict(self.config)}
 
-    def _encoder_files(self) -> folder.Files:
+    def _fixed_files(self) -> folder.Files:
         """These never change, so training writes them once."""
-        if (source := self._task.pretrained) is None:
-            return {}
-        weights = to_bytes(source.frozen())
-        return {folder.ENCODER: source.description, folder.ENCODER_WEIGHTS: weights}
+        files: folder.Files = {folder.SCHEMA: self._task.stored()}
+        if (source := self._task.pretrained) is not None:
+            files[folder.ENCODER] = source.description
+            files[folder.ENCODER_WEIGHTS] = to_bytes(source.frozen())
+        return files
+
+    def _disclose(self, path: Path) -> None:
+        if kept := self._task.disclosure():
+            _log.warning("%s holds %s. Share it only as you would that data.", path, kept)
 
 
 @guest()
@@ -314,11 +329,7 @@ def _opened(files: folder.Files, path: Path, device: str, entry: AnyEntry | None
     entry, config = saved_config(path, files[folder.MANIFEST], device, entry)
     with folder.blaming(path / folder.SCHEMA, suspect(entry)):
         task = entry.task(config, files[folder.SCHEMA])
-    if pretraining.is_used(config):
-        with folder.blaming(path / folder.ENCODER), seeded(0):
-            task.pretrained = pretraining.rebuild(config, files[folder.ENCODER])
-        with folder.blaming(path / folder.ENCODER_WEIGHTS):
-            assign(task.pretrained.frozen(), from_bytes(files[folder.ENCODER_WEIGHTS]))
+    task.pretrained = saved_source(config, files, path)
     with folder.blaming(path / folder.SCHEMA, suspect(entry)):
         run = Run(entry, config, task)
     with folder.blaming(path / folder.WEIGHTS):
@@ -327,6 +338,17 @@ def _opened(files: folder.Files, path: Path, device: str, entry: AnyEntry | None
         assign(weights_of(run._programs), weights)
     run._history, run._summary = files[folder.HISTORY], files[folder.SUMMARY]
     return run
+
+
+def saved_source(config: TrainingOptions, files: folder.Files, path: Path) -> Pretrained | None:
+    """A run's own copy of its encoder or word vectors."""
+    if not pretraining.is_used(config):
+        return None
+    with folder.blaming(path / folder.ENCODER), seeded(0):
+        source = pretraining.rebuild(config, files[folder.ENCODER])
+    with folder.blaming(path / folder.ENCODER_WEIGHTS):
+        assign(source.frozen(), from_bytes(files[folder.ENCODER_WEIGHTS]))
+    return source
 
 
 def saved_config(

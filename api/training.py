@@ -32,15 +32,16 @@ from ..data.options import (
 )
 from ..distributions._memory import require
 from ..inference import TrainingOptions, parallel
-from ..inference.checkpoint import Checkpoint
+from ..inference.checkpoint import Checkpoint, checksum
 from ..inference.seeding import seeded
 from ..inference.trainer import Trainer
-from ..tasks import pretraining
+from ..networks.pretrained import Pretrained
+from ..tasks import Example, pretraining
 from . import folder, selection
 from .folder import Json
 from .host import guest, usable_device
 from .keeping import Keeper
-from .run import Run, saved_config
+from .run import Run, saved_config, saved_source
 from .selection import Gathered, Parts
 from .sources import Source
 from .specimens import model_graph
@@ -80,7 +81,7 @@ def train(
     :param overwrite: replace the run in ``out``.
     :param accept_terms: agree to a corpus's terms, should it need downloading.
     :param quiet: show no progress bar, and not what training found.
-    :param encoding: of the text files, in place of a guess for each.
+    :param encoding: of the text files, if they are not Unicode.
     :param quoting: whether quotation marks in a TSV file enclose cells, where both readings fit.
     :param options: the model's options, as ``pyro-nlp train MODEL --help`` lists them.
     """
@@ -92,7 +93,7 @@ def train(
     resume, overwrite, accept_terms, quiet = map(flag, flags, flags.values())
     if resume and (out is None or overwrite):
         raise InputError("--resume needs --out to name the run, and excludes --overwrite.")
-    parallel.join(str(options.get("device", "cpu")))
+    parallel.join()
     reading, saved = Reading(encoding=encoding, quoting=quoting), None
     with Keeper(None if out is None else checked_path("out", out)) as keeper:
         if resume:
@@ -101,6 +102,7 @@ def train(
         else:
             config = within_limits(entry.config(**options), options)
             keeper.start(config, overwrite)
+        parallel.take_device(config.device)
         usable_device(config.device)
         with reading.applied():
             found = selection.gather(entry, config, source, dev, unlabeled, accept_terms)
@@ -141,13 +143,14 @@ def prepare(
     config, (labeled, others, held_out), notes = found
     labeled, screened = selection.screen(entry.task, config, labeled, "training")
     others, more = selection.screen(entry.task, config, others, "unlabelled")
+    for note, count in entry.task.surplus(config, others).items():
+        _log.warning("%d of %d %s.", count, len(others), note)
+        more[note] = count
     task = entry.task.fit(config, labeled + others)
     if saved is not None:
         task = task.resumed(saved[folder.SCHEMA])
-    with seeded(config.seed):
-        task.pretrained = pretraining.fetch(config, labeled + others)
-    if saved is not None and task.pretrained is not None:
-        task.pretrained.read_as(saved[folder.ENCODER])
+    task.rare = task.find_rare(labeled + others)
+    task.pretrained = _source(config, labeled + others, path, saved)
     digest = selection.digest(task, labeled, others, held_out)
     if parallel.from_first(lambda: digest) != digest:
         raise InputError("The processes read different data. Give each machine the same files.")
@@ -163,6 +166,24 @@ def prepare(
         run = Run(entry, config, task)
     run._summary = {"screened": notes | screened | more} if notes or screened or more else {}
     return run, (task.encode(labeled), task.encode(others), task.encode(held_out)), digest
+
+
+def _source(
+    config: TrainingOptions, examples: list[Example], path: Path, saved: folder.Files | None
+) -> Pretrained | None:
+    """A resumed run reads its own copy. One that is named anew is fetched only to be compared."""
+    own = None if saved is None else saved_source(config, saved, path)
+    if saved and pretraining.name_of(vars(config)) == pretraining.name_of(
+        saved[folder.MANIFEST]["config"]
+    ):
+        return own
+    with seeded(config.seed):
+        found = pretraining.fetch(config, examples)
+    if own and found and checksum(own.frozen()) != checksum(found.frozen()):
+        raise InputError(
+            f"{path} has other pretrained weights. Name none, and it resumes with its own."
+        )
+    return own or found
 
 
 def _fit(
@@ -210,7 +231,11 @@ def _resumed_config(entry: AnyEntry, options: Json, path: Path, manifest: Json) 
     if manifest["model"] != entry.name:
         raise InputError(f"That run is of {manifest['model']}. Resume it under that name.")
     before = saved_config(path, manifest)[1]
+    if parallel.size() > 1:  # The one GPU that it had is not every process's.
+        before = replace(before, device=before.device.partition(":")[0])
     config, free = replace(before, **options), changeable(entry.config, Change.ON_RESUME)
+    if pretraining.kind_of(config) != pretraining.kind_of(before):
+        raise InputError("That run has another kind of pretrained features, or none. Name none.")
     for name in options.keys() - free:
         if getattr(config, name) != (value := getattr(before, name)):
             raise InputError(f"That run has {name} = {value!r}. Leave it so to resume.")

@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from ..data.tokenizer import normalize
+from ..data import InputError
+from ..data.hashing import sealed
+from ..data.languages import language_code
+from ..data.tokenizer import normalize, visible
+from ..data.vocabulary import FEWEST_TEXTS
 from ..inference.checkpoint import Checkpoint
+from ..networks.pretrained import WordVectors
+from ..tasks.base import ElisionOptions
 from ..tasks.labels import identity
 from ..tasks.language.clusters import stem
 from .registry import find_entry
@@ -84,4 +91,39 @@ def _restemmed(clusters: list[str], words: Iterable[str]) -> list[str]:
 
 
 def _from_version_2(files: dict[str, Any]) -> None:
-    files["run.json"]["format"] = 3
+    """It named every word. It goes on showing them, and is saved again without the rare ones."""
+    manifest, schema = files["run.json"], files["schema.json"]
+    manifest["format"], config = 3, manifest["config"]
+    with suppress(InputError):  # A model from outside that is not here is reported later.
+        if issubclass(find_entry(manifest["model"]).config, ElisionOptions):
+            config["split_elisions"] = False
+    if "split_sentences" in config:
+        try:
+            config["language"] = language_code(config["language"])
+        except InputError:
+            config["language"] = "en"  # as it was read
+    if "words" in (source := files.get("encoder.json", {})):
+        source |= WordVectors.describe(source["words"], source["size"])
+    if "ngrams" in schema:
+        schema["ngrams"] = dict(
+            zip(_seen(schema["ngrams"]), schema["ngrams"].values(), strict=True)
+        )
+    if "features" in schema:
+        schema["features"] = _seen(schema["features"])
+    if cutter := schema.get("cutter"):
+        expansions = cutter["expansions"].items()
+        cutter["expansions"] = {form: sealed("\t".join(words), form) for form, words in expansions}
+    # Of how many different texts had a word, it kept at best a count that is too high.
+    words, spread = schema["words"], schema.get("documents_with_word")
+    counts = [*zip(words, spread[-len(words) :] if spread else words.values(), strict=True)]
+    counts += [(name[1:], n) for name, n in schema.get("ngrams", {}).items() if name[0] == "w"]
+    schema["rare"] = [normalize(word) for word, count in counts if count < FEWEST_TEXTS]
+
+
+def _seen(names: Iterable[str]) -> list[str]:
+    """Features' names without what nobody sees, unless another has that name."""
+    taken, found = set(names), []
+    for name in names:
+        found.append(name if (plain := visible(name)) in taken else plain)
+        taken.add(plain)
+    return found

@@ -15,8 +15,10 @@ from typing_extensions import TypeVar
 from ..data import InputError, Table, Text, Vocabulary, Words
 from ..data.formats.reading import table_parts
 from ..data.formats.writing import Output
+from ..data.hashing import is_hash, with_hashed_keys
 from ..data.options import Natural, OnResume, Options, as_flag
-from ..data.tokenizer import Tokens, is_spaced, tokenize
+from ..data.tokenizer import Tokens, is_spaced, tokenize, visible
+from ..data.vocabulary import rare_words
 from ..networks.pretrained import Pretrained
 from .pictures import Answer, Passage, Picture
 
@@ -34,17 +36,21 @@ class TaskOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenOptions(TaskOptions):
+class ElisionOptions(TaskOptions):
+    split_elisions: bool = True  # read l'école as l' and école
+
+    def tokenize(self, text: str) -> Tokens:
+        return tokenize(text, split_elisions=self.split_elisions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenOptions(ElisionOptions):
     # How Chinese, Japanese, Thai and the like are cut: into characters, or at the spaces that you
     # have put between words. By default the training data tells.
     word_breaks: Literal["characters", "spaces"] | None = None
 
-    @property
-    def spaced(self) -> bool:
-        return self.word_breaks == "spaces"
-
     def tokenize(self, text: str) -> Tokens:
-        return tokenize(text, self.spaced)
+        return tokenize(text, self.word_breaks == "spaces", self.split_elisions)
 
 
 C = TypeVar("C", bound=TaskOptions, default=Any)
@@ -86,7 +92,8 @@ def keep_labels(examples: list[Example], count: int | None, seed: int) -> list[E
 class Task(Generic[C, B]):
     """Turns tables into batches, and a model's output into predictions and figures.
 
-    ``schema`` is what the task learned from the training data (vocabularies, labels), as JSON.
+    ``schema`` is what the task learned from the training data (vocabularies, labels), as JSON. A
+    run folder keeps ``stored()``, in which the rare words are hashes.
     """
 
     name: ClassVar[str]
@@ -98,10 +105,12 @@ class Task(Generic[C, B]):
     classifies_texts: ClassVar[bool] = False  # whether a row is one text, with one class
     takes_several: ClassVar[bool] = False  # whether it can `combine` files
     from_files: ClassVar[tuple[str, ...]] = ()  # the schema's keys that `other_inputs` covers
+    shows_words: ClassVar[bool] = True  # If no model writes or lists its words, all are hashed.
 
     def __init__(self, config: C, schema: Schema) -> None:
         self.config, self.schema = config, schema
         self.words = Words(schema["words"])
+        self.rare = set[str](schema.pop("rare", ()))  # the words that `stored` hashes, normalised
         self.pretrained: Pretrained | None = None  # set before the model is built
 
     @classmethod
@@ -188,6 +197,11 @@ class Task(Generic[C, B]):
         """An example as training can use it, or None; and why, if it is not as it was."""
         return example, ""
 
+    @classmethod
+    def surplus(cls, config: C, unlabeled: Examples) -> dict[str, int]:
+        """How many of the unlabelled examples training passes over for their number, and why."""
+        return {}
+
     def identity(self, example: Any) -> tuple[object, ...]:
         """All that training reads of an example. A run resumes only if this is unchanged."""
         return example.tokens, example.label
@@ -207,7 +221,7 @@ class Task(Generic[C, B]):
         tokens = [token for example in examples for token in example.tokens]
         return {
             "words": Words.fit(tokens).counts,
-            "characters": Vocabulary.fit("".join(tokens), min_count=2).counts,
+            "characters": Vocabulary.fit("".join(map(visible, tokens)), min_count=2).counts,
         }
 
     @property
@@ -221,7 +235,26 @@ class Task(Generic[C, B]):
 
     def resumed(self, saved: Schema) -> Self:
         """With the schema that a checkpoint's weights are numbered by."""
-        return type(self)(self.config, saved | {key: self.schema[key] for key in self.from_files})
+        own = {key: self.schema[key] for key in self.from_files}
+        return type(self)(self.config, saved | own | {"words": self.words.revealed(saved["words"])})
+
+    def find_rare(self, examples: Examples) -> set[str]:
+        """The words of these training examples that a run folder must not name."""
+        return rare_words(example.tokens for example in examples) if self.shows_words else set()
+
+    def is_rare(self, word: str) -> bool:
+        return not self.shows_words or is_hash(word) or self.words.key(word) in self.rare
+
+    def stored(self) -> Schema:
+        """The schema as a run folder keeps it. A subclass hashes whatever else it has of words."""
+        found = self.schema | {"words": self.words.concealed(self.is_rare)}
+        if "characters" in found:
+            found["characters"] = with_hashed_keys(found["characters"])
+        return found
+
+    def disclosure(self) -> str:
+        """What ``stored`` shows of the training data by design, as the object of a sentence."""
+        return ""
 
     def encode(self, examples: Iterable[Any]) -> list[Example]:
         return [replace(e, ids=self.words.encode(e.tokens)) for e in examples]

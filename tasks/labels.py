@@ -13,7 +13,9 @@ from ..data.tokenizer import normalize
 from .base import TokenOptions
 
 # A whole number, as pandas writes one beside empty cells.
-_WHOLE = re.compile(r"(-?\d+)(?:\.0+|,0)|\d(?:\.\d+)?e\+\d\d")
+_WHOLE = re.compile(r"(-?\d+)\.0+|\d(?:\.\d+)?e\+\d\d")
+# With three digits after it, a comma may set thousands apart.
+_DECIMAL_COMMA = re.compile(r"([-+]?\d+(?=,(?!\d{3}$))|[-+]?0),(\d+)")
 _BETWEEN_LABELS = re.compile(r"\s*[,;|#]\s*")
 
 
@@ -28,9 +30,14 @@ def identity(label: Any, exact: bool = False) -> str:
     return str(label) if exact else normalize(_as_stored(label))
 
 
+def with_decimal_point(label: Any) -> str:
+    found = _DECIMAL_COMMA.fullmatch(text := str(label).strip())
+    return ".".join(found.groups()) if found else text
+
+
 def _as_stored(label: Any) -> str:
-    """Without what saving a table changes: 1 to 1.0, and True to TRUE or true."""
-    text = str(label).strip()
+    """Without what saving a table changes: 1 to 1.0, 1.5 to 1,5, and True to TRUE or true."""
+    text = with_decimal_point(label)
     if found := _WHOLE.fullmatch(text):
         return found[1] or str(whole(float(text)))
     return text.lower() if text.lower() in ("true", "false") else text
@@ -80,6 +87,12 @@ def read_labels(
     for label, parts in joins.items():
         if len(parts) > 1 and (alone & set(parts) or firsts & set(parts[1:])):
             raise _several(table, found.index(label), _BETWEEN_LABELS.split(label), written=True)
+    # So do numbered classes. Halves are decimals all the same, as stars are.
+    for label in (x for x in texts if _DECIMAL_COMMA.fullmatch(str(x)) and table.delimiter != ";"):
+        first, second = label.split(",")
+        swapped = first != second and f"{second}.{first}" in alone
+        if second not in ("0", "5") and ({first, second} <= alone or swapped):
+            raise _several(table, found.index(label), [first, second], written=True)
     return found
 
 

@@ -1,6 +1,6 @@
 """The options that give a model pretrained features, and the source that they name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,14 @@ class EncoderOptions(Options):
 
 def is_used(config: Options) -> bool:
     return isinstance(config, EncoderOptions) and bool(config.encoder or config.word_vectors)
+
+
+def name_of(options: Mapping[str, object]) -> object:
+    return options.get("encoder") or options.get("word_vectors")
+
+
+def kind_of(config: Options) -> tuple[bool, bool]:
+    return is_used(config), bool(vars(config).get("encoder"))
 
 
 def fetch(config: Options, examples: Iterable[Example]) -> Pretrained | None:

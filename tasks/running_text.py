@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Self
 
-import sentencex
-
+from ..data.languages import language_code, sentence_starts
 from ..data.options import PerCall
 from ..data.tokenizer import Tokens
 from .base import Example, Row, TokenOptions
@@ -16,7 +15,11 @@ from .base import Example, Row, TokenOptions
 @dataclass(frozen=True, kw_only=True)
 class RunningOptions(TokenOptions):
     split_sentences: PerCall[bool] = True  # cut raw text into sentences; otherwise a row is one
-    language: PerCall[str] = "en"  # the ISO code of the language whose abbreviations end none
+    language: PerCall[str] = "en"  # the language whose abbreviations end none, by code or name
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "language", language_code(self.language))
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +43,6 @@ class Running(Example):
 
     def pieces(self) -> Sequence[Self]:
         return [self.part(*ends) for ends in self.bounds()] if self.cuts else [self]
-
-
-def sentence_starts(text: str, language: str) -> list[int]:
-    """In code points."""
-    whole = text.encode(errors="replace").decode()
-    return [found["start_index"] for found in sentencex.get_sentence_boundaries(language, whole)]
 
 
 def cuts_of(config: RunningOptions, tokens: Sequence[str]) -> list[int]:

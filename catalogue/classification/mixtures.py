@@ -1,7 +1,8 @@
 """What a mixture of classes is told with, and its EM, which cross-validation watches."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from pyro import poutine
 from torch import Tensor, nn
 
-from ...data.tokenizer import is_word
+from ...data.tokenizer import gist, is_word
 from ...data.vocabulary import RESERVED
 from ...distributions._sparse import sparse_product
 from ...guides import BlendGuide
@@ -20,8 +21,9 @@ from ...networks.classification.regression import SoftmaxRegression, beliefs
 from ...networks.decoders import observable
 from ...tasks import Classification, Profiles
 from ...tasks.base import Examples
-from ...tasks.classification.batches import gist, pool
+from ...tasks.classification.batches import pool
 from ..entry import System
+from ..top_words import best, common_first
 
 _ROUNDS = 20
 _LABEL_WEIGHT = 20.0  # A labelled text counts as this many unlabelled ones.
@@ -99,7 +101,7 @@ class CheckedEM(nn.Module):
         self.unknown = _profiles(task, pool(unlabeled)) if unlabeled else None
         assert self.known.labels is not None
         self.labels = self.known.labels
-        self.folds = folds(list(map(gist, labeled)), self.labels.tolist(), config.seed)
+        self.folds = folds([gist(e.tokens) for e in labeled], self.labels.tolist(), config.seed)
         self.scored = self.labels[[row for fold in self.folds for row in fold.scored]]
         self.tests = [_profiles(task, [labeled[row] for row in x.scored]) for x in self.folds]
         self.copies = [copy.deepcopy(model) for _ in self.folds]
@@ -205,14 +207,17 @@ def top_words(system: Mixed, count: int) -> dict[Hashable, list[str]]:
     gains = probs * (probs / probs.mean(0)).log()
     weights = guide.regression.sparse[list(columns.values())].T
     ids = task.words.encode(columns)
-    names = [task.words.symbols[i] if i else word for word, i in zip(columns, ids, strict=True)]
-    sides = (weights, names), (gains, list(task.words.counts))
-    found: list[dict[str, float]] = [{} for _ in task.labels]
-    for (scores, words), trust in zip(sides, guide.weights.tolist(), strict=True):
-        best = scores.topk(min(4 * count, len(words)))
-        for own, values, places in zip(found, *(x.tolist() for x in best), strict=True):
-            for value, place in zip(values, places, strict=True):
-                if value > 0 and trust:
-                    own[words[place]] = own.get(words[place], 0) + trust * value / values[0]
-    ranked = (sorted(own, key=own.__getitem__, reverse=True)[:count] for own in found)
-    return dict(zip(task.labels, ranked, strict=True))
+    known = [*RESERVED, *task.words.counts]
+    names = [known[i] if i else word for word, i in zip(columns, ids, strict=True)]
+    sides = (weights, names), (gains, known[len(RESERVED) :])
+
+    def rank(wanted: Callable[[str], bool]) -> list[list[str]]:
+        found = [defaultdict[str, float](float) for _ in task.labels]
+        for (scores, words), trust in zip(sides, guide.weights.tolist(), strict=True):
+            for own, values in zip(found, best(scores, words, wanted, 4 * count), strict=True):
+                highest = max(values.values(), default=0)
+                for word in (word for word, value in values.items() if value > 0 and trust):
+                    own[word] += trust * values[word] / highest
+        return [sorted(own, key=own.__getitem__, reverse=True) for own in found]
+
+    return dict(zip(task.labels, common_first(task, rank, count), strict=True))

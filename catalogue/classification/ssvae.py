@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...data import InputError
 from ...data.options import as_flag
+from ...data.vocabulary import RESERVED
 from ...distributions import BagOfWords, VonMisesFisher
 from ...guides import BlendGuide, ClassAndCodeGuide
 from ...inference import Schedule, importance_bound
@@ -55,6 +56,10 @@ class Config(VariationalOptions):
     @property
     def profiled(self) -> bool:
         return self.decoder == "mixture"
+
+    @property
+    def decoded_words(self) -> float:
+        return self.max_words if self.decoder in ("cnn", "lstm") else super().decoded_words
 
 
 class Mixture(mixtures.ClassProfiles):
@@ -151,7 +156,7 @@ def sample(system: Built, count: int, label: Hashable) -> Rows:
     sites = run(story, task.collate([Example(())] * count))
     labels, words = sites["label"]["value"], sites["words"]["value"]
     if config.profiled:
-        symbols = list(task.words.counts)
+        symbols = task.words.symbols[len(RESERVED) :]
         texts = [" ".join(symbols[i] for i in shuffled_ids(row)) for row in words]
     else:
         labels, texts = labels.argmax(-1), spell(task, model.decoder, words)

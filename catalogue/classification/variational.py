@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data.options import Count, Rate, Scale, Size, Steps, Weight
-from ...data.vocabulary import END
+from ...data.vocabulary import END, RESERVED
 from ...guides import ClassAndCodeGuide
 from ...inference import (
     Budget,
@@ -44,6 +44,7 @@ from ...tasks import Classification, DocumentOptions, EncoderOptions
 from ...tasks.base import Examples
 from ..entry import System
 from ..estimators import BaselineName, score_function
+from ..top_words import top_of_vocabulary
 
 # Any of these, off its default, asks for an autoencoder.
 OWN_OPTIONS = (
@@ -232,9 +233,5 @@ def top_words(system: Built, count: int) -> dict[Hashable, list[str]]:
         return {}
     probs = _class_words(system.model).exp()
     gains = (probs * (probs / probs.mean(0)).log()).nan_to_num(-torch.inf)
-    best = gains.topk(min(count, len(system.task.words.counts))).indices.tolist()
-    symbols = system.task.words.symbols
-    return {
-        label: [symbols[i] for i in row]
-        for label, row in zip(system.task.labels, best, strict=True)
-    }
+    found = top_of_vocabulary(system.task, gains[:, len(RESERVED) :], count)
+    return dict(zip(system.task.labels, found, strict=True))

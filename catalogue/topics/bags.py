@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...data import InputError
 from ...data.options import Count, Depth, Probability, Rate, Scale, Size
+from ...data.vocabulary import FEWEST_TEXTS
 from ...inference import Budget, KLControl, Objective, Pathwise, Phase, Schedule, Stream
 from ...inference.schedule import in_batches
 from ...inference.traces import Program
@@ -24,6 +25,7 @@ from ..abilities import Ability, Codes, Figures, Rows, Sampling, Summary, Topics
 from ..autoencoders import Autoencoder, CodeOptions, annealing, elbo_schedule, encode, enriched
 from ..entry import System
 from ..generation import sample
+from ..top_words import top_of_vocabulary
 from .anchors import Anchored, clusters
 
 _SCORED_WORDS = 10
@@ -124,8 +126,7 @@ def top_words(system: Bagged, count: int) -> dict[Hashable, list[str]]:
     task, decoder = system.task, system.model.decoder
     like = next(decoder.parameters())
     scores = decoder.salience(task.frequencies().to(like), task.shares().to(like))
-    best = scores.topk(min(count, scores.size(1))).indices.tolist()
-    return {number: [task.symbols[i] for i in row] for number, row in enumerate(best)}
+    return dict(enumerate(top_of_vocabulary(task, scores, count)))
 
 
 def topics(system: Bagged, bags: Sequence[Bag], words: int, documents: int) -> Rows:
@@ -170,6 +171,11 @@ def summarize(system: Bagged, bags: Sequence[Bag], dev: Sequence[Bag]) -> Row:
             f"The topics have collapsed: {alike} of the {len(found)} nearly repeat another's top "
             "words. Remedies: a lower --num-topics, more --epochs or more text, --anneal-steps "
             "1000, or the model prodlda, whose batch normalisation keeps topics apart."
+        )
+    if rare := {word for topic in found for word in topic["words"] if system.task.is_rare(word)}:
+        warnings.append(
+            f"{len(rare)} of the topics' words are in fewer than {FEWEST_TEXTS} different texts, "
+            "so a saved run will not show them. Give more texts."
         )
     kept = [{key: topic[key] for key in ("words", "share", "coherence")} for topic in found]
     return {"figures": figures, "topics": kept, "warnings": warnings}

@@ -13,7 +13,7 @@ from ...data import InputError, Table, Text, schemes
 from ...data.attention.propositions import proposition_parts, propositions_text
 from ...data.dependencies import cycle
 from ...data.formats.cells import as_list
-from ...data.formats.conll import TREE_FIELDS, Column
+from ...data.formats.conll import TREE_FIELDS, Column, as_universal
 from ...data.formats.writing import Output
 from ...data.options import PerCall
 from .. import metrics
@@ -89,7 +89,7 @@ class RoleLabelling(SyntaxTask[RoleOptions, Propositions]):
         if labels and cells is None:
             raise InputError(f"{table.name} has no roles. Give CoNLL-U with them, or frames.")
         examples: list[Example] = []
-        for row, (tokens, upos, arcs) in enumerate(read_arcs(table, trees, config.spaced)):
+        for row, (tokens, upos, arcs) in enumerate(read_arcs(table, trees, config.tokenize)):
             frames = _frames(cells and cells[row], len(tokens), table.where(row))
             needed = tokens and (frames is not None or not labels)
             for name, found in ("parse", arcs), ("predicates", frames):
@@ -245,7 +245,10 @@ class RoleLabelling(SyntaxTask[RoleOptions, Propositions]):
             for own, tags in zip(predicted["confidence"], predicted["predicted_upos"], strict=True)
         ]
         frames = predicted["prediction"].tolist()
-        return output.text(propositions_text(table, fields, frames, notes if confidence else None))
+        universal = as_universal(table, self.config.tokenize)
+        return output.text(
+            propositions_text(universal, fields, frames, notes if confidence else None)
+        )
 
 
 def _numbers(known: list[str], names: Sequence[str]) -> list[int]:

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...data import Text
-from ...data.ngrams import Ngrams, tf_idf
-from ...data.tokenizer import is_word, normalize
+from ...data.ngrams import Ngrams, SparseRows, tf_idf
+from ...data.tokenizer import gist
 from ...networks.pretrained import Pretrained
 from ..base import Example
 
@@ -46,8 +46,8 @@ class Profiles(Documents):
         return self.bag.t().coalesce()
 
     @cached_property
-    def ngrams(self) -> Tensor:
-        """Sparse ``[B, F]``."""
+    def ngrams(self) -> SparseRows:
+        """``[B, F]``."""
         return self.inventory.vectors(self.text.tokens or (), self.text.flat.device)
 
     @cached_property
@@ -63,15 +63,9 @@ class Profiles(Documents):
         return F.normalize(vectors, dim=-1)
 
 
-def gist(example: Example) -> str:
-    """What the copies of a text share, whatever their case, spacing and punctuation."""
-    words = [token for token in example.tokens if is_word(token) or token[:1].isdigit()]
-    return " ".join(map(normalize, words or example.tokens))
-
-
 def pool(examples: Sequence[Example]) -> list[Example]:
     """One of each text, or copies would make a class of their own. Of too many, a checksum chooses,
     and so the order of the rows does not matter."""
-    distinct = {gist(example): example for example in examples}
+    distinct = {gist(example.tokens): example for example in examples}
     order = sorted(distinct, key=lambda text: zlib.crc32(text.encode(errors="replace")))
     return [distinct[text] for text in order[:MOST_UNLABELLED]]

@@ -17,12 +17,12 @@ from ...data import InputError, Table, Words
 from ...data.errors import suggestion
 from ...data.ngrams import Ngrams, idf
 from ...data.options import Count, PerCall
-from ...data.tokenizer import is_content
+from ...data.tokenizer import gist, is_content
 from .. import metrics
 from ..base import Answers, B, Example, Examples, Row, Schema, Task
 from ..labels import Classes, LabelOptions, identity, read_labels, spellings
 from ..pictures import Answer, Passage, Picture, excerpt
-from .batches import Documents, Profiles, pool
+from .batches import MOST_UNLABELLED, Documents, Profiles, pool
 
 _MOST_NGRAMS = 300_000
 _NGRAM_WEIGHTS, _WORD_WEIGHTS = 16_000_000, 8_000_000  # With many classes, fewer are kept.
@@ -43,6 +43,11 @@ class ClassOptions(LabelOptions):
         """Whether the model reads ``Profiles``. It then cross-validates, and needs no dev data."""
         return False
 
+    @property
+    def decoded_words(self) -> float:
+        """How many of a text's words a decoder trains on."""
+        return math.inf
+
 
 @dataclass(frozen=True, kw_only=True)
 class DocumentOptions(ClassOptions):
@@ -56,7 +61,7 @@ C = TypeVar("C", bound=ClassOptions, default=ClassOptions)
 class ClassTask(Task[C, B]):
     """An entry's ``predict`` gives class probabilities ``[B, C]``."""
 
-    min_labels_for_dev = 300
+    min_labels_for_dev, shows_words = 300, False
 
     def __init__(self, config: C, schema: Schema) -> None:
         super().__init__(config, schema)
@@ -194,18 +199,39 @@ D = TypeVar("D", bound=DocumentOptions, default=DocumentOptions)
 
 class Classification(ClassTask[D, Documents]):
     name = corpus_task = "classification"
-    classifies_texts = True
+    classifies_texts = shows_words = True
 
     def __init__(self, config: D, schema: Schema) -> None:
         super().__init__(config, schema)
         self.ngrams = Ngrams(schema["ngrams"]) if config.profiled else None
         self._idf = self.idf()
 
+    def stored(self) -> Schema:
+        ngrams = {"ngrams": self.ngrams.stored(self.is_rare)} if self.ngrams else {}
+        return super().stored() | ngrams
+
     @classmethod
     def parse(cls, config: D, table: Table, labels: bool) -> list[Example]:
         found = read_labels(config, table, labels, joined=getattr(config, "target", "") == "rating")
         rows = zip(table.tokenized(config.text_column, split=config.tokenize), found, strict=True)
-        return [Example(tokens, label, text) for (tokens, text), label in rows]
+        examples, one_copy = [], dict[str, str]().setdefault  # of each word, to save memory
+        for (tokens, text), label in rows:
+            tokens[:] = map(one_copy, tokens, tokens)
+            examples.append(Example(tokens, label, text))
+        return examples
+
+    @classmethod
+    def screen(cls, config: D, example: Example) -> tuple[Example | None, str]:
+        cut = f"the decoder trains on their first --max-words {config.decoded_words}"
+        return example, cut if len(example) > config.decoded_words else ""
+
+    @classmethod
+    def surplus(cls, config: D, unlabeled: Examples) -> dict[str, int]:
+        if not config.profiled or len(unlabeled) <= MOST_UNLABELLED:
+            return {}
+        count = len({gist(example.tokens) for example in unlabeled}) - MOST_UNLABELLED
+        note = f"unlabelled examples left out: EM fits at most {MOST_UNLABELLED:,} different texts"
+        return {note: count} if count > 0 else {}
 
     @classmethod
     def hide_labels(cls, config: D, examples: list[Example]) -> list[Example]:

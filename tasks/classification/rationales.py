@@ -12,6 +12,7 @@ from ...data import InputError, Table
 from ...data.formats.cells import as_list
 from ...data.tokenizer import locate
 from ..base import Answers, Example, Row, Schema
+from ..labels import with_decimal_point
 from ..metrics import share
 from ..pictures import Answer, Passage, Picture
 from .documents import Classification, DocumentOptions
@@ -32,7 +33,7 @@ class Explanation(NamedTuple):
 class Rationales(Classification[RationaleOptions]):
     """An entry's ``predict`` gives an ``Explanation``."""
 
-    name = "rationales"
+    name, shows_words = "rationales", False
 
     @classmethod
     def parse(cls, config: RationaleOptions, table: Table, labels: bool) -> list[Example]:
@@ -129,7 +130,7 @@ def _hits(example: Example, words: Iterable[tuple[int, int]]) -> int:
 
 def _rating(label: Any, where: str) -> float:
     try:
-        if math.isfinite(rating := float(label)):
+        if math.isfinite(rating := float(with_decimal_point(label))):
             return rating
     except ValueError:
         pass

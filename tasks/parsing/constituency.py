@@ -83,7 +83,7 @@ class Constituency(SyntaxTask[ParserOptions, Bracketed]):
         if cells is None and labels:
             raise InputError(f"{table.name} has no trees. Give brackets, or a column named tree.")
         plain = cells is None or any(table.find(name) is not None for name in ("tokens", "text"))
-        sentences = table.sentences(config.spaced) if plain else [[] for _ in table.frame.index]
+        sentences = table.sentences(config.tokenize) if plain else [[] for _ in table.frame.index]
         examples: list[Example] = []
         for row, tokens in enumerate(sentences):
             given = cells[row] if cells else None
@@ -161,7 +161,7 @@ class Constituency(SyntaxTask[ParserOptions, Bracketed]):
         return [Bars(row["tokens"], spans)]
 
     def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
-        predicted = [parse_tree(row["prediction"], "a prediction") for row in rows]
+        predicted = [parse_tree(row["prediction"], "a prediction", as_written=True) for row in rows]
         return bracket_scores([example.label for example in examples], predicted)
 
     def score(self, figures: dict[str, float]) -> float:
@@ -187,7 +187,7 @@ class GrammarParsing(Constituency):
 def _with_confidence(text: str, spans: Sequence[dict[str, Any]]) -> str:
     """Each label gets its confidence as a function tag, which scorers strip."""
     labels, lines = (f"{span['label']}-{span['confidence']:.4f}" for span in spans), []
-    for tree in (parse_tree(line, "a prediction") for line in text.split("\n")):
+    for tree in (parse_tree(line, "a prediction", as_written=True) for line in text.split("\n")):
         lines.append(write_tree(tree, list(islice(labels, len(tree.brackets))).__getitem__))
     return "\n".join(lines)
 

@@ -18,6 +18,7 @@ from ...data.formats.annotations import with_text
 from ...data.formats.conll import TREE_FIELDS, as_universal, sentence_parts, with_trees
 from ...data.formats.writing import Output
 from ...data.parsing.surface import Written, written
+from ...data.tables import Split
 from ...data.tokenizer import Tokens
 from .. import metrics
 from ..base import Example, Row, Schema
@@ -101,7 +102,7 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
         universal = isinstance(table, ConllTable) and table.universal
         aligned = any(table.find(name) is not None for name in ("heads", "upos"))
         examples: list[Example] = []
-        for row, (tokens, upos, arcs) in enumerate(read_arcs(table, labels, config.spaced)):
+        for row, (tokens, upos, arcs) in enumerate(read_arcs(table, labels, config.tokenize)):
             example = Sentence(tokens, arcs, upos=upos)
             if isinstance(tokens, Tokens) and not aligned:
                 cuts = cuts_of(config, tokens)
@@ -155,6 +156,10 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
             "inner_relations": sorted(inner),
         }
         return cls(config, schema)
+
+    def stored(self) -> Schema:
+        readers = {"cutter": self.cutter, "tagger": self.tagger}
+        return super().stored() | {key: own and own.stored() for key, own in readers.items()}
 
     def allowed(self) -> Tensor:
         """``[2, L]``: the relations of a word to the root, and to another word."""
@@ -254,7 +259,7 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
         relations = predicted["predicted_relations"].tolist()
         notes = [[{"Confidence": f"{p:.4f}"} for p in row] for row in predicted["confidence"]]
         fields = {TREE_FIELDS["heads"]: heads, TREE_FIELDS["relations"]: relations}
-        universal = as_universal(table, self.config.spaced)
+        universal = as_universal(table, self.config.tokenize)
         if self.tagger:
             pairs = zip(
                 predicted["predicted_upos"], universal.column(TREE_FIELDS["upos"]), strict=True
@@ -264,12 +269,12 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
 
 
 def read_arcs(
-    table: Table, trees: bool, spaced: bool
+    table: Table, trees: bool, split: Split
 ) -> Iterator[tuple[list[str], list[str], Arcs | None]]:
     """Each row's tokens and parts of speech, and if ``trees`` any tree that it has."""
     names = ["upos", *(["heads", "relations"] if trees else [])]
     columns = {name: table.find(name) for name in names}
-    for row, tokens in enumerate(table.sentences(spaced)):
+    for row, tokens in enumerate(table.sentences(split)):
         given = {}
         for name, cells in columns.items():
             items = table.items(cells and cells[row], row)

@@ -11,17 +11,19 @@ from typing import NamedTuple
 import regex
 import torch
 
+from ...data.hashing import Lookup, hashed, numbered, sealed, unsealed, with_hashed_keys
+from ...data.languages import sentence_starts
 from ...data.parsing.surface import Written, text_of
-from ...data.tokenizer import Tokens, lowered, offsets
+from ...data.tokenizer import LETTER, SYMBOL, UNSEEN, Tokens, lowered, offsets, visible
 from ...networks.parsing.feature_chain import FeatureChain, Features
 from ..base import Schema
-from ..running_text import sentence_starts
 
 INSIDE, WORD, TOKEN, SENTENCE = range(4)  # what a character starts
 _MOST_CHARACTERS, _MOST_WORDS = 300_000, 150_000  # that are learnt from
 _PARTS = 10
 _IN_A_PARAGRAPH = 6  # sentences, in training
-_CHARACTER = regex.compile(r"(?![\s\u200b\ufeff])\X")
+# What nobody sees within a word belongs to the character before it.
+_CHARACTER = regex.compile(rf"(?V1){SYMBOL}(?:(?<={LETTER}){UNSEEN}+(?={LETTER}))?")
 _PARAGRAPH = regex.compile(r"\S(?:[^\n]|\n(?![^\S\n]*\n))*")
 _ENDING = regex.compile(r"(?<=\p{L})[\w']{1,5}(?![\w'])")
 _LETTERS = regex.compile(r"[\w']*")
@@ -38,8 +40,16 @@ class Cutter:
 
     def __init__(self, saved: Schema) -> None:
         self.chain, self.spaced_words = FeatureChain(saved["chain"]), saved["spaced_words"]
-        self.endings = set(saved["endings"])
-        self.expansions: dict[str, list[str]] = saved["expansions"]
+        self.endings = numbered(saved["endings"])
+        self.expansions = Lookup[str](saved["expansions"].items(), "")  # sealed by their tokens
+
+    def stored(self) -> Schema:
+        return {
+            "chain": self.chain.stored(),
+            "endings": list(map(hashed, self.endings)),
+            "spaced_words": self.spaced_words,
+            "expansions": with_hashed_keys(self.expansions),
+        }
 
     @staticmethod
     def fit(sentences: Sequence[Sequence[Written]], language: str) -> Schema | None:
@@ -67,7 +77,7 @@ class Cutter:
             "chain": FeatureChain.fit(rows, labels, 4, epochs=4).saved,
             "endings": sorted(endings),
             "spaced_words": any(" " in token.form for token in tokens),
-            "expansions": {form: list(words) for form, words in usual.items() if words},
+            "expansions": {x: sealed("\t".join(words), x) for x, words in usual.items() if words},
         }
 
     def cut(self, text: str, language: str, split: bool) -> Cut:
@@ -95,7 +105,8 @@ class Cutter:
         for number, parts in enumerate(tokens):
             whole, first = (parts[0][0], parts[-1][1]), len(words)
             cuts += [first] * bool(number and number in opening)
-            if len(parts) == 1 and (own := self.expansions.get(lowered(text[slice(*whole)]))):
+            if len(parts) == 1 and (form := lowered(text[slice(*whole)])) in self.expansions:
+                own = unsealed(self.expansions[form], form).split("\t")
                 words += [own[0].capitalize() if text[whole[0]].isupper() else own[0], *own[1:]]
                 places += [whole] * len(own)
             else:
@@ -145,7 +156,7 @@ def _characters(
     plain, moved = "    ", []  # with single spaces, and each character's place in that
     for (_, before), (start, end) in pairwise([(0, 0), *places]):
         moved.append(len(plain) + (before < start))
-        plain += " " * (before < start) + text[start:end]
+        plain += " " * (before < start) + visible(text[start:end])
     plain = plain.replace("’", "'") + "    "
     low = "".join(x.lower()[0] for x in plain)
     kinds, rows = "".join(map(_kind, plain)), []
@@ -173,7 +184,11 @@ class WordTagger:
 
     def __init__(self, saved: Schema) -> None:
         self.chain, self.tags = FeatureChain(saved["chain"]), saved["tags"]
-        self.lexicon: dict[str, str] = saved["lexicon"]
+        self.lexicon = Lookup[str](saved["lexicon"].items(), "?")
+
+    def stored(self) -> Schema:
+        lexicon = with_hashed_keys(self.lexicon)
+        return {"chain": self.chain.stored(), "tags": self.tags, "lexicon": lexicon}
 
     @staticmethod
     def fit(sentences: Sequence[Sequence[str]], taggings: Sequence[Sequence[str]]) -> Schema | None:
@@ -186,7 +201,7 @@ class WordTagger:
         rows: list[Features] = []
         # Under the others' lexicon, each part has unknown words, as new text has.
         for start, end in pairwise(len(pairs) * n // _PARTS for n in range(_PARTS + 1)):
-            others = _lexicon(pairs[:start] + pairs[end:])
+            others = Lookup(_lexicon(pairs[:start] + pairs[end:]).items(), "?")
             rows += [_words(words, others) for words, _ in pairs[start:end]]
         chain = FeatureChain.fit(rows, [[*map(tags.index, x)] for _, x in pairs], len(tags), 12)
         return {"chain": chain.saved, "tags": tags, "lexicon": _lexicon(pairs)}
@@ -201,17 +216,18 @@ def _lexicon(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> dict[str, 
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for words, tags in pairs:
         for word, tag in zip(words, tags, strict=True):
-            counts[lowered(word)][tag] += 1
+            counts[lowered(visible(word))][tag] += 1
     return {
         word: " ".join(sorted(tag for tag, n in own.items() if 10 * n >= own.total()))
         for word, own in sorted(counts.items())
     }
 
 
-def _words(words: Sequence[str], lexicon: dict[str, str]) -> Features:
+def _words(words: Sequence[str], lexicon: Lookup[str]) -> Features:
+    words = list(map(visible, words))
     low = ["", "", *map(lowered, words), "", ""]
     shapes = ["", *(regex.sub(r"(.)\1+", r"\1", "".join(map(_kind, x))) for x in words), ""]
-    may = [lexicon.get(word, "?") if word else "" for word in low]
+    may = [lexicon[word] if word else "" for word in low]
     rows = []
     for i, word in enumerate(low[2:-2]):
         before, after, shape = low[i + 1], low[i + 3], shapes[i + 1]

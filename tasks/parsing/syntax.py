@@ -29,7 +29,7 @@ C = TypeVar("C", bound=SyntaxOptions, default=SyntaxOptions)
 
 
 class SyntaxTask(Task[C, B]):
-    min_labels_for_dev = 200
+    min_labels_for_dev, shows_words = 200, False
     most_tokens = 1000  # Parsing takes time in the cube of the length.
 
     def __init__(self, config: C, schema: Schema) -> None:

@@ -39,6 +39,9 @@ class SemiSupervisedTagging(TokenTask[FewTagsOptions, Regenerated]):
         labeled = Tagging.fit(config, cls.scorable(examples))
         return cls(config, labeled.schema | {"forms": forms.counts})
 
+    def stored(self) -> Schema:
+        return super().stored() | {"forms": self.forms.concealed()}
+
     def collate(self, examples: Sequence[Example]) -> Regenerated:
         batch, forms = self.sentences(examples), [self.forms.encode(e.tokens) for e in examples]
         return Regenerated(

@@ -33,6 +33,7 @@ def from_marks(config: RunningOptions, text: str, given: Annotated) -> Taggable:
     if given.marks is None or not tokens:
         return example
     notes += ["answers of other annotators, or rejected entities, left out"] * given.passed_over
+    notes += ["entities left out: they have no label"] * given.nameless
     entities = dict[Span, None]()
     for start, end, label, _ in given.marks:
         first, last = _covered(tokens, start, end)

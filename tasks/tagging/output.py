@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 
 from ...data import InputError, Table
-from ...data.formats.annotations import Tool, for_tool
 from ...data.formats.cells import plain
+from ...data.formats.exports import Tool, for_tool
 from ...data.formats.writing import Output
+from ...data.tables import Split
 from ...data.tokenizer import Tokens
 
 
@@ -21,7 +22,7 @@ def token_notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:
     return notes
 
 
-def export(tool: Tool, table: Table, predicted: pd.DataFrame, output: Output, spaced: bool) -> None:
+def export(tool: Tool, table: Table, predicted: pd.DataFrame, output: Output, split: Split) -> None:
     ending = ".json" if tool == "label-studio" else ".jsonl"
     if output.suffix != ending:
         raise InputError(f"{tool} imports {ending} files. End the name of {output.path} so.")
@@ -29,7 +30,7 @@ def export(tool: Tool, table: Table, predicted: pd.DataFrame, output: Output, sp
         [],
         table.frame.drop(columns=["text", "answer"], errors="ignore").to_dict("records"),
     )
-    for row, tokens in enumerate(table.sentences(spaced)):
+    for row, tokens in enumerate(table.sentences(split)):
         if not ("spans" in predicted and isinstance(tokens, Tokens)):
             raise InputError("--export needs raw text and a model of entities. Leave it out.")
         nested = (own[row].get(name) for name in ("meta", "data"))

@@ -18,7 +18,6 @@ from typing_extensions import TypeVar
 
 from ...data import ConllTable, InputError, Table, Text, Vocabulary, schemes
 from ...data.formats.annotations import (
-    Tool,
     making_way,
     marks_columns,
     read_marks,
@@ -26,7 +25,9 @@ from ...data.formats.annotations import (
 )
 from ...data.formats.cells import Item
 from ...data.formats.conll import sentence_parts
+from ...data.formats.exports import Tool
 from ...data.formats.writing import Output
+from ...data.hashing import hashed
 from ...data.options import PerCall, Rate
 from ...data.tagging.features import commonest_features
 from ...data.tokenizer import Tokens
@@ -89,7 +90,7 @@ class TokenTask(Task[C, B]):
 
     corpus_task = "tagging"
     other_corpus_tasks = ("treebank",)
-    min_labels_for_dev, most_tokens = 200, 100_000
+    min_labels_for_dev, most_tokens, shows_words = 200, 100_000, False
     unknown_tag: ClassVar[str | None] = None  # marks a token whose tag nobody knows
 
     def __init__(self, config: C, schema: Schema) -> None:
@@ -111,7 +112,7 @@ class TokenTask(Task[C, B]):
             return [from_marks(config, text, marks) for text, marks in marked]
         examples = [
             Taggable(x, text=x.text if isinstance(x, Tokens) else "", cuts=cuts_of(config, x))
-            for x in table.sentences(config.spaced)
+            for x in table.sentences(config.tokenize)
         ]
         usual = "ner_tags" if table.find("tags") is None and table.find("ner_tags") else "tags"
         for row, cell in enumerate(
@@ -289,7 +290,7 @@ class TokenTask(Task[C, B]):
     ) -> None:
         if self.config.export:
             return export(
-                self.config.export, with_text(table), predicted, output, self.config.spaced
+                self.config.export, with_text(table), predicted, output, self.config.tokenize
             )
         if (output.tabular and output.suffix != ".tsv") or not isinstance(table, ConllTable):
             return super().write(table, predicted, output, confidence)
@@ -313,6 +314,12 @@ class Tagging(TokenTask[TaggingOptions, Sentences]):
             tokens = (token for example in examples for token in example.tokens)
             task.schema["features"] = commonest_features(tokens, _MOST_WEIGHTS // len(task.tags))
         return task
+
+    def stored(self) -> Schema:
+        found = super().stored()
+        if "features" in found:
+            found["features"] = list(map(hashed, found["features"]))
+        return found
 
     def collate(self, examples: Sequence[Example]) -> Sentences:
         return self.sentences(examples)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -169,10 +170,11 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
 def _stop_words(choice: str, words: Iterable[str]) -> set[str]:
     """The normalised words to leave out, of a text that has ``words``."""
     if choice == "english":
-        rest = (w for w in words if not is_content(w) or (len(w) == 1 and w.isascii()))
+        rest = (w for w in words if not is_content(w) or re.fullmatch("[a-z]|.+'", w))
         return {*rest, *_NEGATIONS, *(w for w in words if w.endswith("n't"))}
     if choice == "none":
         return set()
     if not isfile(choice):
         raise refusal("stop_words", choice, "english, none or a file")
-    return set(map(normalize, tokenize(read_text(Path(choice)))))
+    listed = set(map(normalize, tokenize(read_text(Path(choice)))))
+    return listed | {word for word in words if word[-1:] == "'" and word[:-1] in listed}

@@ -14,7 +14,8 @@ Topics = Sequence[Sequence[str]]
 def coherence(topics: Topics, documents: Sequence[Iterable[str]]) -> list[float]:
     """For each topic, the mean NPMI of its pairs of words, by the documents that hold them.
 
-    A pair that is never together scores -1, and one that is in every document 1.
+    A pair that is never together scores -1, and one that is in every document 1. A topic
+    with no pair scores -1.
     """
     topics = [list(map(normalize, topic)) for topic in topics]
     wanted, holders = {word for topic in topics for word in topic}, defaultdict(set)
@@ -28,12 +29,13 @@ def coherence(topics: Topics, documents: Sequence[Iterable[str]]) -> list[float]
             return 1.0 if both else -1.0
         return log(both * total / (len(a) * len(b))) / log(total / both)
 
-    return [fmean(npmi(holders[a], holders[b]) for a, b in combinations(t, 2)) for t in topics]
+    pairs = ([npmi(holders[a], holders[b]) for a, b in combinations(t, 2)] for t in topics)
+    return [fmean(own or [-1.0]) for own in pairs]
 
 
 def diversity(topics: Topics) -> float:
     """The share of distinct words among all the topics' words."""
-    return len({word for topic in topics for word in topic}) / sum(map(len, topics))
+    return len({word for topic in topics for word in topic}) / max(sum(map(len, topics)), 1)
 
 
 def copies(topics: Topics) -> int:

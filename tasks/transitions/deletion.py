@@ -27,7 +27,7 @@ class Deletion(Task[PairOptions, Sentences]):
 
     name = "deletion"
     corpus_task = "compression"
-    min_labels_for_dev = 200
+    min_labels_for_dev, shows_words = 200, False
     tags = "drop", "keep"
 
     def __init__(self, config: PairOptions, schema: Schema) -> None:
@@ -79,7 +79,7 @@ class Deletion(Task[PairOptions, Sentences]):
         for row, example in enumerate(examples):
             kept = output.best[row, : len(example)].tolist()
             confidence = round(min(output.probability(row, 0, len(example)), 1.0), 6)
-            text = _written(example.text or " ".join(example.tokens), kept, self.characters.counts)
+            text = _written(example.text or " ".join(example.tokens), kept, self.characters)
             rows.append({"prediction": text, "confidence": confidence, "kept": kept})
         return rows
 

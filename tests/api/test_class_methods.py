@@ -131,17 +131,31 @@ def test_the_page_lists_the_unclear_unlabelled_rows_as_excerpts(run):
 @pytest.mark.parametrize(
     "classes, none",
     [(["a", "A", "b, a"], None), (["x", "y", "z"], ""), (["x", "y", "z"], np.nan), ([10, 2, 0], -1),
-     ([10.0, 2.0, 0.0], np.nan), ([10, 2, 0], None)],
+     ([10.0, 2.0, 0.0], np.nan), ([10, 2, 0], None), ([-1, 0, 1], None), (["x", "y", "z"], "?"),
+     (["p", "q", "r"], -1)],
 )  # fmt: skip
 def test_the_estimator_takes_every_mark_of_an_unlabelled_text(classes, none):
     frame, names = planted.topics(60), dict(zip(planted.TOPICS, classes, strict=True))
     truth = [names[label] for label in frame.label]
-    fitted = TextClassifier().fit(frame.text.to_numpy(), truth[:12] + [none] * 48)
+    mark = {"missing_label": none} if none in (-1, "?") and classes[0] != "p" else {}
+    fitted = TextClassifier(**mark).fit(frame.text.to_numpy(), truth[:12] + [none] * 48)
     assert fitted.classes_.tolist() == sorted(classes)
     assert fitted.predict(frame[["text"]]).tolist() == truth
     assert fitted.classes_[fitted.predict_proba(list(frame.text)).argmax(1)].tolist() == truth
     assert fitted.score(frame.text, [none, truth[0], *truth[2:]]) == pytest.approx(58 / 59)
     assert "48 texts" in fitted.run_.inspect()["findings"][-1]
+
+
+@pytest.mark.parametrize(
+    "classes, given", [([-1, 0, 1], {"missing_label": None}), ([-2, -1, 0], {}), ([-1, 1], {})]
+)
+def test_minus_one_can_be_a_class_that_score_counts(classes, given):
+    frame = planted.topics(30)
+    labels = frame.label.map(dict(zip(planted.TOPICS, classes, strict=False))).dropna()
+    texts = frame.text[labels.index]
+    fitted = clone(TextClassifier(**given)).fit(texts, labels)
+    assert fitted.classes_.tolist() == classes and fitted.predict(texts).tolist() == list(labels)
+    assert fitted.score(texts, [-1] * len(texts)) == pytest.approx(1 / len(classes))
 
 
 def test_the_estimator_works_in_scikit_learns_tools(tmp_path):
@@ -164,8 +178,10 @@ def test_the_estimator_names_bad_input():
         (TextClassifier(), "one text", ["a"], "X is a str"),
         (TextClassifier(), np.eye(2), [0, 1], "no vectoriser"),
         (TextClassifier(), ["a", "b"], [0], "2 texts and y 1"),
-        (TextClassifier(), ["a", "b"], [-1, 1], "-1 marks"),
-        (TextClassifier(), ["a", "b"], ["x", -1], "mixes"),
+        (TextClassifier(), ["a", "b", "c"], [-1, 0, 1], "missing_label=None"),
+        (TextClassifier(missing_label=-1), ["a", "b"], [-1, 1], "two or more"),
+        (TextClassifier(missing_label=[]), ["a", "b"], [0, 1], "missing_label is"),
+        (TextClassifier(), ["a", "b"], ["x", 1], "mixes"),
         (TextClassifier(), ["a", "b"], np.array(["x", np.nan]), "numpy has made"),
         (TextClassifier(), ["a", "b"], [[0, 1], [1, 0]], "one name or number"),
         (TextClassifier("prodlda"), ["a", "b"], [0, 1], "give a classifier"),

@@ -120,3 +120,22 @@ def test_a_taggers_integer_tags_come_back_as_integers(name, tmp_path):
     frame.to_csv(tmp_path / "a.csv")
     assert run.predict(frame).prediction[0] == [0, 10]
     assert run.evaluate(tmp_path / "a.csv")["accuracy"] == 1
+
+
+@pytest.mark.parametrize("separator", ";,\t")
+def test_a_decimal_comma_is_a_decimal_point(tmp_path, separator):
+    stars = [x / 2 for x in range(1, 11)]
+    frame = pd.DataFrame({"text": [f"word{x}" for x in "abcdefghij"] * 2, "label": stars * 2})
+    commas = frame.assign(label=[f"{x:g}".replace(".", ",") for x in frame.label])
+    commas.to_csv(path := tmp_path / "a.csv", sep=separator, index=False)
+    assert pyro_nlp.train("ssvae", path, quiet=True).evaluate(frame)["accuracy"] == 1
+    rated = pyro_nlp.train("rationale", path, target="rating", epochs=1, quiet=True)
+    assert rated._task.schema["rating_mean"] == 2.75
+
+
+def test_a_comma_between_numbers_that_may_be_no_decimal_is_refused():
+    frame = pd.DataFrame({"text": ["a", "b", "c"], "label": ["1", "2", "1,2"]})
+    with pytest.raises(InputError, match="row 2 has several labels"):
+        pyro_nlp.train("ssvae", frame)
+    with pytest.raises(InputError, match="'1,200' is not a rating"):
+        pyro_nlp.train("rationale", frame.assign(label=["1", "2", "1,200"]), target="rating")

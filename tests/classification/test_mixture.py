@@ -7,6 +7,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from scipy.sparse import csr_array
 from scipy.stats import binomtest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -15,9 +16,10 @@ from torch.testing import assert_close
 
 import pyro_nlp
 from pyro_nlp.catalogue.classification import mixtures, ssvae
+from pyro_nlp.data.ngrams import SparseRows
 from pyro_nlp.inference.cross_validation import folds, interval, weigh
 from pyro_nlp.networks.classification.regression import SoftmaxRegression
-from pyro_nlp.tasks.classification import batches
+from pyro_nlp.tasks.classification import batches, documents
 
 
 def train(frame, **options):
@@ -32,11 +34,13 @@ def test_the_regression_finds_the_optimum_that_scikit_learn_finds():
     torch.manual_seed(0)
     x, labels = torch.randn(60, 12) * (torch.rand(60, 12) < 0.4) / 4, torch.arange(60) % 3
     regression, used = SoftmaxRegression(8, 4, 3), torch.arange(60) < 45
-    logits = regression.fit(x[:, :8].to_sparse(), x[:, 8:], labels, used)
+    rows = csr_array(x[:, :8].numpy())
+    sparse = SparseRows(*map(torch.from_numpy, (rows.indptr, rows.indices, rows.data)), 8)
+    logits = regression.fit(sparse, x[:, 8:], labels, used)
     peer = LogisticRegression(C=100, fit_intercept=False, tol=1e-8, max_iter=1000)
     expected = peer.fit(x[used].double(), labels[used]).predict_proba(x.double())
     assert_close(logits.softmax(1), torch.tensor(expected).float(), atol=0.01, rtol=0)
-    assert_close(regression(x[:, :8].to_sparse(), x[:, 8:]), logits)
+    assert_close(regression(sparse, x[:, 8:]), logits)
 
 
 def test_a_round_of_em_is_that_of_naive_bayes():
@@ -210,3 +214,17 @@ def test_an_edited_story_changes_the_predictions():
     run.guide.weights.copy_(torch.tensor([0, 1]))
     run.model.prior.data = torch.tensor([0.7, 0.2, 0.1]).log()
     assert run.predict_proba([""]).iloc[0].tolist() == pytest.approx([0.7, 0.2, 0.1])
+
+
+def test_what_training_passes_over_is_counted(monkeypatch):
+    frame, more = planted.topics(12), [f"rose number {i}" for i in range(9)] * 2
+    for module in batches, documents:
+        monkeypatch.setattr(module, "MOST_UNLABELLED", 5)
+    assert train(frame, unlabeled=more).inspect()["screened"] == {
+        "unlabelled examples left out: EM fits at most 5 different texts": 4
+    }
+    long = sum(len(text.split()) > 5 for text in frame.text)
+    run = train(frame, decoder="lstm", max_words=5, epochs=1, hidden_size=4)
+    assert run.inspect()["screened"] == {
+        "training examples changed: the decoder trains on their first --max-words 5": long
+    }
