@@ -1,11 +1,13 @@
 """What the tasks that turn one text into another share."""
 
+import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import pandas as pd
 from torch import Tensor
 from typing_extensions import TypeVar
 
@@ -19,6 +21,7 @@ from .base import B, Example, Row, Schema, Task, TaskOptions, keep_labels
 
 _MOST_WORDS = 30_000  # that the source's encoder has vectors for
 _MOST_RECONSTRUCTED = 80  # words at the start of a source
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +105,8 @@ class TextPairs(Task[C, B]):
 class PairTask(TextPairs[P, Pairs]):
     """An entry's ``predict`` gives sequences ``[B, target_length]`` and their log-probabilities.
 
+    A sequence with no end symbol is truncated. So is one that a third tensor ``[B]`` marks.
+
     ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder.
     """
 
@@ -118,6 +123,11 @@ class PairTask(TextPairs[P, Pairs]):
     @classmethod
     def hide_labels(cls, config: P, examples: list[Example]) -> list[Example]:
         return keep_labels(examples, config.labels, config.seed)
+
+    @classmethod
+    def screen(cls, config: P, example: Example) -> tuple[Example | None, str]:
+        reason = f"only the source's first {_MOST_RECONSTRUCTED} tokens are reconstructed"
+        return example, reason * (len(example.tokens) > _MOST_RECONSTRUCTED)
 
     @classmethod
     def _schema(
@@ -186,15 +196,28 @@ class PairTask(TextPairs[P, Pairs]):
         size, symbols = len(self.symbols), self.symbols.symbols
         return [symbols[i] if i < size else own_words[i - size] for i in ids if i != END]
 
-    def decode(self, output: tuple[Tensor, Tensor], examples: Sequence[Pair]) -> list[Row]:
-        rows = zip(output[0].tolist(), output[1].exp().tolist(), examples, strict=True)
+    def decode(self, output: Sequence[Tensor], examples: Sequence[Pair]) -> list[Row]:
+        sequences, log_probs, *marked = output
+        cuts = (sequences != END).all(-1) | (marked[0] if marked else False)
+        rows = zip(sequences.tolist(), log_probs.exp().tolist(), cuts.tolist(), strict=True)
         return [
             {
                 "prediction": self._written(self.spell_out(ids, e.own_words), e),
-                "confidence": round(p, 6),
+                "confidence": 0.0 if cut else round(p, 6),
+                "truncated": cut,
             }
-            for ids, p, e in rows
+            for (ids, p, cut), e in zip(rows, examples, strict=True)
         ]
+
+    def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:
+        warn_of_truncation(table, answers)
+        return super().beside(table, answers)
 
     def _written(self, symbols: list[str], example: Pair) -> str:
         raise NotImplementedError
+
+
+def warn_of_truncation(table: Table, answers: pd.DataFrame) -> None:
+    if count := answers["truncated"].sum():
+        message = '%s: %d of %d predictions reach the limit of length, and are marked "truncated".'
+        _log.warning(message, table.name, count, len(answers))

@@ -1,5 +1,6 @@
 """What the entries whose latent is a sequence share: options and the order of training."""
 
+import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from pyro import poutine
 from torch import nn
 
 from ...data.options import PerCall, Positive, Rate, Size, Steps, Weight
+from ...data.vocabulary import END
 from ...inference import (
     Budget,
     FromPrior,
@@ -19,12 +21,15 @@ from ...inference import (
     TrainingOptions,
 )
 from ...inference.traces import Program, run
+from ...networks import Sequences
 from ...tasks import EncoderOptions, Example
 from ...tasks.pairs import PairTask
 from ..entry import System
 from ..generation import refuse_label
 
 _JOINT_RATE = 0.3  # of the learning rate; the last phase only adjusts networks that already work
+_ATTEMPTS = 10  # at a sample that ends within the limits
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,11 +88,29 @@ def draw(
     label: Hashable,
     latent: str,
     text: str,
-) -> list[list[list[str]]]:
-    """``count`` draws of the model: the symbols at the two sites so named."""
+    prior: Sequences | None = None,
+) -> list[tuple[list[str], list[str]]]:
+    """``count`` draws of the model: the symbols at the two sites so named.
+
+    One that reaches a limit of length is drawn again. If it keeps doing so, it is counted in a
+    warning, and its text ends in an ellipsis.
+
+    :param prior: to draw the latent from, in place of the model's own.
+    """
     refuse_label(label)
-    task = system.task
-    batch = task.collate(task.encode([Example(())] * count))
-    sites = run(poutine.uncondition(system.model), batch)
-    values = (sites[name]["value"].tolist() for name in (latent, text))
-    return [[task.spell_out(ids) for ids in pair] for pair in zip(*values, strict=True)]
+    task, whole, cut = system.task, list[list[list[int]]](), list[list[list[int]]]()
+    for _ in range(_ATTEMPTS):
+        batch = task.collate(task.encode([Example(())] * (count - len(whole))))
+        given = {} if prior is None else {latent: prior.sample([len(batch)])}
+        sites = run(poutine.condition(poutine.uncondition(system.model), given), batch)
+        values = (sites[name]["value"].tolist() for name in (latent, text))
+        pairs = list(map(list, zip(*values, strict=True)))
+        whole += [pair for pair in pairs if all(END in ids for ids in pair)]
+        if not (cut := [pair for pair in pairs if not all(END in ids for ids in pair)]):
+            break
+    else:
+        _log.warning('%d of %d samples reach the limit of length, and end in "…".', len(cut), count)
+    return [
+        (task.spell_out(first), task.spell_out(second) + ["…"] * (row >= len(whole)))
+        for row, (first, second) in enumerate(whole + cut)
+    ]

@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import pyro
 from torch import Tensor, nn
 
+from ...data.language.actions import is_word
 from ...data.options import Scale, Size, Weight
 from ...guides import SequenceGuide
 from ...inference import (
@@ -21,6 +22,7 @@ from ...inference import (
     Stream,
 )
 from ...networks import LanguageModel, LSTMEncoder, Reconstruction, TreeDecoder, WordEmbedding
+from ...networks.language.programs import Derivations, Grammatical
 from ...tasks import Pairs, ParsingOptions, SemanticParsing
 from ...tasks.base import Examples
 from ..abilities import Rows, Sampling, UnlabelledText
@@ -52,7 +54,7 @@ class StructVAE(nn.Module):
     The parent's state joins the parser's output, not its input. Before the joint phase the
     reconstruction also learns from the parser's guesses, since with few pairs it cannot tell good
     programs from bad. Least squares fits a and c. The weights of the KL and of the unlabelled
-    bound are 0.3, not 0.1.
+    bound are 0.3, not 0.1. Samples are drawn from the prior under the parser's grammar.
     """
 
     def __init__(
@@ -134,19 +136,19 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     return pretrain_then(config, parts, learners, _objective(system), streams, first)
 
 
-def predict(system: Built, batch: Pairs) -> tuple[Tensor, Tensor]:
-    programs, log_probs = system.guide.posterior(batch).beam_search(system.config.beam_size)
-    return programs[0], log_probs[0]
+def predict(system: Built, batch: Pairs) -> tuple[Tensor, Tensor, Tensor]:
+    return cast(Derivations, system.guide.posterior(batch)).best(system.config.beam_size)
 
 
 def sample(system: Built, count: int, label: Hashable) -> Rows:
-    """The prior knows no grammar. A draw that makes no tree is shown as its actions."""
+    """The prior knows no grammar, so each of its steps is held to the parser's.
+
+    The reconstruction may copy any action, but only words belong in the text.
+    """
+    prior = Grammatical(system.model.prior.frozen(), cast(TreeDecoder, system.guide.decoder))
     return [
-        {
-            "program": system.task.written(steps) or " ".join(map(str.strip, steps)),
-            "text": " ".join(words),
-        }
-        for steps, words in draw(system, count, label, "program", "utterance")
+        {"program": system.task.written(steps), "text": " ".join(filter(is_word, words))}
+        for steps, words in draw(system, count, label, "program", "utterance", prior)
     ]
 
 

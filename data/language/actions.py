@@ -18,6 +18,10 @@ def symbol(constructor: Constructor) -> str:
     return f" {constructor}"
 
 
+def is_word(action: str) -> bool:
+    return not action.startswith(" ")
+
+
 def actions(grammar: Grammar, form: Form, kind: str | None = None) -> list[str]:
     """The depth-first derivation of ``form``. Of several, it takes the earliest alternatives."""
     kind = kind or grammar.root

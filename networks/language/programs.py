@@ -1,5 +1,6 @@
 """The attentional decoder under a grammar."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ import torch
 from torch import Size, Tensor, nn
 
 from ...data.language.actions import Frontier, Transitions
-from ...data.vocabulary import Vocabulary
+from ...data.vocabulary import UNKNOWN, Vocabulary
 from ..copying import NEVER, AttentionalDecoder, Decoding, Memory
-from ..sequences import State
+from ..sequences import Sequences, State
+
+_NO_LIMIT = 100_000  # actions; fewer than a forbidden one costs
+_LAST_RESORT = -1e4  # nats
 
 
 class TreeDecoder(AttentionalDecoder):
@@ -39,12 +43,57 @@ class TreeDecoder(AttentionalDecoder):
         memory: Memory | None = None,
         *,
         shape: tuple[int, ...] = (),
-    ) -> Decoding:
-        return _Derivations(self, condition, memory, Size(shape))
+    ) -> "Derivations":
+        return Derivations(self, condition, memory, Size(shape))
 
 
-class _Derivations(Decoding):
+class Grammatical(Sequences):
+    """``base`` with each step renormalised over the actions that a ``TreeDecoder`` would allow.
+
+    It only writes, and writes the unknown word only where the grammar leaves no other.
+    """
+
+    def __init__(self, base: Sequences, decoder: TreeDecoder) -> None:
+        super().__init__(base.batch_shape, base.event_shape[0], decoder.costs.device)
+        self.base, self.decoder = base, decoder
+        self.sources = base._rows.expand(base.batch_shape).flatten()
+
+    def _start(self, rows: Tensor) -> State:
+        frontiers = [self.decoder.transitions.start] * len(rows)
+        return torch.zeros_like(rows), frontiers, *self.base._start(self.sources[rows])
+
+    def _step(self, rows: Tensor, previous: Tensor, state: State) -> tuple[Tensor, State]:
+        frontiers, taken = state[1], int(state[0][0])
+        if taken:
+            advance = self.decoder.transitions.advance
+            frontiers = [advance(*x, taken) for x in zip(frontiers, previous.tolist(), strict=True)]
+        fields, owed = rows.new_tensor([(x.field, x.owed) for x in frontiers]).unbind(-1)
+        allowed = self.decoder.costs[fields] <= (self.event_shape[0] - taken - owed)[:, None]
+        log_probs, inner = self.base._step(self.sources[rows], previous, state[2:])
+        log_probs = _known_first(log_probs).where(allowed, -torch.inf)
+        return log_probs.log_softmax(-1), (state[0] + 1, frontiers, *inner)
+
+
+def _known_first(log_probs: Tensor) -> Tensor:
+    unknown = torch.arange(log_probs.size(1), device=log_probs.device) == UNKNOWN
+    return log_probs + _LAST_RESORT * unknown
+
+
+class Derivations(Decoding):
     decoder: TreeDecoder
+    _limited, _predicting = True, False
+
+    @torch.no_grad()
+    def best(self, beam_size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The best tree that the beam finds, its log-probability, and whether it was cut short.
+
+        A tree is always finished in time, so a cut shows only in that the tree owes most of its
+        probability to the limit on length.
+        """
+        searching, free = self.expand(self.batch_shape), self.expand(self.batch_shape)
+        searching._predicting, free._limited = True, False
+        trees, log_probs = (part[0] for part in searching.beam_search(beam_size))
+        return trees, log_probs, self.log_prob(trees) - free.log_prob(trees) > math.log(2)
 
     def _start(self, rows: Tensor) -> State:
         """The plain decoder's state, the frontiers, and a zero followed by each earlier output."""
@@ -58,7 +107,8 @@ class _Derivations(Decoding):
             frontiers = [advance(*x, taken) for x in zip(frontiers, previous.tolist(), strict=True)]
         paths = [[frontier] for frontier in frontiers]
         features, pointer, copy, allowed, state = self._run(rows, previous[:, None], state, paths)
-        return self._next(rows, features, pointer, copy, allowed[:, 0]), state
+        log_probs = self._next(rows, features, pointer, copy, allowed[:, 0])
+        return _known_first(log_probs) if self._predicting else log_probs, state
 
     def _score(self, rows: Tensor, previous: Tensor, ids: Tensor, real: Tensor) -> Tensor:
         transitions = self.decoder.transitions
@@ -79,7 +129,7 @@ class _Derivations(Decoding):
         listed = np.array([[frontier[:3] for frontier in path] for path in frontiers])
         fields, parents, owed = torch.from_numpy(listed).to(rows.device).unbind(-1)
         taken = history.size(1) - 1 + torch.arange(previous.size(1), device=rows.device)
-        room = decoder.length - taken - owed
+        room = (decoder.length if self._limited else _NO_LIMIT) - taken - owed
         hidden, cursors, plain = self._read(rows, previous, state[:-2], decoder.fields(fields))
         history = torch.cat([history, hidden], 1)
         parent = history.gather(1, parents[..., None].expand_as(hidden))

@@ -94,19 +94,18 @@ class SemanticParsing(PairTask[ParsingOptions]):
         pairs = zip(example.source, self._source_symbols(example), strict=True)
         return [*(i if is_atom(x) and self._quotes.isdisjoint(x) else -1 for i, x in pairs), -1]
 
-    def written(self, symbols: Sequence[str]) -> str | None:
-        """The form that some actions build, if any, as the training data would write it."""
+    def written(self, symbols: Sequence[str]) -> str:
+        """The form that a derivation builds, as the training data would write it."""
         form = form_of(self.grammar, symbols)
-        return None if form is None else self._text(form)
+        assert form is not None
+        return self._text(form)
 
     def _text(self, form: Form) -> str:
         """Equal trees have equal texts."""
         return write_form(form, self.notation, self.schema["spaced"])
 
     def _written(self, symbols: list[str], example: Pair) -> str:
-        found = self.written(symbols)
-        assert found is not None
-        return found
+        return self.written(symbols)
 
     def measure(self, examples: Sequence[Pair], rows: Sequence[Row]) -> dict[str, float]:
         gold = [self._text(_form(example, self.notation)) for example in examples]
