@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,36 @@ class Domain:
             for slot, values in self.informable.items()
         }
 
+    @cached_property
+    def sizes(self) -> list[int]:
+        """How many numbers each slot's values take."""
+        return [UNSAID + 2 + len(values) for values in self.informable.values()]
+
+    def number(self, slot: str, value: str | None) -> int:
+        return UNSAID if value is None else self.numbers[slot][normalize(value)]
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Entity]]:
+        found: dict[str, list[Entity]] = {}
+        for entity in self.entities:
+            found.setdefault(entity[self.key], []).append(entity)
+        return found
+
+    def with_database(self, database: Path) -> "Domain":
+        """With other entities. Their new values follow the known ones, which keep their numbers."""
+        table = _read_database(database)
+        if table.frame.empty:
+            raise InputError(f"{database} has no entities. Give a row for each.")
+        fields = self.key, *self.details
+        if absent := [field for field in fields if table.find(field) is None]:
+            raise InputError(
+                f"{database} lacks the fields {absent}, which the model was trained with. It has "
+                f"{list(table.frame.columns)}. Add or rename them; a cell may be empty."
+            )
+        known = {slot: {normalize(x): x for x in xs} for slot, xs in self.informable.items()}
+        entities, values = _entities(table, known, self.requestable, self.key)
+        return replace(self, informable=values, entities=entities)
+
     def wordings(self, term: str) -> list[str]:
         """``term`` and its paraphrases."""
         return [term, *self._paraphrases.get(normalize(term), [])]
@@ -78,25 +108,32 @@ def read_domain(ontology: Path, database: Path, paraphrases: Path | None = None)
     """Values that only the database has are added to their slots."""
     informable, requestable, key = _read_ontology(ontology)
     table = _read_database(database)
-    entities: list[Entity] = [{} for _ in range(len(table.frame))]
+    entities, values = _entities(table, informable, requestable, key)
     for field in key, *informable, *requestable:
-        cells = table.find(field) or []
-        if all(cell is None for cell in cells):
+        if not any(field in entity for entity in entities):
             raise InputError(
                 f"No entity of {database} has the field {field!r}, which {ontology} calls for. "
                 'Add the field, or change the ontology; its "key" is the field that holds names.'
             )
-        for row, cell in enumerate(cells):
+    terms = [key, *values, *requestable, *(value for each in values.values() for value in each)]
+    phrases = {} if paraphrases is None else _read_paraphrases(paraphrases, terms)
+    return Domain(values, requestable, key, entities, phrases)
+
+
+def _entities(
+    table: Table, informable: dict[str, dict[str, str]], requestable: list[str], key: str
+) -> tuple[list[Entity], dict[str, list[str]]]:
+    """The rows, and each slot's values. ``informable`` has spellings by their normalised forms."""
+    entities: list[Entity] = [{} for _ in range(len(table.frame))]
+    for field in key, *informable, *requestable:
+        for row, cell in enumerate(table.find(field) or []):
             if cell is None and field != key:
                 continue
             value = word(cell, f"{table.where(row)}: the {field}")
             if field in informable:
                 value = informable[field].setdefault(normalize(value), value)
             entities[row][field] = value
-    values = {slot: list(spellings.values()) for slot, spellings in informable.items()}
-    terms = [key, *values, *requestable, *(value for each in values.values() for value in each)]
-    phrases = {} if paraphrases is None else _read_paraphrases(paraphrases, terms)
-    return Domain(values, requestable, key, entities, phrases)
+    return entities, {slot: list(spellings.values()) for slot, spellings in informable.items()}
 
 
 def word(cell: object, what: str) -> str:

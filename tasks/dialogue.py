@@ -1,8 +1,9 @@
 """A reply for each turn of a dialogue about a database."""
 
 import json
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -12,19 +13,21 @@ import torch
 
 from ..data import InputError, Table, Words, tokenize
 from ..data.dialogues import Annotation, Wish, read_dialogues, transcripts
-from ..data.domain import UNSAID, Domain, read_domain
+from ..data.domain import Domain, read_domain
 from ..data.errors import suggestion
 from ..data.formats.writing import Output
 from ..data.language.filling import Lexicalizer, usual_wordings
-from ..data.language.templates import Delexicalizer, value_of
-from ..data.options import Natural, OnResume, Size
-from ..data.tokenizer import normalize
+from ..data.language.references import Referrer
+from ..data.language.templates import Delexicalizer, Template, value_of
+from ..data.options import Natural, OnResume, PerCall, Size, checked_path
 from ..data.vocabulary import END
 from . import metrics
 from .base import Example, Examples, Row, Schema, Task, TaskOptions
+from .language.checking import Checker, refusing_words
 from .language.clusters import largest_clusters, signature
 from .language.conversation import Reply
 from .language.success import BLEU_WEIGHT, judge, succeeded
+from .pairs import warn_of_truncation
 from .pictures import Grid, Picture
 from .turns import Dialogue, Episode, Turn, Turns, Utterance
 
@@ -34,7 +37,8 @@ _LONGEST_REPLY = 100
 @dataclass(frozen=True, kw_only=True)
 class DialogueOptions(TaskOptions):
     ontology: OnResume[str | None] = None  # a JSON file of slots and values; a corpus has its own
-    database: OnResume[str | None] = None  # a JSON, CSV or TSV file of entities
+    # A JSON, CSV or TSV file of entities. A trained model takes a newer one in place of its own.
+    database: PerCall[OnResume[str | None]] = None
     paraphrases: OnResume[str | None] = None  # a JSON file of other wordings of slots and values
     intentions: Size = 50  # how many the policy chooses from
     clusters: Natural | None = None  # the most intentions that are labelled; all but one by default
@@ -55,11 +59,24 @@ class Dialogues(Task[DialogueOptions, Turns]):
 
     def __init__(self, config: DialogueOptions, schema: Schema) -> None:
         super().__init__(config, schema)
-        self.domain = Domain(**schema["domain"])
-        self.delexicalize = Delexicalizer(self.domain)
-        self.lexicalizer = Lexicalizer(self.domain, schema["wordings"], schema["words"])
+        domain = Domain(**schema["domain"])
+        self.lexicalizer = Lexicalizer(domain, schema["wordings"], schema["words"])
         self.clusters = {words: number for number, words in enumerate(schema["clusters"])}
-        self.slots = {slot: number for number, slot in enumerate(self.domain.informable)}
+        self.slots = {slot: number for number, slot in enumerate(domain.informable)}
+        self._speak_of(domain)
+
+    def _speak_of(self, domain: Domain, former: Iterable[str] = ()) -> None:
+        self.domain, self.delexicalize = domain, Delexicalizer(domain, former)
+        self.refer = Referrer(domain, self.words)
+        self.check = Checker(domain, self.lexicalizer, self.words, self.schema["refusing"])
+
+    def under(self, config: DialogueOptions, given: Collection[str] = ()) -> Self:
+        """A database that the call names is read afresh, even from the path of the run's own."""
+        other = super().under(config)
+        if "database" in given:
+            newer = self.domain.with_database(checked_path("database", config.database))
+            other._speak_of(newer, self.domain.by_name)
+        return other
 
     @classmethod
     def read(cls, config: DialogueOptions, path: Path, size: int | None = None) -> Iterator[Table]:
@@ -83,6 +100,11 @@ class Dialogues(Task[DialogueOptions, Turns]):
         return ()
 
     @classmethod
+    def screen(cls, config: DialogueOptions, example: Dialogue) -> tuple[Example | None, str]:
+        long = any(len(tokenize(reply or "")) > _LONGEST_REPLY for _, reply in example.said)
+        return example, f"only a reply's first {_LONGEST_REPLY} tokens are learned" * long
+
+    @classmethod
     def fit(cls, config: DialogueOptions, examples: Sequence[Dialogue]) -> Self:
         domain = _domain(config, examples[0].domain)
         delexicalize = Delexicalizer(domain)
@@ -99,8 +121,14 @@ class Dialogues(Task[DialogueOptions, Turns]):
             )
         texts = [*replies, *(delexicalize(text) for text, _, _ in said)]
         most = config.intentions - 1 if config.clusters is None else config.clusters
+        words = Words.fit((x for text in texts for x in text.tokens), min_count=2)
+        states = [state for _, text, state in said if text]
+        known = [(r.tokens, x) for r, x in zip(replies, states, strict=True) if x is not None]
+        matched = cache(lambda wish: bool(domain.query(dict(wish))))
+        refusing = refusing_words((tokens, matched(frozenset(x.items()))) for tokens, x in known)
         schema = {
-            "words": Words.fit((x for text in texts for x in text.tokens), min_count=2).counts,
+            "words": words.counts,
+            "refusing": words.encode(refusing),
             "domain": asdict(domain),
             "wordings": usual_wordings(replies),
             "clusters": largest_clusters((r.tokens for r in replies if r.tokens), most),
@@ -133,27 +161,25 @@ class Dialogues(Task[DialogueOptions, Turns]):
     ) -> Turn:
         """The labelled ``state`` only settles the placeholders of ``reply``."""
         tokens = self.delexicalize(reply or "", reply=True, state=state).tokens
+        heard = self.delexicalize(user)
         return Turn(
             tokens,
             self.clusters.get(signature(tokens)) if tokens else None,
             ids=self.words.encode(tokens),
-            user=self._utterance(user, reply=False),
-            before=self._utterance(before or "", reply=True),
+            user=self._utterance(heard),
+            before=self._utterance(self.delexicalize(before or "", reply=True)),
+            reference=self.refer(heard),
             position=position,
         )
 
-    def _utterance(self, text: str, reply: bool) -> Utterance:
-        tokens, _, values = self.delexicalize(text, reply=reply)
+    def _utterance(self, text: Template) -> Utterance:
+        tokens, _, values = text
         mentions = [
-            (place, self.slots[field], self._number(field, value))
+            (place, self.slots[field], self.domain.number(field, value))
             for place, field, value in values
             if field in self.slots
         ]
-        names = [value for _, field, value in values if field == self.domain.key]
-        return Utterance([*self.words.encode(tokens), END], mentions, names)
-
-    def _number(self, slot: str, value: str | None) -> int:
-        return UNSAID if value is None else self.domain.numbers[slot][normalize(value)]
+        return Utterance([*self.words.encode(tokens), END], mentions)
 
     def collate(self, examples: Examples) -> Turns:
         """The examples are dialogues or, once the trackers are frozen, single turns."""
@@ -165,7 +191,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         if dialogues and all(dialogue.label is not None for dialogue in dialogues):
             wishes = [wish for dialogue in dialogues for wish in dialogue.label.turns]
             labels["values"] = [
-                [self._number(slot, wish.constraints.get(slot)) for slot in self.slots]
+                [self.domain.number(slot, wish.constraints.get(slot)) for slot in self.slots]
                 for wish in wishes
             ]
             changes = (change for dialogue in dialogues for change in self._changes(dialogue))
@@ -174,7 +200,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
                 for wish, change in zip(wishes, changes, strict=True)
             ]
         tensors = {name: torch.tensor(x, device=self.config.device) for name, x in labels.items()}
-        return Turns(turns, len(self.words), self.config.device, dialogues, **tensors)
+        return Turns(turns, len(self.words), self.config.device, self.domain, dialogues, **tensors)
 
     def shown(self, example: Dialogue) -> str:
         return "\n".join(" ".join(user.split()) for user, _ in example.said)
@@ -192,7 +218,8 @@ class Dialogues(Task[DialogueOptions, Turns]):
         return [
             {
                 "prediction": [reply.text for reply in replies],
-                "confidence": [round(reply.probability, 6) for reply in replies],
+                "confidence": [0.0 if r.truncated else round(r.probability, 6) for r in replies],
+                "truncated": any(reply.truncated for reply in replies),
                 "intentions": [reply.intention for reply in replies],
                 "templates": [reply.template for reply in replies],
                 "beliefs": [{"inform": r.constraints, "request": r.requests} for r in replies],
@@ -200,6 +227,10 @@ class Dialogues(Task[DialogueOptions, Turns]):
             }
             for replies in output
         ]
+
+    def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:
+        warn_of_truncation(table, answers)
+        return super().beside(table, answers)
 
     @staticmethod
     def picture(row: Row) -> list[Picture]:

@@ -11,14 +11,15 @@ from torch import Tensor
 from ..data import Text
 from ..data.dialogues import Wish
 from ..data.domain import Domain, Entity
-from ..networks.language.trackers import Utterances
+from ..data.language.references import Reference
+from ..networks.language.trackers import Slots, Utterances
 from .base import Example
+from .language.lookup import Focus
 
 
 class Utterance(NamedTuple):
     ids: Sequence[int]  # ending with the end symbol, so never empty
     mentions: Sequence[tuple[int, int, int]]  # position, slot and value
-    names: Sequence[str]  # the entities that it names
 
 
 class Outlook(NamedTuple):
@@ -27,8 +28,15 @@ class Outlook(NamedTuple):
     belief: Tensor  # [slots, values], probabilities
     situation: Tensor  # the beliefs' summary and the binned number of matches
     wish: Wish  # the likeliest value of each slot, and the details just asked for
-    matches: list[Entity]
-    entity: Entity | None  # the match under discussion
+    focus: Focus
+
+    @property
+    def matches(self) -> Sequence[Entity]:
+        return self.focus.matches
+
+    @property
+    def entity(self) -> Entity | None:
+        return self.focus.entity
 
 
 class Episode(NamedTuple):
@@ -45,6 +53,7 @@ class Turn(Example):
 
     user: Utterance
     before: Utterance  # the reply to the turn before
+    reference: Reference = Reference()  # of the user's turn
     position: int = 0
     dialogue: int = 0  # its number among those trained on
     outlook: Outlook | None = None  # kept once the trackers are frozen
@@ -68,6 +77,7 @@ class Turns:
     turns: Sequence[Turn]
     num_words: int
     device: str
+    domain: Domain
     dialogues: Sequence[Dialogue] = ()
     intention: Tensor | None = None  # [B]
     values: Tensor | None = None  # [B, slots], labels for the trackers
@@ -97,6 +107,13 @@ class Turns:
             self._utterances([turn.before for turn in self.turns]),
             torch.tensor(depths, device=self.device),
         )
+
+    def slots(self) -> Slots:
+        number, slots = self.domain.number, self.domain.informable
+        # Beside a name, a value describes that entity, and may be no wish.
+        said = [{} if t.reference.owners.known else t.reference.stated for t in self.turns]
+        stated = [[number(slot, values.get(slot)) for slot in slots] for values in said]
+        return Slots(self.domain.sizes, torch.tensor(stated, device=self.device))
 
     def _text(self, rows: Sequence[Sequence[int]]) -> Text:
         return Text.of(rows, self.num_words, self.device)

@@ -80,7 +80,9 @@ class LatentIntentionModel(DialogueModel):
     labelled turns comes first, and the others then weigh as much, not a tenth. Clusters use
     stems, not lemmas. The trackers share their CNNs, and their recurrence is linear. Tuning draws
     several intentions a turn, with a leave-one-out baseline. The beam gives a bonus for details
-    that the trackers hear asked for, and leaves out placeholders that cannot be filled.
+    that the trackers hear asked for, and leaves out placeholders that cannot be filled. Outside
+    the networks, a value that the user plainly states overrules the trackers, the database is also
+    queried by name, and a reply that the database does not bear out gives way to a fixed sentence.
     """
 
     tracking: Trackers

@@ -23,6 +23,8 @@ from ...tasks.turns import Outlook, Turns
 from ..entry import System
 from .tracking import Tracking
 
+_NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReplyOptions(DialogueOptions, TrainingOptions):
@@ -53,15 +55,20 @@ class Past(NamedTuple):
 
 
 def _templates(
-    system: Replying, replies: Sequences, outlooks: Sequence[Outlook], rows: Sequence[int]
+    system: Replying,
+    replies: Sequences,
+    outlooks: Sequence[Outlook],
+    rows: Sequence[int],
+    fillable: bool = True,
 ) -> list[list[str]]:
-    """The best tokens for ``rows`` of a flattened ``[K, B]`` batch. All can be filled in."""
+    """The best tokens for ``rows`` of a flattened ``[K, B]`` batch."""
     config, task, _, _ = system
     first, again = torch.zeros(len(outlooks), len(task.words)), torch.zeros(len(task.words))
     for row, outlook in enumerate(outlooks):
         lacking = task.lexicalizer.lacking(outlook.entity, outlook.wish.constraints)
-        first[row, task.words.encode(map(value_of, outlook.wish.requests))] = config.request_bonus
-        first[row, [UNKNOWN, *task.words.encode(lacking)]] = -torch.inf
+        miscounts = [word for n, word in enumerate(_NUMBERS, 2) if n != len(outlook.matches)]
+        first[row, task.words.encode(map(value_of, outlook.focus.requests))] = config.request_bonus
+        first[row, [UNKNOWN, *task.words.encode(miscounts + lacking * fillable)]] = -torch.inf
     again[task.words.encode(map(value_of, task.domain.requestable))] = -torch.inf
     chosen = torch.tensor(rows)
     parts = (part.to(config.device) for part in (chosen, first[chosen % len(outlooks)], again))
@@ -82,14 +89,25 @@ def _respond(
     probs, intentions = policy.topk(min(count, config.intentions))
     replying = model.speaker(intentions.T, state, memory)
     said = _templates(system, replying, outlooks, range(intentions.numel()))
+    # With no entity, a reply may have been bent round the facts that it was about to give.
+    idle = [i for i in range(len(said)) if outlooks[i % len(outlooks)].entity is None]
+    unbent = _templates(system, replying, outlooks, idle, fillable=False) if idle else []
+    facts = set(map(value_of, [task.domain.key, *task.domain.requestable]))
+    bent = {i for i, tokens in zip(idle, unbent, strict=True) if facts.intersection(tokens)}
     results = []
-    for row, outlook in enumerate(outlooks):
-        _, _, (constraints, requests), matches, entity = outlook
-        known = constraints, list(requests), len(matches), entity and dict(entity)
-        tokens = said[row :: len(outlooks)]
-        filled = (task.lexicalizer.fill(x, entity, matches, constraints) for x in tokens)
-        choices = zip(filled, tokens, intentions[row].tolist(), probs[row].tolist(), strict=True)
-        replies = tuple(Reply(text, " ".join(x), z, p, *known) for text, x, z, p in choices)
+    for row, (turn, past, outlook) in enumerate(zip(turns, pasts, outlooks, strict=True)):
+        focus, constraints, heard = outlook.focus, outlook.wish.constraints, turn.reference
+        entity, earlier = focus.entity, past.outlook.wish.constraints if past.outlook else {}
+        known = constraints, list(focus.requests), len(focus.matches), entity and dict(entity)
+        asks = bool(focus.requests or heard.asked or heard.searches or constraints != earlier)
+        replies: tuple[Reply, ...] = ()
+        places = range(row, len(said), len(outlooks))
+        for i, z, p in zip(places, intentions[row].tolist(), probs[row].tolist(), strict=True):
+            tokens, text, fixed = task.check(
+                said[i], focus, constraints, heard.asked, asks or i in bent
+            )
+            cut = not fixed and len(said[i]) == replying.event_shape[0]
+            replies += (Reply(text, " ".join(tokens), z, p, *known, fixed, cut),)
         results.append((replace(replies[0], likeliest=replies), Past(outlook, replies[0].text)))
     return results
 

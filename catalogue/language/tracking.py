@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...data.dialogues import Wish
-from ...data.domain import UNSAID, Entity
+from ...data.domain import UNSAID
 from ...inference import Stream
 from ...networks.language.trackers import BeliefTrackers
 from ...tasks.dialogue import Dialogues
+from ...tasks.language.lookup import Focus, look_up
 from ...tasks.turns import Dialogue, Episode, Outlook, Turn, Turns
 
 _BINS = (0, 1, 2, 3, 4, 4, 5)  # of 0, 1, 2, 3, 4, 5 and more matches
@@ -25,9 +26,8 @@ class Tracking(nn.Module):
 
     def __init__(self, task: Dialogues, size: int, dropout: float) -> None:
         super().__init__()
-        self.domain = domain = task.domain
-        sizes = [len(values) + 2 for values in domain.informable.values()]
-        self.trackers = BeliefTrackers(task.words, sizes, len(domain.details) + 1, size, dropout)
+        sizes, flags = task.domain.sizes, len(task.domain.details) + 1
+        self.trackers = BeliefTrackers(task.words, sizes, flags, size, dropout)
         self.size = self.trackers.summary_size + _BINS[-1] + 1
 
     def forward(self, batch: Turns) -> Tensor:
@@ -39,33 +39,24 @@ class Tracking(nn.Module):
         """The turns are whole dialogues, or else each follows its own of ``earlier``."""
         if kept := [turn.outlook for turn in batch.turns if turn.outlook]:
             return kept
-        carried = [self.trackers.start() if last is None else last.belief for last in earlier]
-        training = self.trackers.training
-        beliefs = self.trackers.eval()(*batch.heard(), torch.stack(carried) if carried else None)
+        domain, training = batch.domain, self.trackers.training
+        before = [last.belief if last else self.trackers.start(domain.sizes) for last in earlier]
+        carried = torch.stack(before) if before else None
+        beliefs = self.trackers.eval()(*batch.heard(), carried, batch.slots())
         self.trackers.train(training)
         best, flags = beliefs.values.argmax(-1).tolist(), (beliefs.flags > 0).tolist()
         probs, summaries, found = beliefs.values.exp(), beliefs.summary(), list[Outlook]()
         bins = F.one_hot(torch.tensor(_BINS)).to(summaries)
         for row, turn in enumerate(batch.turns):
             last = earlier[row] if earlier else found[-1] if turn.position else None
-            numbers = zip(self.domain.informable, best[row], strict=True)
-            state = {slot: self.domain.value(slot, n) for slot, n in numbers if n != UNSAID}
+            numbers = zip(domain.informable, best[row], strict=True)
+            state = {slot: domain.value(slot, n) for slot, n in numbers if n != UNSAID}
             *asked, another = flags[row]
-            requests = tuple(x for x, on in zip(self.domain.details, asked, strict=True) if on)
-            matches = self.domain.query(state)
-            entity = self._choose(matches, last.entity if last else None, turn, another)
-            situation = torch.cat([summaries[row], bins[min(len(matches), len(bins) - 1)]])
-            found.append(Outlook(probs[row], situation, Wish(state, requests), matches, entity))
+            wish = Wish(state, tuple(x for x, on in zip(domain.details, asked, strict=True) if on))
+            focus = look_up(domain, wish, turn.reference, another, last.focus if last else Focus())
+            situation = torch.cat([summaries[row], bins[min(len(focus.matches), len(bins) - 1)]])
+            found.append(Outlook(probs[row], situation, wish, focus))
         return found
-
-    def _choose(
-        self, matches: list[Entity], current: Entity | None, turn: Turn, another: bool
-    ) -> Entity | None:
-        """The match that the user names; else the current one, or the next; else the fullest."""
-        named = [entity for entity in matches if entity[self.domain.key] in turn.user.names]
-        if current is None or current not in (named or matches):
-            return max(named or matches, key=len, default=None)
-        return matches[(matches.index(current) + 1) % len(matches)] if another else current
 
 
 def tracked(task: Dialogues, tracking: Tracking, dialogues: Sequence[Dialogue]) -> list[list[Turn]]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from ..domain import DONTCARE, Domain, Entity
 from ..tokenizer import capitalized, tokenize
-from .templates import ADVERB, COUNT, Template, slot_of, value_of
+from .templates import ADVERB, COUNT, POSSESSIVE, Template, slot_of, value_of
 
 _VOWEL_SOUND = re.compile(r"(?i)(?!eu|uni|us[eu]|one)[aeiou]|hour")
 _ENDS_A_SENTENCE = frozenset(".!?")
@@ -79,8 +79,8 @@ def _join(words: Sequence[str], letters: Container[str]) -> str:
     """Sentences, spaced and capitalised."""
     text = ""
     for before, word in zip([".", *words], words, strict=False):
-        if word == ADVERB:
-            text += "ly"
+        if word in (ADVERB, POSSESSIVE):
+            text += word.removeprefix("-")
             continue
         if before in _ENDS_A_SENTENCE and word.split()[0].replace("'", "").isalpha():
             word = capitalized(word, letters)

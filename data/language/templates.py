@@ -1,6 +1,7 @@
 """From text to templates, in which placeholders stand for a domain's slots and values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import regex
@@ -10,6 +11,7 @@ from ..tokenizer import is_content, lowered, normalize, tokenize
 
 COUNT = "[count]"  # the number of matching entities
 ADVERB = "-ly"  # follows a value, as in "cheaply"
+POSSESSIVE = "'s"  # follows a name
 _SHORTEST_PART = 3  # A name or detail is recognised by this many of its first words.
 _SYMBOLS = regex.compile(r"[\W_]")
 _LEADING_ZERO = regex.compile(r"^0+(?=\d{7})")  # People drop it from telephone numbers.
@@ -40,17 +42,20 @@ class Delexicalizer:
     """Replaces the longest phrases that it knows, from left to right.
 
     Case, spaces and hyphens do not matter, nor any punctuation in a phrase that has a digit.
+
+    :param former: names that are still recognised, though the database no longer has them.
     """
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain, former: Iterable[str] = ()) -> None:
         self.most = len(domain.entities)
-        self.slots = domain.informable
+        self.endings = {ADVERB: {*domain.informable}, POSSESSIVE: {domain.key}}
         self.meanings: dict[str, list[Meaning]] = {}
-        for phrase, meaning in _phrases(domain):
+        for phrase, meaning in _phrases(domain, former):
             listed = self.meanings.setdefault(_key(_trimmed(tokenize(phrase)) or [phrase]), [])
             if meaning not in listed:
                 listed.append(meaning)
-        bare = (_SYMBOLS.sub("", key).lstrip("0") + "ly" for key in self.meanings)
+        stems = (_SYMBOLS.sub("", key).lstrip("0") for key in self.meanings)
+        bare = (stem + ending[1:] for stem in stems for ending in self.endings)
         self.beginnings = {key[:end] for key in bare for end in range(len(key) + 1)}
 
     def __call__(
@@ -59,7 +64,7 @@ class Delexicalizer:
         """A ``reply`` has counts, and no `DONTCARE`. ``state`` tells slots with one value apart."""
         words, template, start = tokenize(text), Template([], [], []), 0
         while start < len(words):
-            end, meanings, adverb = self._longest(words, start)
+            end, meanings, ending = self._longest(words, start)
             meanings = [m for m in meanings if not (reply and m.value == DONTCARE)]
             if meanings:
                 said = [m for m in meanings if state and state.get(m.field) == m.value]
@@ -70,13 +75,16 @@ class Delexicalizer:
                 end, token = start + 1, "".join(lowered(words[start]).split())
                 if reply and token.isdecimal() and len(token) < 10 and int(token) <= self.most:
                     token = COUNT
-            template.tokens.extend([token, ADVERB] if adverb else [token])
-            template.written.extend([" ".join(words[start:end]), "ly"][: 1 + adverb])
+            written = " ".join(words[start:end])
+            template.tokens.extend([token, ending] if ending else [token])
+            stem = written[:-2].rstrip("'’ ") or written
+            template.written.extend([stem, written[-2:]] if ending else [written])
             start = end
         return template
 
-    def _longest(self, words: list[str], start: int) -> tuple[int, list[Meaning], bool]:
-        found: tuple[int, list[Meaning], bool] = start + 1, [], False
+    def _longest(self, words: list[str], start: int) -> tuple[int, list[Meaning], str]:
+        """Where the phrase ends, what it may mean, and any ending that it has."""
+        found: tuple[int, list[Meaning], str] = start + 1, [], ""
         bare = ""
         for end in range(start + 1, len(words) + 1):
             letters = _SYMBOLS.sub("", normalize(words[end - 1]))
@@ -86,11 +94,13 @@ class Delexicalizer:
             if bare.lstrip("0") not in self.beginnings:
                 break
             key = _key(words[start:end])
-            stem = self.meanings.get(key.removesuffix("ly"), [])
+            owns = lowered("".join(words[start:end])).endswith(POSSESSIVE)
+            ending = POSSESSIVE if owns else ADVERB
+            stem = self.meanings.get(key.removesuffix(ending[1:]), [])
             if key in self.meanings:
-                found = end, self.meanings[key], False
-            elif stem := [meaning for meaning in stem if meaning.field in self.slots]:
-                found = end, stem, True
+                found = end, self.meanings[key], ""
+            elif stem := [meaning for meaning in stem if meaning.field in self.endings[ending]]:
+                found = end, stem, ending
             if not letters:
                 break
         return found
@@ -108,7 +118,13 @@ def _trimmed(words: list[str]) -> list[str]:
     return words[places[0] : places[-1] + 1] if places else []
 
 
-def _phrases(domain: Domain) -> Iterator[tuple[str, Meaning]]:
+def _plain(name: str) -> str:
+    """As it is typed in haste, with no accents or punctuation."""
+    letters = unicodedata.normalize("NFKD", name.replace("&", " and "))
+    return regex.sub(r"(?<=\p{Latin})\p{M}+|[.,;:!?]", "", letters)
+
+
+def _phrases(domain: Domain, former: Iterable[str]) -> Iterator[tuple[str, Meaning]]:
     """Where a phrase has several meanings, the first is preferred."""
     wordings = domain.wordings
     for slot, values in domain.informable.items():
@@ -133,3 +149,8 @@ def _phrases(domain: Domain) -> Iterator[tuple[str, Meaning]]:
         for part in parts:
             if is_content(part[-1]) and " ".join(part) not in whole:
                 yield " ".join(part), fact
+    name, now = value_of(domain.key), {_key(tokenize(x)) for x in domain.by_name}
+    gone = [x for x in former if _key(tokenize(x)) not in now]
+    for each in *domain.by_name, *gone:
+        meaning = Meaning(name, domain.key, each)
+        yield from ((text, meaning) for text in (each, _plain(each)) if text.strip())

@@ -21,6 +21,11 @@ class Utterances(NamedTuple):
     mentions: Tensor  # [M, 4]: row, position, slot and value
 
 
+class Slots(NamedTuple):
+    sizes: Sequence[int]  # which a newer database may have raised since training
+    stated: Tensor  # [B, slots]: the value that the user's turn plainly gives, or else unsaid
+
+
 class Beliefs(NamedTuple):
     values: Tensor  # [B, slots, values], log-probabilities
     flags: Tensor  # [B, flags], logits
@@ -42,8 +47,6 @@ class BeliefTrackers(nn.Module):
     :param sizes: each slot's number of values, counting unsaid and don't care.
     """
 
-    absent: Tensor
-
     def __init__(
         self, words: Vocabulary, sizes: Sequence[int], flags: int, size: int, dropout: float
     ) -> None:
@@ -62,18 +65,37 @@ class BeliefTrackers(nn.Module):
         self.controls = nn.Linear(2 * size, 3 * slots)  # unsaid, don't care, and what is kept
         self.flags = nn.Linear(3 * size, flags)
         nn.init.zeros_(self.lexical.weight)
-        absent = torch.arange(max(sizes)) >= torch.tensor(sizes)[:, None]
-        self.register_buffer("absent", absent, persistent=False)
+        self.sizes = list(sizes)
 
-    def start(self) -> Tensor:
+    def start(self, sizes: Sequence[int]) -> Tensor:
         """``[slots, values]``: the belief before a dialogue."""
-        unsaid = torch.arange(self.absent.size(1), device=self.absent.device) == UNSAID
-        return unsaid.expand_as(self.absent).to(self.flags.weight.dtype)
+        belief = self.flags.weight.new_zeros(len(sizes), max(sizes))
+        belief[:, UNSAID] = 1
+        return belief
 
     def forward(
-        self, user: Utterances, before: Utterances, depths: Tensor, carried: Tensor | None = None
+        self,
+        user: Utterances,
+        before: Utterances,
+        depths: Tensor,
+        carried: Tensor | None = None,
+        given: Slots | None = None,
     ) -> Beliefs:
-        """A row of depth d > 0 follows the row above it; one of depth 0 follows ``carried``."""
+        """A row of depth d > 0 follows the row above it; one of depth 0 follows ``carried``.
+
+        A belief that contradicts a value stated in ``given`` is replaced by that value.
+        """
+        sizes = self.sizes if given is None else given.sizes
+        numbers = torch.arange(max(sizes), device=depths.device)
+        absent, new = (numbers >= numbers.new_tensor(x)[:, None] for x in (sizes, self.sizes))
+
+        def settled(scores: Tensor, rows: Tensor | slice) -> Tensor:
+            if given is not None:
+                stated = given.stated[rows, :, None]
+                wrong = (stated != UNSAID) & (scores.argmax(-1, keepdim=True) != stated)
+                scores = scores.masked_fill(wrong & (numbers != stated), _NEVER)
+            return scores.log_softmax(-1)
+
         sides = user, before
         words = [encode(side.text).words for encode, side in zip(self.encoders, sides, strict=True)]
         pooled = [
@@ -82,18 +104,19 @@ class BeliefTrackers(nn.Module):
         ]
         turn = self.turn(torch.cat(pooled, -1))
         controls = self.controls(turn).unflatten(-1, (-1, 3))
-        scores = 0.2 * self.lexical(pooled[0]).unflatten(-1, self.absent.shape)
+        scores = 0.2 * self.lexical(pooled[0]).unflatten(-1, (len(sizes), -1))
+        scores = nn.functional.pad(scores, (0, len(numbers) - scores.size(-1))).masked_fill(new, 0)
         scores = scores + nn.functional.pad(controls[..., :2], (0, scores.size(-1) - 2))
         for weigh, vectors, side, usual in zip(self.mentions, words, sides, (9, 0), strict=True):
             rows, places, slots, values = side.mentions.unbind(-1)
             evidence = weigh(torch.cat([vectors[rows, places], turn[rows]], -1))
             evidence = usual + evidence.gather(1, slots[:, None])[:, 0]
             scores = scores.index_put((rows, slots, values), evidence, accumulate=True)
-        scores, kept = scores.masked_fill(self.absent, _NEVER), 6 + controls[..., 2:]
-        last = self.start() if carried is None else carried
-        beliefs = (scores + kept * last).log_softmax(-1)
+        scores, kept = scores.masked_fill(absent, _NEVER), 6 + controls[..., 2:]
+        last = self.start(sizes) if carried is None else carried
+        beliefs = settled(scores + kept * last, slice(None))
         for depth in range(1, int(depths.max()) + 1):
             rows = (depths == depth).nonzero()[:, 0]
-            updated = (scores[rows] + kept[rows] * beliefs[rows - 1].exp()).log_softmax(-1)
+            updated = settled(scores[rows] + kept[rows] * beliefs[rows - 1].exp(), rows)
             beliefs = beliefs.index_copy(0, rows, updated)
         return Beliefs(beliefs, self.flags(torch.cat([turn, pooled[0]], -1)))

@@ -1,10 +1,13 @@
 """Holding a conversation, a turn at a time."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...data import InputError
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,10 @@ class Reply:
     probability: float  # of that intention, under the policy
     constraints: dict[str, str]  # the trackers' likeliest value of each slot spoken of so far
     requests: list[str]  # the details that they take this turn to ask for
-    matches: int  # how many entities meet the constraints
+    matches: int  # how many entities have the name that was given, or else meet the constraints
     entity: dict[str, str] | None  # the match whose facts fill the template
+    fixed: bool = False  # whether a fixed sentence stands in for the decoder's reply
+    truncated: bool = False  # whether the decoder stopped at its limit of length
     likeliest: tuple["Reply", ...] = field(default=(), repr=False)  # by intention, best first
 
     def __str__(self) -> str:
@@ -46,6 +51,8 @@ class Conversation:
         if not isinstance(intentions, int) or intentions < 1:
             raise InputError(f"intentions (--intentions) is {intentions!r}; give 1 or more.")
         reply, self._memory = self._respond(self._memory, text, intentions)
+        if reply.truncated:
+            _log.warning("The reply stops at the limit of its length.")
         self.history.append((text, reply))
         return reply
 

@@ -1,0 +1,76 @@
+"""The database operator: which entities a turn is about, by search or by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...data.dialogues import Wish
+from ...data.domain import Domain, Entity, meets
+from ...data.language.references import Names, Reference
+
+
+class Focus(NamedTuple):
+    """What is under discussion. A name sets the search aside until the user returns to it."""
+
+    matches: Sequence[Entity] = ()  # those that have the name, or else meet the constraints
+    entity: Entity | None = None  # the one whose facts a reply gives
+    requests: tuple[str, ...] = ()  # the details that this turn asks for
+    named: bool = False
+    missing: str = ""  # what the user asked for and the domain lacks
+    offered: Entity | None = None  # the search's entity, which outlasts a name
+    changed: bool = False  # whether this turn brought up something else
+    unclear: bool = False  # whether the user may take the entity for another
+
+
+def look_up(domain: Domain, wish: Wish, said: Reference, another: bool, last: Focus) -> Focus:
+    """:param another: whether the trackers hear a request for another entity."""
+    asking = bool(wish.requests or said.asked)
+    names = said.owners if asking else said.names
+    requests = tuple(dict.fromkeys([*said.asked, *wish.requests]))
+    moving_on = (another or bool(said.declined)) and not asking
+    passed = {*said.declined, *([last.entity[domain.key]] if last.entity else [])}
+    if names.unknown or (names.known and not (moving_on and passed.issuperset(names.known))):
+        return _by_name(domain, names, said, wish.constraints, requests, last)
+    if last.named and len(last.matches) > 1:
+        meant = [entity for entity in last.matches if meets(entity, {**said.stated, **said.facts})]
+        if 0 < len(meant) < len(last.matches):  # The user has said which of them.
+            only, requests = None if meant[1:] else meant[0], requests or last.requests
+            return Focus(meant, only, requests, True, "", last.offered, True)
+    if last.named and not (said.searches or moving_on):
+        return last._replace(requests=requests, changed=False, unclear=False)
+
+    matches = domain.query(wish.constraints)
+    current = last.offered if said.goes_back or last.entity not in matches else last.entity
+    wanted = [entity for entity in matches if entity[domain.key] not in said.declined] or matches
+    if current is None or current not in wanted:
+        entity = max(wanted, key=len, default=None)
+    else:
+        entity = wanted[(wanted.index(current) + another) % len(wanted)]
+    changed = entity != last.entity
+    unclear = changed and (last.named or last.entity is not None)
+    return Focus(matches, entity, wish.requests, False, "", entity, changed, unclear)
+
+
+def _by_name(
+    domain: Domain,
+    names: Names,
+    said: Reference,
+    constraints: Mapping[str, str],
+    requests: tuple[str, ...],
+    last: Focus,
+) -> Focus:
+    """Constraints only choose among the entities that share a name."""
+    found, missing = list[Entity](), [names.unknown] if names.unknown else []
+    for name in names.known:
+        rows = domain.by_name.get(name, [])
+        missing += [] if rows else [name]
+        for wanted in said.facts, said.stated, constraints:
+            rows = [entity for entity in rows if meets(entity, wanted)] or rows
+        found += {tuple(entity.items()): entity for entity in rows}.values()
+    entity = found[0] if len(found) == 1 and not missing else None
+    doubted = [
+        x for x in said.stated if entity and entity.get(x) != said.stated[x]
+    ]  # "Is X a dentist?"
+    requests = tuple(dict.fromkeys([*requests, *doubted]))
+    changed = entity is None or entity != last.entity
+    absent = " or ".join(missing)
+    return Focus(found, entity, requests, True, absent, last.offered, changed, not names.exact)
