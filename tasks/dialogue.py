@@ -27,7 +27,6 @@ from .language.checking import Checker, refusing_words
 from .language.clusters import largest_clusters, signature
 from .language.conversation import Reply
 from .language.success import BLEU_WEIGHT, judge, succeeded
-from .pairs import warn_of_truncation
 from .pictures import Grid, Picture
 from .turns import Dialogue, Episode, Turn, Turns, Utterance
 
@@ -227,10 +226,6 @@ class Dialogues(Task[DialogueOptions, Turns]):
             }
             for replies in output
         ]
-
-    def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:
-        warn_of_truncation(table, answers)
-        return super().beside(table, answers)
 
     @staticmethod
     def picture(row: Row) -> list[Picture]:

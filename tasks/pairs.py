@@ -1,13 +1,11 @@
 """What the tasks that turn one text into another share."""
 
-import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import pandas as pd
 from torch import Tensor
 from typing_extensions import TypeVar
 
@@ -21,7 +19,6 @@ from .base import B, Example, Row, Schema, Task, TaskOptions, keep_labels
 
 _MOST_WORDS = 30_000  # that the source's encoder has vectors for
 _MOST_RECONSTRUCTED = 80  # words at the start of a source
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,15 +206,5 @@ class PairTask(TextPairs[P, Pairs]):
             for (ids, p, cut), e in zip(rows, examples, strict=True)
         ]
 
-    def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:
-        warn_of_truncation(table, answers)
-        return super().beside(table, answers)
-
     def _written(self, symbols: list[str], example: Pair) -> str:
         raise NotImplementedError
-
-
-def warn_of_truncation(table: Table, answers: pd.DataFrame) -> None:
-    if count := answers["truncated"].sum():
-        message = '%s: %d of %d predictions reach the limit of length, and are marked "truncated".'
-        _log.warning(message, table.name, count, len(answers))

@@ -33,11 +33,12 @@ _NEGATED = _ending(r"(no|not|\S+n't|dont|never|without|than|instead of|except)( 
 _NO_NAME = _ending(r"i|we|you|may|can|could|please|an?|my|(like|want\w*|need|have|forgot|meant) to")
 # These match anywhere in a turn.
 _ABOUT_IT = re.compile(r"\b(is|are|does|do) (it|they|that|this)\b")
-_GOING_BACK = re.compile(r"\b(first|earlier|previous|original|suggested|recommended|back to)\b")
+_GOING_BACK = re.compile(r"\b(the first|earlier|previous|original|suggested|recommended|back to)\b")
 _ANOTHER = re.compile(
     r"\b(another|something else|somewhere else|anything else|(any|there) others?)\b"
 )
 _SEARCHING = re.compile(r"\b(suggest|suggestions?|recommend|recommendations?|preference)\b")
+_QUOTES = frozenset("\"'“‘«")
 _NO_NAMES = frozenset(
     normalize(word)
     for word in """place places spot venue location business shop store office branch restaurant
@@ -53,7 +54,7 @@ _NO_NAMES = frozenset(
 class Names(NamedTuple):
     known: tuple[str, ...] = ()  # as the database spells them, or did in training
     unknown: str = ""  # a name or wish that the domain lacks, as the user wrote it
-    exact: bool = True  # whether the known ones were given whole, with nothing added
+    exact: bool = True  # whether each name was given whole, and no strange word may be another
 
 
 class Reference(NamedTuple):
@@ -117,12 +118,15 @@ class Referrer:
             said = re.sub("(?i)['’]s$", "", " ".join(turn.written[place] for place in span))
             places = [place for place in span if turn.tokens[place] == self.name]
             strange = [place for place in span if self._is_strange(turn.tokens[place])]
-            if places and any(_is_capitalised(turn, place) for place in strange):
+            exact = exact and not strange
+            if places and any(
+                _is_capitalised(turn, x) or turn.tokens[x].isdigit() for x in strange
+            ):
                 unknown = said  # as "Maple Clinic West" is, beside a "Maple Clinic"
             elif places:
                 for place in places:
                     found, whole = self._meant(turn, place)
-                    known, exact = known + found, exact and whole and not strange
+                    known, exact = known + found, exact and whole
             elif self._is_name(turn, span, strange, asking):
                 found = self._holding([x for i in span for x in tokenize(turn.written[i])])
                 partial, unknown = partial + found, unknown if found else said
@@ -138,7 +142,10 @@ class Referrer:
             token = turn.tokens[place]
             if token.startswith("[") and token != "[":
                 return token == self.name or token in self.values
-            if _is_capitalised(turn, place) and place and is_content(turn.tokens[place - 1]):
+            continues = place > 0 and is_content(turn.tokens[place - 1])
+            if continues and token.isdigit():  # as in "Gate 12"
+                return turn.written[place - 1][0].isupper() or turn.tokens[place - 1] == self.name
+            if continues and _is_capitalised(turn, place):
                 return is_content(token) and token not in ("please", "thanks")
             return is_content(token) and normalize(token).removesuffix(POSSESSIVE) not in _NO_NAMES
 
@@ -170,13 +177,16 @@ class Referrer:
         capitals = [place for place in span if _is_capitalised(turn, place)]
         proper = bool(set(capitals) & set(strange if len(capitals) < 2 else own))
         owns = turn.tokens[span[-1]].endswith(POSSESSIVE)
+        before_slot = "".join(turn.tokens[span[-1] + 1 :][:1]) in map(
+            slot_of, self.domain.requestable
+        )
         cued = _follows(_OWNER, turn, span[0])
         if strange and strange[0] < span[-1] and words[-1] in self.kinds and own == span:
             return True
         if not asking:
             searching = any(x in self.values for i, x in enumerate(turn.tokens) if i not in span)
             return proper and cued and not searching
-        if proper and (cued or owns or len(capitals) > 1):
+        if proper and (cued or owns or before_slot or len(capitals) > 1):
             return True
         like_a_name = len(own) > 1 and self.in_names.issuperset(words)
         return bool(strange or like_a_name) and (owns or _follows(_PREPOSITION, turn, span[0]))
@@ -201,7 +211,8 @@ class Referrer:
 
 
 def _follows(cue: re.Pattern[str], turn: Template, place: int) -> bool:
-    return cue.search(" ".join(turn.tokens[max(place - 5, 0) : place])) is not None
+    before = (token for token in turn.tokens[max(place - 5, 0) : place] if token not in _QUOTES)
+    return cue.search(" ".join(before)) is not None
 
 
 def _is_capitalised(turn: Template, place: int) -> bool:

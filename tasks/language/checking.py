@@ -55,31 +55,34 @@ class Checker:
         :param answers: whether the reply has to speak of an entity, as a farewell has not.
         """
         entity, denies = focus.entity, any(x in self.denials or x.endswith("n't") for x in tokens)
+        own = Said(tokens, self.lexicalizer.fill(tokens, entity, focus.matches, constraints))
         if entity is None and focus.named:
-            if answers or denies or focus.changed:
-                return _joined(self._several(focus))
-        elif entity is None:
-            if answers and not denies:
-                return self._no_match(constraints)
-        else:
-            wanted = [
-                *dict.fromkeys([*focus.requests, *(x for x in asked if x not in constraints)])
-            ]
-            absent = [detail for detail in focus.requests if value_of(detail) not in tokens]
-            gives = any(value_of(detail) in tokens for detail in self.domain.requestable)
-            recites = any(character.isdigit() for x in tokens if x[0] != "[" for character in x)
-            ignores = focus.changed and not focus.requests and (denies or self.name not in tokens)
-            if (
-                any(detail not in entity for detail in wanted if detail in self.domain.requestable)
-                or self.untaught.intersection(wanted)
-                or (absent and (focus.named or recites))
-                or (focus.named and ignores)
-            ):
-                return _joined(self._facts(entity, wanted, ()))
-            if focus.unclear and gives and self.name not in tokens:
-                text = self.lexicalizer.fill(tokens, entity, focus.matches, constraints)
-                return Said([self.name, ":", *tokens], f"{entity[self.domain.key]}: {text}")
-        return Said(tokens, self.lexicalizer.fill(tokens, entity, focus.matches, constraints))
+            return _joined(self._several(focus)) if answers or denies or focus.changed else own
+        if entity is None:
+            return self._no_match(constraints) if answers and not denies else own
+        wanted = [*dict.fromkeys([*focus.requests, *(x for x in asked if x not in constraints)])]
+        lacks = any(x not in entity for x in wanted if x in self.domain.requestable)
+        ignores = focus.named and focus.changed and not asked and self.name not in tokens
+        untaught = not self.untaught.isdisjoint(wanted)
+        if lacks or untaught or ignores or self._evades(tokens, focus, denies):
+            return _joined(self._facts(entity, wanted, ()))
+        gives = any(value_of(detail) in tokens for detail in self.domain.requestable)
+        if focus.unclear and gives and self.name not in tokens:
+            return Said([self.name, ":", *tokens], f"{entity[self.domain.key]}: {own.text}")
+        return own
+
+    def _evades(self, tokens: Sequence[str], focus: Focus, denies: bool) -> bool:
+        """Whether a reply about an entity fails to answer, in a way that could mislead."""
+        omits = any(value_of(detail) not in tokens for detail in focus.requests)
+        if not focus.named:  # Digits in a detail's place are some recorded reply's, and stale.
+            refuses = (
+                focus.changed and denies and self.name not in tokens and "problem" not in tokens
+            )
+            return refuses or (omits and any(x[0].isdigit() for x in tokens))
+        if not focus.requests:
+            return focus.changed and denies
+        describes = not self.domain.informable.keys().isdisjoint(focus.requests)
+        return omits or (describes and self.name not in tokens)
 
     def _no_match(self, constraints: Mapping[str, str]) -> Said:
         slots = [slot for slot, value in constraints.items() if value != DONTCARE]

@@ -17,26 +17,33 @@ class Focus(NamedTuple):
     named: bool = False
     missing: str = ""  # what the user asked for and the domain lacks
     offered: Entity | None = None  # the search's entity, which outlasts a name
+    stated: Mapping[str, str] = {}  # the values that the user has plainly given so far
     changed: bool = False  # whether this turn brought up something else
     unclear: bool = False  # whether the user may take the entity for another
 
 
 def look_up(domain: Domain, wish: Wish, said: Reference, another: bool, last: Focus) -> Focus:
     """:param another: whether the trackers hear a request for another entity."""
+    stated = {**last.stated, **({} if said.owners.known else said.stated)}
+    return _focus(domain, wish, said, another, last)._replace(stated=stated)
+
+
+def _focus(domain: Domain, wish: Wish, said: Reference, another: bool, last: Focus) -> Focus:
     asking = bool(wish.requests or said.asked)
     names = said.owners if asking else said.names
     requests = tuple(dict.fromkeys([*said.asked, *wish.requests]))
     moving_on = (another or bool(said.declined)) and not asking
     passed = {*said.declined, *([last.entity[domain.key]] if last.entity else [])}
     if names.unknown or (names.known and not (moving_on and passed.issuperset(names.known))):
-        return _by_name(domain, names, said, wish.constraints, requests, last)
+        held = {slot: x for slot, x in last.stated.items() if wish.constraints.get(slot) == x}
+        return _by_name(domain, names, said, held, requests, last)
     if last.named and len(last.matches) > 1:
         meant = [entity for entity in last.matches if meets(entity, {**said.stated, **said.facts})]
         if 0 < len(meant) < len(last.matches):  # The user has said which of them.
             only, requests = None if meant[1:] else meant[0], requests or last.requests
-            return Focus(meant, only, requests, True, "", last.offered, True)
+            return Focus(meant, only, requests, True, "", last.offered, changed=True)
     if last.named and not (said.searches or moving_on):
-        return last._replace(requests=requests, changed=False, unclear=False)
+        return last._replace(requests=requests, changed=False, unclear=not names.exact)
 
     matches = domain.query(wish.constraints)
     current = last.offered if said.goes_back or last.entity not in matches else last.entity
@@ -46,8 +53,10 @@ def look_up(domain: Domain, wish: Wish, said: Reference, another: bool, last: Fo
     else:
         entity = wanted[(wanted.index(current) + another) % len(wanted)]
     changed = entity != last.entity
-    unclear = changed and (last.named or last.entity is not None)
-    return Focus(matches, entity, wish.requests, False, "", entity, changed, unclear)
+    unclear = not names.exact or (changed and (last.named or last.entity is not None))
+    return Focus(
+        matches, entity, wish.requests, False, "", entity, changed=changed, unclear=unclear
+    )
 
 
 def _by_name(
@@ -72,5 +81,5 @@ def _by_name(
     ]  # "Is X a dentist?"
     requests = tuple(dict.fromkeys([*requests, *doubted]))
     changed = entity is None or entity != last.entity
-    absent = " or ".join(missing)
-    return Focus(found, entity, requests, True, absent, last.offered, changed, not names.exact)
+    focus = Focus(found, entity, requests, True, " or ".join(missing), last.offered)
+    return focus._replace(changed=changed, unclear=not names.exact)

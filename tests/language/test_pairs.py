@@ -15,6 +15,7 @@ from pyro_nlp.data import InputError, tokenize
 from pyro_nlp.data.language.actions import actions
 from pyro_nlp.data.language.forms import read_form
 from pyro_nlp.data.pairs import read_aligned, read_pairs
+from pyro_nlp.data.vocabulary import END, UNKNOWN
 from pyro_nlp.inference import AffineBaseline
 from pyro_nlp.inference.trainer import Trainer
 from pyro_nlp.tasks import Compression, CompressionOptions, Example
@@ -190,6 +191,73 @@ def test_an_untrained_parser_writes_only_well_formed_programs():
     for beam_size in 1, 5:
         for program in run.predict(odd, beam_size=beam_size).prediction:
             assert actions(run._task.grammar, read_form(program, "lisp"))
+
+
+def quoted_questions(rows):
+    frame = questions(rows)
+    names = frame.source.str.split().str[-1]
+    return frame.assign(target=[f"answer(A, (town(A), name(A, 'old {x}')))" for x in names])
+
+
+@pytest.mark.parametrize("corpus, notation", [(questions, "lisp"), (quoted_questions, "call")])
+def test_an_untrained_prior_samples_only_well_formed_programs(corpus, notation):
+    run = pyro_nlp.train("structvae", corpus(12), **TINY)
+    drawn = run.sample(200, seed=0)
+    assert len(drawn) == 200 and drawn.program.nunique() > 5
+    for program in drawn.program:
+        assert actions(run._task.grammar, read_form(program, notation)) and "<unk>" not in program
+    assert not drawn.text.str.contains(r"[()]").any()
+
+
+def test_the_parser_never_prefers_the_unknown_word():
+    run = pyro_nlp.train("structvae", questions(12), **TINY)
+    run.guide.decoder.output.bias.data[UNKNOWN] += 30
+    run.guide.decoder.switches.bias.data[0] = -20  # It hardly copies.
+    assert not run.predict(questions(5, 1)).prediction.str.contains("<unk>").any()
+
+
+def test_a_program_that_the_limit_closes_is_marked():
+    run = pyro_nlp.train("structvae", questions(12), **TINY)
+    count, near = (
+        next(i for i, x in enumerate(run._task.symbols.symbols) if x.startswith(f" {head}("))
+        for head in ("count", "near")
+    )
+    bias = run.guide.decoder.output.bias.data
+    bias[near] += 20
+    whole = run.predict(questions(3))
+    assert whole.truncated.dtype == bool and not whole.truncated.any()
+    assert (whole.confidence > 0).all()
+    bias[count] += 60  # It would nest for ever.
+    cut = run.predict(questions(3), beam_size=1)
+    assert cut.prediction.str.startswith("(count (count").all()
+    assert cut.truncated.all() and not cut.confidence.any()
+
+
+def test_a_compression_that_reaches_the_limit_is_marked():
+    run = pyro_nlp.train("compression", padded_sentences(8), **TINY)
+    long = pd.DataFrame({"source": [" ".join(padded_sentences(9, 1).source)]})
+    cut, whole = (run.predict(long, word_bonus=bonus).iloc[0] for bonus in (50, -50))
+    assert len(tokenize(cut.prediction)) == run._task.target_length
+    assert cut.truncated and cut.confidence == 0 and not whole.truncated
+
+
+@both
+def test_a_sample_that_keeps_reaching_the_limit_is_marked_and_counted(name, caplog):
+    run = pyro_nlp.train(name, CORPORA[name](8), **TINY)
+    run.model.reconstruct.decoder.output.bias.data[END] = -100
+    run.model.reconstruct.decoder.switches.bias.data[0] = -100
+    assert run.sample(3).text.str.endswith("…").all() and "3 of 3 samples reach" in caplog.text
+
+
+@both
+def test_sources_that_are_reconstructed_in_part_are_counted(name, caplog):
+    frame = CORPORA[name](6)
+    frame.loc[:1, "source"] = ["word " * 80, "word " * 81]
+    more = pd.DataFrame({"source": ["text " * 90] * 2})
+    run = pyro_nlp.train(name, frame, unlabeled=more, joint_steps=0, **TINY)
+    reason = "examples changed: only the source's first 80 tokens are reconstructed"
+    assert run.inspect()["screened"] == {f"training {reason}": 1, f"unlabelled {reason}": 2}
+    assert f"1 of 6 training {reason}" in caplog.text
 
 
 def test_a_given_grammar_binds_the_parser_and_stays_in_the_run(tmp_path):
