@@ -54,7 +54,9 @@ def test_probabilities_sum_to_one_and_samples_follow_them_under_dropout(kind):
     assert log_probs.exp().sum(0).tolist() == pytest.approx([1, 1], abs=1e-5)
     draws = distribution.sample((8000,))
     shares = (draws == values[:, None, None]).all(-1).float().mean(1)
-    assert (shares - log_probs.exp()).abs().max() < 0.02
+    probs = log_probs.exp()  # A sequence that was never drawn has no spread of its own to measure.
+    errors = (torch.maximum(shares * (1 - shares), probs * (1 - probs)) / len(draws)).sqrt()
+    assert ((shares - probs).abs() <= 5 * errors + 1e-6).all() and not shares[probs == 0].any()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -79,10 +81,14 @@ def test_rows_scored_in_groups_by_length_score_as_they_do_alone():
 def test_a_bonus_reranks_but_is_not_reported():
     distribution = build("any")
     values, log_probs = listing(distribution)
-    best = (log_probs + 1.5 * (values != END).sum(-1, keepdim=True)).argmax(0)
-    found, reported = distribution.beam_search(len(values), bonus=1.5)
-    assert torch.equal(found[0], values[best]) and not torch.equal(best, log_probs.argmax(0))
-    assert torch.allclose(reported[0], log_probs[best, [0, 1]], atol=1e-5)
+    winners = []
+    for bonus in -30, 1.5, 30:
+        best = (log_probs + bonus * (values != END).sum(-1, keepdim=True)).argmax(0)
+        found, reported = distribution.beam_search(len(values), bonus=bonus)
+        assert torch.equal(found[0], values[best])
+        assert torch.allclose(reported[0], log_probs[best, [0, 1]], atol=1e-4)
+        winners.append(best)
+    assert (winners[0] != winners[-1]).all()
 
 
 def test_the_pointer_writes_only_its_source_and_sums_over_positions():

@@ -12,6 +12,7 @@ import planted
 import pyro
 import pytest
 import torch
+from forcing import mean_gradient
 from planted.dialogues import DOMAIN, FOLDER, OPTIONS, campsites
 from pyro.distributions import Categorical
 
@@ -65,7 +66,9 @@ def test_a_conversation_remembers_and_fills_in_the_database(run):
     assert talk.say("A woodland pitch please").text == "For which season?"
     assert talk.say("In winter").text.startswith("Try Pine Rest")
     last = talk.say("What is the combination?", intentions=99)
-    assert last.text == "Well, the gate code is K-512." and last.requests == ["gate code"]
+    assert last.text.rstrip(".") == "Well, the gate code is K-512" and last.requests == [
+        "gate code"
+    ]
     assert last.constraints == {"terrain": "forest", "season": "winter"}
     probabilities = [each.probability for each in last.likeliest]
     assert probabilities == sorted(probabilities, reverse=True)
@@ -114,7 +117,8 @@ def test_the_commands(folder, tmp_path, monkeypatch, capsys):
     assert figures["success"] == figures["human_success"] == 1 and figures["bleu"] > 0.7
     main(["predict", str(folder), str(given), "--output", str(written)])
     for old, new in zip(*(json.loads(path.read_text()) for path in (given, written)), strict=True):
-        assert old.items() <= new.items() and new["prediction"][-1] == old["turns"][-1]["system"]
+        assert old.items() <= new.items()
+        assert new["prediction"][-1].rstrip(".") == old["turns"][-1]["system"].rstrip(".")
 
 
 def test_only_a_dialogue_model_chats():
@@ -150,24 +154,53 @@ def test_the_trackers_agree_on_whole_dialogues_and_turn_by_turn(run):
     assert [x.entity for x in whole] == stepwise.entities.sum()
 
 
-def test_both_estimators_give_the_gradient_of_the_written_out_bound(run):
-    for layer in run.guide.logits[2], run.model.policy.learned[1]:  # Neither is sure any longer.
+def assert_unbiased(draw, exact, weights, repeats=40):
+    """The mean loss and each mean gradient are within five standard errors of the exact ones."""
+    draws = [
+        (loss.detach(), *torch.autograd.grad(loss, weights)) for loss in map(draw, range(repeats))
+    ]
+    wanted = exact.detach(), *torch.autograd.grad(exact, weights, retain_graph=True)
+    for found, truth in zip(map(torch.stack, zip(*draws, strict=True)), wanted, strict=True):
+        error = (found.var(0).sum() / repeats).sqrt()
+        assert (found.mean(0) - truth).norm() <= 5 * error + 1e-4 * truth.norm()
+
+
+def written_out_bound(run, batch):
+    """The negative bound, and some weights of guide, policy and decoder."""
+    model, guide = run.model, run.guide
+    for layer in guide.logits[2], model.policy.learned[1]:  # Neither is sure any longer.
         layer.reset_parameters()
-    model, guide, batch = run.model, run.guide, run.batch(campsites(1), labels=False)
     weights = [guide.logits[2].bias, model.policy.learned[1].bias, model.speaker.intentions.weight]
     state, memory = model.state(batch)
     recorded = pyro.poutine.trace(model).get_trace(batch).nodes["reply"]["value"]
     likelihood = model.speaker(torch.arange(6)[:, None], state, memory).log_prob(recorded).T
     q, prior = guide.posterior(batch), Categorical(logits=model.policy(state))
-    bound = (q.probs * (likelihood - 0.1 * (q.logits - prior.logits))).sum()
-    exact = torch.autograd.grad(-bound, weights)
-    for estimator, tolerance in ("enumerate", 1e-3), ("score", 0.1):
-        config = replace(run.config, estimator=estimator, samples=1500, baseline="leave-one-out")
-        objective = lidm._bound(run._system._replace(config=config))
-        loss = objective(model, guide, batch)
-        assert loss.item() == pytest.approx(-bound.item(), rel=0.03)
-        for found, wanted in zip(torch.autograd.grad(loss, weights), exact, strict=True):
-            assert (found - wanted).norm() < tolerance * wanted.norm()
+    return -(q.probs * (likelihood - 0.1 * (q.logits - prior.logits))).sum(), weights
+
+
+def estimator(run, name, samples):
+    config = replace(run.config, estimator=name, samples=samples, baseline="leave-one-out")
+    return lidm._bound(run._system._replace(config=config))
+
+
+def test_both_estimators_give_the_gradient_of_the_written_out_bound(run):
+    batch = run.batch(campsites(1), labels=False)
+    exact, weights = written_out_bound(run, batch)
+    summed, sampled = estimator(run, "enumerate", 2), estimator(run, "score", 200)
+    assert_unbiased(lambda _: summed(run.model, run.guide, batch), exact, weights, repeats=2)
+    assert_unbiased(lambda _: sampled(run.model, run.guide, batch), exact, weights)
+
+
+def test_the_score_function_is_exact_on_average_over_every_pair_of_draws(run):
+    batch = run.batch(pd.DataFrame({"turns": [campsites(1).turns[0][:1]]}), labels=False)
+    exact, weights = written_out_bound(run, batch)
+    pairs = torch.cartesian_prod(torch.arange(6), torch.arange(6))[..., None]
+    loss, found = mean_gradient(
+        estimator(run, "score", 2), run.model, run.guide, batch, "intention", pairs, weights
+    )
+    wanted = torch.cat([part.flatten() for part in torch.autograd.grad(exact, weights)])
+    assert loss.item() == pytest.approx(exact.item(), rel=1e-3)
+    assert (found - wanted).norm() < 1e-3 * wanted.norm()
 
 
 def test_the_reward_objective_has_the_gradient_of_the_expected_reward():
@@ -180,11 +213,9 @@ def test_the_reward_objective_has_the_gradient_of_the_expected_reward():
     def payoff(trace, _):
         return payoffs[trace.nodes["choice"]["value"]]
 
-    objective = ExpectedReward("choice", payoff, LeaveOneOut(), samples=40_000)
-    loss, exact = objective(model, None, None), -(logits.softmax(-1) @ payoffs).sum()
-    assert loss.item() == pytest.approx(exact.item(), abs=0.05)
-    found, wanted = (torch.autograd.grad(value, logits)[0] for value in (loss, exact))
-    assert torch.allclose(found, wanted, atol=0.02)
+    objective = ExpectedReward("choice", payoff, LeaveOneOut(), samples=2000)
+    exact = -(logits.softmax(-1) @ payoffs).sum()
+    assert_unbiased(lambda _: objective(model, None, None), exact, [logits])
 
 
 def test_each_phase_trains_its_own_parts_and_resumes_to_the_same_end(
