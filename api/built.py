@@ -58,8 +58,9 @@ class Built:
         other = copy.copy(self)
         other._reading = Reading(**reading)
         other.config = within_limits(replace(self.config, **given), given)
-        other._task = self._task.under(other.config)
-        other._system = self._system._replace(config=other.config)
+        with other._reading.applied():
+            other._task = self._task.under(other.config, given)
+        other._system = self._system._replace(config=other.config, task=other._task)
         return other
 
     def _able(self, kind: type[A]) -> A:

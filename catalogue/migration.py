@@ -113,6 +113,8 @@ def _from_version_2(files: dict[str, Any]) -> None:
     if cutter := schema.get("cutter"):
         expansions = cutter["expansions"].items()
         cutter["expansions"] = {form: sealed("\t".join(words), form) for form, words in expansions}
+    if "clusters" in schema:
+        schema["refusing"] = []  # It was not recorded.
     # Of how many different texts had a word, it kept at best a count that is too high.
     words, spread = schema["words"], schema.get("documents_with_word")
     counts = [*zip(words, spread[-len(words) :] if spread else words.values(), strict=True)]

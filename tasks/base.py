@@ -4,7 +4,7 @@ import copy
 import logging
 import random
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Self
@@ -321,8 +321,8 @@ class Task(Generic[C, B]):
         """The figure that early stopping maximises."""
         raise NotImplementedError
 
-    def under(self, config: C) -> Self:
-        """With the options of one call."""
+    def under(self, config: C, given: Collection[str] = ()) -> Self:
+        """With the options of one call, of which the caller has named those ``given``."""
         other = copy.copy(self)
         other.config = config
         return other

@@ -41,6 +41,10 @@ def assert_near(found, expected):
 def assert_predicts_as_it_did(run, path):
     expected = read_table(path / "expected.jsonl").frame
     expected = expected[["prediction"]] if path in REFOLDED else expected
+    if path == SAVED / "format-1" / "lidm":  # Where nothing matched, it failed to say so.
+        refusal = {"Well,": "Sorry, there is no match for terrain desert."}
+        replies = [[refusal.get(text, text) for text in row] for row in expected.prediction]
+        expected = expected.drop(columns="templates").assign(prediction=replies)
     found = run.predict(path / "input.jsonl")[list(expected)]
     assert_near(json.loads(found.to_json(orient="records")), expected.to_dict("records"))
 
