@@ -31,6 +31,7 @@ from ..inference.seeding import seeded
 from ..inference.traces import Batch
 from ..networks.pretrained import Pretrained
 from ..tasks import Conversation, Example, Reply, Task, pretraining
+from ..tasks.cuts import truncations, warn_of_cuts
 from . import folder
 from .built import with_rows
 from .classes import ClassMethods, described
@@ -119,7 +120,8 @@ class Run(ClassMethods, LatentMethods):
         run, inputs = self._for_prediction(data, options), input_paths(data)
         path = None if output is None else destination(output, inputs)
         table = run._table(data, split)
-        predicted = run._answered(table)
+        predicted = run._answered(table, cuts := Counter[str]())
+        warn_of_cuts(cuts, len(predicted))
         if path is not None:
             with writing(path, *inputs[:1]) as out, run._reading.applied():
                 run._task.write(table, predicted, out, flag("confidence", confidence))
@@ -134,11 +136,12 @@ class Run(ClassMethods, LatentMethods):
         Returns the number of rows. ``output`` appears only once it is whole.
         """
         run, inputs, count = self._for_prediction(data, options), input_paths(data), 0
-        confidence = flag("confidence", confidence)
+        confidence, cuts = flag("confidence", confidence), Counter[str]()
         with writing(destination(output, inputs), *inputs[:1]) as out, run._reading.applied():
             for table in open_parts(self._entry.task, run.config, data, "test", _ROWS_AT_ONCE):
-                run._task.write(table, run._answered(with_rows(table)), out, confidence)
+                run._task.write(table, run._answered(with_rows(table), cuts), out, confidence)
                 count += len(table.frame)
+        warn_of_cuts(cuts, count)
         return count
 
     def _for_prediction(self, data: Source, options: dict[str, object]) -> Self:
@@ -146,9 +149,14 @@ class Run(ClassMethods, LatentMethods):
             raise InputError("predict answers one file or DataFrame at a time. Call it for each.")
         return self._using(options)
 
-    def _answered(self, table: Table) -> pd.DataFrame:
-        answers = self._predictions(self._examples(table, False))
+    def _answered(self, table: Table, cuts: Counter[str]) -> pd.DataFrame:
+        """:param cuts: counts the rows that a limit has cut."""
+        answers = self._predictions(examples := self._examples(table, False))
+        cuts.update(self._unread(examples) + truncations(answers))
         return self._task.beside(table, pd.DataFrame(answers))
+
+    def _unread(self, examples: Sequence[Example]) -> Counter[str]:
+        return Counter(filter(None, map(self._task.unread, examples)))
 
     @guest()
     def evaluate(
@@ -164,6 +172,7 @@ class Run(ClassMethods, LatentMethods):
         return run._figures(run._scorable(data, split, accept_terms))
 
     def _figures(self, examples: Sequence[Example]) -> dict[str, float]:
+        warn_of_cuts(self._unread(examples), len(examples))
         with self._caching():
             diagnosed = self._diagnosed(examples)
             return {**self._measure(examples, True), **diagnosed, "examples": len(examples)}

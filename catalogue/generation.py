@@ -7,10 +7,13 @@ from pyro import poutine
 from torch import Tensor
 
 from ..data import InputError
+from ..data.vocabulary import END
 from ..inference import TrainingOptions
 from ..inference.traces import run
 from ..networks import Decoder
+from ..networks.autoregressive import SequenceDecoder
 from ..tasks import Task
+from ..tasks.cuts import truncations, warn_of_cuts
 from ..tasks.texts import TextModelling
 from .abilities import Rows
 from .entry import System
@@ -18,6 +21,30 @@ from .entry import System
 
 def spell(task: Task, decoder: Decoder, values: Tensor) -> list[str]:
     return [" ".join(task.words.symbols[i] for i in decoder.ids(value)) for value in values]
+
+
+def written(
+    task: Task,
+    decoder: Decoder,
+    values: Tensor,
+    log_probs: Tensor | None = None,
+    column: str = "text",
+) -> Rows:
+    """A row for each of ``values [B, length]``. A sequence with no end symbol is marked
+    "truncated", and any confidence in it is 0."""
+    columns: dict[str, list[Any]] = {column: spell(task, decoder, values)}
+    if isinstance(decoder, SequenceDecoder):
+        cut = values[:, -1] != END
+        if log_probs is not None:
+            columns["confidence"] = [round(p, 6) for p in (log_probs.exp() * ~cut).tolist()]
+        columns["truncated"] = cut.tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def reported(rows: Rows) -> Rows:
+    """The rows, after a warning if any is truncated."""
+    warn_of_cuts(truncations(rows), len(rows))
+    return rows
 
 
 def refuse_label(label: Hashable) -> None:
@@ -32,4 +59,4 @@ def sample(
     refuse_label(label)
     _, task, model, _ = system
     words = run(poutine.uncondition(model), task.blank(count))["words"]["value"]
-    return [{"text": text} for text in spell(task, cast(Decoder, model.decoder), words)]
+    return reported(written(task, cast(Decoder, model.decoder), words))

@@ -21,6 +21,7 @@ from .registry import find_entry
 FORMAT = 3
 _CHECKPOINT = "checkpoint.safetensors"
 _WITH_CLASSES = "ssvae", "rationale", "structured-attention", "structured-attention-qa"
+_TRANSLATORS = "structured-attention-translation", "variational-attention"
 _AS_IN_VERSION_1 = {  # options that it lacked
     "full_length": 0,
     "word_breaks": "characters",
@@ -115,6 +116,9 @@ def _from_version_2(files: dict[str, Any]) -> None:
         cutter["expansions"] = {form: sealed("\t".join(words), form) for form, words in expansions}
     if "clusters" in schema:
         schema["refusing"] = []  # It was not recorded.
+    if manifest["model"] in _TRANSLATORS:  # Lengths were not recorded. These come nearest.
+        ratio = sum(schema["symbols"].values()) / sum(schema["words"].values())
+        schema |= {"longest_target": config["max_length"], "length_ratio": ratio}
     # Of how many different texts had a word, it kept at best a count that is too high.
     words, spread = schema["words"], schema.get("documents_with_word")
     counts = [*zip(words, spread[-len(words) :] if spread else words.values(), strict=True)]

@@ -148,7 +148,8 @@ class Sample(OnRun):
         return False
 
     def __call__(self, options: Json) -> None:
-        for row in self.load().sample(self.number, label=self.label, seed=self.seed).values:
+        drawn = self.load().sample(self.number, label=self.label, seed=self.seed)
+        for row in drawn.drop(columns="truncated", errors="ignore").values:
             print(*row, sep="\t")
 
 

@@ -87,13 +87,22 @@ class Sequences(TorchDistribution):
 
     @torch.no_grad()
     def beam_search(
-        self, size: int, bonus: float = 0.0, allowed: Tensor | None = None
+        self,
+        size: int,
+        bonus: float = 0.0,
+        allowed: Tensor | None = None,
+        best_only: bool = False,
+        rewarded: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The ``size`` best sequences that a beam finds, and their log-probabilities.
 
         Both have a leading axis ``size``, best first, with ``-inf`` past the last sequence. In the
-        ranking, each symbol before the end earns ``bonus`` nats. ``allowed [length, ids]`` limits
-        the symbols at each position.
+        ranking, each symbol before the end earns ``bonus`` nats.
+
+        :param allowed: ``[length, ids]``, the symbols that each position may have.
+        :param best_only: without a bonus, drop a hypothesis once a finished one leads it. That
+            spares work, and leaves the first sequence as it was.
+        :param rewarded: for each row, how many symbols can earn the bonus; by default all.
         """
         count, (length,), device = self._rows.numel(), self.event_shape, self._rows.device
         # Hypothesis k of row r lies at r * size + k. Only the live ones are extended.
@@ -101,14 +110,18 @@ class Sequences(TorchDistribution):
         ids = live.new_full((count * size, length), END)
         scores = torch.full((count * size,), -torch.inf, device=device).index_fill(0, live, 0.0)
         previous, state = ids[live, 0], self._start(live // size)
+        rewarded = torch.full_like(first, length) if rewarded is None else rewarded.flatten()
+        rewarded = rewarded.repeat_interleave(size)
         for t in range(length):
             log_probs, state = self._step(live // size, previous, state)
-            if not log_probs.max(-1).values.isfinite().all():
+            if not log_probs.amax(-1).isfinite().all():
                 raise RuntimeError("The probabilities of the next symbol are not finite.")
             if allowed is not None:
                 log_probs = log_probs.where(allowed[t], -torch.inf)
-            log_probs = log_probs + bonus
-            log_probs[:, END] -= bonus
+            if bonus:
+                earned = bonus * (t < rewarded[live]).to(log_probs)
+                log_probs = log_probs + earned[:, None]
+                log_probs[:, END] -= earned
             best, symbols = log_probs.topk(min(size, log_probs.size(1)))
             options = best.new_full((len(ids), best.size(1)), -torch.inf)
             options[:, 0] = scores  # A finished hypothesis competes as it is.
@@ -118,13 +131,17 @@ class Sequences(TorchDistribution):
             chosen = (chosen + first[:, None] * best.size(1)).flatten()
             scores, parents = scores.flatten(), chosen // best.size(1)
             ids = ids[parents]
-            ids[:, t] = written.flatten()[chosen].where(scores.isfinite(), END)
+            written = written.flatten()[chosen]
+            if best_only and bonus <= 0:
+                ended = (written == END).view(count, size).long()
+                scores = scores.where((ended.cumsum(-1) == ended).flatten(), -torch.inf)
+            ids[:, t] = written.where(scores.isfinite(), END)
             places = live.new_zeros(len(ids)).index_copy(0, live, torch.arange(len(live)).to(live))
             live = (ids[:, t] != END).nonzero()[:, 0]
             if not len(live):
                 break
             previous, state = ids[live, t], _select(state, places[parents[live]])
-        scores = scores - bonus * (ids != END).sum(-1)
+        scores = scores - bonus * (ids != END).sum(-1).minimum(rewarded)
         rows = self._rows.expand(self.batch_shape)
         return (
             ids.view(count, size, length).transpose(0, 1)[:, rows],

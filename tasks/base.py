@@ -202,6 +202,10 @@ class Task(Generic[C, B]):
         """How many of the unlabelled examples training passes over for their number, and why."""
         return {}
 
+    def unread(self, example: Any) -> str:
+        """What a limit hides of an example in prediction, if anything. It completes "Rows ..."."""
+        return ""
+
     def identity(self, example: Any) -> tuple[object, ...]:
         """All that training reads of an example. A run resumes only if this is unchanged."""
         return example.tokens, example.label

@@ -51,7 +51,7 @@ class FactChain(nn.Module):
         super().__init__()
         self.latent, self.time_noise, size = config.latent, config.time_noise, config.hidden_size
         self.encoder = PositionEncoder(WordEmbedding(task.words, size, pretrained=task.pretrained))
-        self.ages = nn.Parameter(0.1 * torch.randn(config.max_facts, size))
+        self.ages = nn.Parameter(0.1 * torch.randn(config.ages, size))
         self.attention = ChainAttention(
             size, size, config.attention, hops=config.hops, size=size, backend=config.backend
         )

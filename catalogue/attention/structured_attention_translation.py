@@ -65,7 +65,7 @@ class SegmentingTranslator(translators.TranslationModel):
         return steps
 
     def translations(self, batch: Bitext, positions: int | None = None) -> Translations:
-        return Translations(self.translator, batch.text)
+        return Translations(self.translator, batch.text, batch.limits)
 
     def read(self, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
         (rounds, draws), fits = (_DRAWS // 8, 8) if self.latent else (1, 1), []

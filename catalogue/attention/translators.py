@@ -22,6 +22,7 @@ from ...networks import LSTMEncoder, SegmentationAttention, WordEmbedding
 from ...networks.attention.translator import Translations, Translator
 from ...tasks import Bitext, EncoderOptions, Translated, Translation, TranslationOptions
 from ...tasks.attention.translation import SentencePair
+from ...tasks.cuts import truncations, warn_of_cuts
 from ..abilities import (
     Ability,
     AttentionMaps,
@@ -82,11 +83,19 @@ def _views(system: Translating, batch: Bitext) -> tuple[Tensor, dict[str, Tensor
 
 
 def _translated(system: Translating, batch: Bitext) -> tuple[Bitext, Tensor]:
+    """The beam's best, unless one translation is likelier than all others together."""
     config = system.config
     translations = system.model.translations(batch, getattr(config, "positions", None))
-    found = translations.beam_search(config.beam_size, config.word_bonus)
-    target = system.task.ended(ids[ids != END].tolist() for ids in found[0][0])
-    return replace(batch, target=target), found[1][0]
+    # A bonus without end would pay for any loop that costs less a word.
+    rewarded = (2 * max(system.task.length_ratio, 1) * batch.text.lengths + 10).long()
+    found, log_probs = translations.beam_search(
+        config.beam_size, config.word_bonus, rewarded=rewarded
+    )
+    greedy, own = translations.beam_search(1)
+    sure = (own[0].exp() > 0.5) & ((greedy[0] != END).sum(-1) < batch.limits)
+    found = greedy[0].where(sure[:, None], found[0])
+    target = system.task.ended(ids[ids != END].tolist() for ids in found)
+    return replace(batch, target=target), own[0].where(sure, log_probs[0])
 
 
 def predict(system: Translating, batch: Bitext) -> Translated:
@@ -94,7 +103,7 @@ def predict(system: Translating, batch: Bitext) -> Translated:
         batch, log_probs = _translated(system, batch)
         assert batch.target is not None
         weights = system.model.translator(batch.text, batch.target).weights
-        return Translated(batch.target, weights, log_probs)
+        return Translated(batch.target, weights, log_probs, batch.target.lengths > batch.limits)
     views = _views(system, batch)[1]
     if name not in views:
         raise InputError(f"This model has no {name} to --align by. {suggestion(name, views)}")
@@ -128,7 +137,9 @@ def measure(
             own = zip(part, weights.split(batch.target.lengths.tolist()), strict=True)
             links[name] += [task.links(e.text, e.target or "", x) for e, x in own if e.links]
     figures = {"perplexity": math.exp(min(loss / words, 700))}
-    figures |= task.measure(ordered, rows) if thorough else {}
+    if thorough:
+        warn_of_cuts(cuts := truncations(rows), len(rows))
+        figures |= task.measure(ordered, rows) | {"truncated": cuts.total() / len(rows)}
     return figures | {f"{name}_aer": error_rate(gold, links[name]) for name in links if gold}
 
 

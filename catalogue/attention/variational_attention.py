@@ -78,7 +78,9 @@ class LatentAlignment(translators.TranslationModel):
 
     def translations(self, batch: Bitext, positions: int | None = None) -> Translations:
         positions = positions or batch.text.real.size(1)
-        return Translations(self.translator, batch.text, 0 if self.soft else positions)
+        return Translations(
+            self.translator, batch.text, batch.limits, 0 if self.soft else positions
+        )
 
     def read(self, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
         if self.soft:

@@ -35,7 +35,8 @@ class EntityLinker(Linker):
     network also sees how well a candidate matches the mention's own words. Mentions first vote
     along those links, which ranks the candidates for pruning and is one more feature. Scores are
     scaled so that the margin is 1. A message leaves out what its recipient sent. A document of many
-    mentions is linked in runs.
+    mentions is linked in runs. Pruning starts from more than 30 candidates where the priors are
+    flat.
     """
 
     def scores(self, batch: Linkable) -> Tensor:

@@ -155,15 +155,18 @@ def vote(batch: Linkable, rounds: int) -> tuple[Tensor, Tensor]:
         places = torch.arange(candidates.size(-1), device=candidates.device)
         return torch.zeros_like(batch.priors), places.expand_as(candidates)
     codes = torch.cat([codes, codes % count * count + codes // count]).unique()
-    sources, targets = codes // count, codes % count
-    ours, theirs = candidates[..., None], candidates[..., None, :]
-    rivals = (batch.linked(ours, theirs) | batch.linked(theirs, ours)) & (ours != theirs)
+    ends = torch.stack([codes // count, codes % count])
+    ends = ends[:, ends[0] != ends[1]]
+    ones = batch.priors.new_ones(ends.size(1))
+    graph = torch.sparse_coo_tensor(ends, ones, (count, count), check_invariants=False).coalesce()
+    # No two rows share an entity, so one table serves them all: an entity by a mention's place.
+    mentions = torch.arange(candidates.size(1), device=candidates.device)[:, None]
+    table = batch.priors.new_zeros(count, len(mentions))
     priors = (batch.priors + _LEAST_PRIOR).log().where(candidates > 0, -1e9)
     beliefs = batch.priors
     for _ in range(rounds):
-        mass = beliefs.new_zeros(count).index_add(0, candidates.flatten(), beliefs.flatten())
-        links = torch.zeros_like(mass).index_add(0, sources, mass[targets] * (sources != targets))
-        votes = (links[candidates] - (rivals * beliefs[..., None, :]).sum(-1)).relu().log1p()
+        links = graph @ table.index_put((candidates, mentions), beliefs, accumulate=True)
+        votes = (links.sum(-1)[candidates] - links[candidates, mentions]).relu().log1p()
         logits = _PRIOR * priors + _VOTES * votes
         beliefs = logits.softmax(-1)
     return votes, logits.argsort(dim=-1, descending=True, stable=True).argsort(-1)

@@ -22,7 +22,7 @@ from .. import autoencoders, bounds
 from ..abilities import Ability, Codes, Figures, Imputation, Interpolation, Rows, Sampling, Summary
 from ..autoencoders import Autoencoder, CodeOptions, annealing, elbo_schedule, encode, enriched
 from ..entry import System
-from ..generation import sample, spell
+from ..generation import reported, sample, written
 from .decoding import BUDGET, DecoderOptions, sequence_decoder
 
 _REMEDIES = (
@@ -79,19 +79,15 @@ def words_given(system: Coded, codes: Tensor) -> Law:
     return distribution(story, system.task.blank(len(codes)), "words")
 
 
-def _likeliest(system: Coded, codes: Tensor) -> Rows:
-    values, log_probs = words_given(system, codes).beam_search(system.config.beam_size)
-    pairs = zip(
-        spell(system.task, system.model.decoder, values[0]),
-        log_probs[0].exp().tolist(),
-        strict=True,
-    )
-    return [{"text": text, "confidence": round(chance, 6)} for text, chance in pairs]
+def _likeliest(system: Coded, codes: Tensor) -> tuple[Tensor, Tensor]:
+    words = words_given(system, codes)
+    values, log_probs = words.beam_search(system.config.beam_size, best_only=True)
+    return values[0], log_probs[0]
 
 
 def reconstruct(system: Coded, batch: Texts) -> Rows:
-    rows = _likeliest(system, encode(system, batch))
-    return [{"prediction": row["text"], "confidence": row["confidence"]} for row in rows]
+    values, log_probs = _likeliest(system, encode(system, batch))
+    return written(system.task, system.model.decoder, values, log_probs, "prediction")
 
 
 def interpolate(system: Coded, ends: Sequence[Example], steps: int) -> Rows:
@@ -101,8 +97,9 @@ def interpolate(system: Coded, ends: Sequence[Example], steps: int) -> Rows:
     codes = first.lerp(last, positions[:, None])
     if system.model.spherical:
         codes = nn.functional.normalize(codes, dim=-1)
-    rows = zip(positions.tolist(), _likeliest(system, codes), strict=True)
-    return [{"position": round(position, 6), "text": row["text"]} for position, row in rows]
+    rows = reported(written(system.task, system.model.decoder, _likeliest(system, codes)[0]))
+    pairs = zip(positions.tolist(), rows, strict=True)
+    return [{"position": round(position, 6), **row} for position, row in pairs]
 
 
 def impute(system: Coded, example: Example) -> str:

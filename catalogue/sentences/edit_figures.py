@@ -2,16 +2,22 @@
 
 A sentence's probability is a sum over the ways to write it: from scratch, or from a prototype.
 Leaving out all but its nearest prototypes, and bounding each of those terms, gives a lower bound.
+
+The editor costs some hundred times what the language model does. So over many sentences, what the
+edits add to the language model's term is estimated, without bias, from a random sample of them.
 """
 
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
+from torch.nn.functional import softplus
+from tqdm.auto import tqdm
 
 from ...data.options import Passes, PerCall, Rate
 from ...inference.bounds import estimate
@@ -26,6 +32,7 @@ from ..entry import System, batches
 from .decoding import DecoderOptions
 
 _NEAREST = 10  # prototypes for each sentence; 2 during training
+_MOST_EDITED = 3000  # sentences whose prototypes are scored
 _AT_ONCE = 4  # draws
 _LEAST_SHARE = 1e-3
 
@@ -43,19 +50,30 @@ class EditorOptions(EditOptions, EncoderOptions, DecoderOptions):
 Edited = System[EditorOptions, SentenceEditing]
 
 
-def _weights(system: Edited, ways: Sequence[Example], draws: int, mixed: bool) -> Tensor:
+def _in_batches(
+    system: Edited, examples: Sequence[Example], name: str, shown: bool
+) -> Iterator[list[int]]:
+    """``in_batches``. If ``shown``, work that lasts over a second has a progress bar."""
+    total = sum(len(example) + 1 for example in examples)
+    with tqdm(desc=name, total=total, disable=not shown, mininterval=1, delay=1) as bar:
+        for numbers in in_batches(examples, system.config.batch_size):
+            yield numbers
+            bar.update(sum(len(examples[i]) + 1 for i in numbers))
+
+
+def _weights(system: Edited, ways: Sequence[Example], draws: int, thorough: bool) -> Tensor:
     """``[2, draws, len(ways)]``: log p - log q under the guide's draws, and the log-weights of an
-    estimate of the evidence. If ``mixed``, those have as many draws from the prior too."""
-    config, task, model, guide = system
+    estimate of the evidence. If ``thorough``, those have as many draws from the prior too."""
+    _, task, model, guide = system
     weights = torch.empty(2, draws, len(ways))
-    for numbers in in_batches(ways, config.batch_size):
+    for numbers in _in_batches(system, ways, "editor", thorough):
         batch = task.collate([ways[i] for i in numbers])
         for done in range(0, draws, _AT_ONCE):
             count = min(_AT_ONCE, draws - done)
             plain, evidence = _drawn(system, guide, batch, count)
-            if mixed:
+            if thorough:
                 evidence = evidence.logaddexp(_drawn(system, model, batch, count)[1])
-            found = torch.stack([plain, evidence if mixed else plain])
+            found = torch.stack([plain, evidence if thorough else plain])
             weights[:, done : done + count, numbers] = found.to(weights)
     return weights
 
@@ -78,10 +96,10 @@ def _drawn(system: Edited, source: Program, batch: Edits, count: int) -> tuple[T
     return joint - posterior, joint - posterior.logaddexp(prior)
 
 
-def _from_scratch(system: Edited, texts: Sequence[Example]) -> Tensor:
+def _from_scratch(system: Edited, texts: Sequence[Example], thorough: bool) -> Tensor:
     """``[2, len(texts)]``: log p(unedited, words), and log p(words | unedited)."""
     found = torch.empty(2, len(texts))
-    for numbers in in_batches(texts, system.config.batch_size):
+    for numbers in _in_batches(system, texts, "language model", thorough):
         batch = system.task.collate([edit_of(UNEDITED, texts[i]) for i in numbers])
         terms = {name: log_prob(site) for name, site in run(system.model, batch).items()}
         found[:, numbers] = torch.stack([torch.as_tensor(sum(terms.values())), terms["words"]]).to(
@@ -113,7 +131,7 @@ def best_share(system: Edited, texts: Sequence[Example], share: float) -> float:
     """The share of edits that gives ``texts`` the best bound, by EM from the model's ``share``."""
     texts = bounds.some(texts, 500)
     edited = _edited(system, texts, system.task.candidates(texts), 1, False)
-    odds = edited[0] - _from_scratch(system, texts)[0]
+    odds = edited[0] - _from_scratch(system, texts, False)[0]
     found = start = torch.tensor(share).logit()
     for _ in range(50):
         found = (odds + found - start).sigmoid().mean().logit(_LEAST_SHARE)
@@ -124,21 +142,28 @@ def measure(system: Edited, texts: Sequence[Example], thorough: bool) -> dict[st
     config, task, _, _ = system
     texts = texts if thorough else bounds.some(texts, 1000)
     draws = config.importance_samples or min(max(2500 // len(texts), 1), 25) if thorough else 1
-    found, (unedited, scratch) = task.candidates(texts), _from_scratch(system, texts)
-    near = [x.neighbours for x in found]
-    elbo, evidence = _edited(system, texts, found, draws, thorough).logaddexp(unedited)
+    found, (unedited, scratch) = task.candidates(texts), _from_scratch(system, texts, thorough)
+    rows = sorted(
+        random.Random(config.seed).sample(range(len(texts)), min(len(texts), _MOST_EDITED))
+    )
+    edited = _edited(system, [texts[i] for i in rows], [found[i] for i in rows], draws, thorough)
+    gains, share = softplus(edited - unedited[rows]), len(rows) / len(texts)
+    # Each of these is right only on average, and every figure is from a mean of them.
+    elbo, evidence = unedited.expand(2, -1).index_add(1, torch.tensor(rows), gains / share)
     sizes = torch.tensor([len(text) + 1 for text in texts])
     figures = {
         "elbo": elbo.mean().item(),
         **bounds.perplexities(elbo, sizes),
         "language_model_nll": -scratch.mean().item(),
-        "with_neighbour": sum(map(bool, near)) / len(texts),
-        "explained_by_edits": (1 - (unedited - elbo).exp()).mean().item(),
+        "with_neighbour": sum(bool(x.neighbours) for x in found) / len(texts),
+        "explained_by_edits": (1 - (-gains[0]).exp()).mean().item(),
     }
-    if nearest := [edit_of(x[0], text) for x, text in zip(near, texts, strict=True) if x]:
+    if nearest := [edit_of(near[0], texts[i]) for i in rows if (near := found[i].neighbours)]:
         figures |= _of_edit_vectors(system, nearest, thorough)
     if thorough:
         figures |= {"nll": -evidence.mean().item(), "importance_samples": draws}
+        error = gains[1].std(correction=0).item() * math.sqrt((1 - share) / len(rows))
+        figures |= {"edited_examples": len(rows), "nll_sampling_error": error}
         figures |= bounds.perplexities(evidence, sizes, "sampled_")
     return figures
 

@@ -1,6 +1,5 @@
 """The prototype-then-edit model."""
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -160,12 +159,10 @@ def encode(system: Built, batch: Edits) -> Tensor:
 def predict(system: Built, batch: Edits) -> Rows:
     prototypes = system.model.prototypes(batch.prototypes)
     edits = system.model.editor(prototypes, encode(system, batch))
-    values, log_probs = edits.beam_search(system.config.beam_size)
-    texts, sources = (_spell(system, ids) for ids in (values[0], prototypes))
-    return [
-        {"prediction": text, "confidence": round(chance, 6), "prototype": source}
-        for text, chance, source in zip(texts, log_probs[0].exp().tolist(), sources, strict=True)
-    ]
+    values, log_probs = (x[0] for x in edits.beam_search(system.config.beam_size, best_only=True))
+    rows = generation.written(system.task, system.model.decoder, values, log_probs, "prediction")
+    sources = _spell(system, prototypes)
+    return [row | {"prototype": source} for row, source in zip(rows, sources, strict=True)]
 
 
 def sample(system: Built, count: int, label: Hashable) -> Rows:
@@ -173,8 +170,8 @@ def sample(system: Built, count: int, label: Hashable) -> Rows:
     generation.refuse_label(label)
     drawn = _draw(system, count)
     sources = _spell(system, system.model.prototypes(drawn["prototype"]))
-    texts = _spell(system, drawn["words"])
-    return [{"prototype": x, "text": text} for x, text in zip(sources, texts, strict=True)]
+    rows = generation.written(system.task, system.model.decoder, drawn["words"])
+    return generation.reported([{"prototype": x} | y for x, y in zip(sources, rows, strict=True)])
 
 
 def edit(system: Built, texts: Sequence[Example], count: int) -> Rows:
@@ -187,9 +184,10 @@ def edit(system: Built, texts: Sequence[Example], count: int) -> Rows:
     else:
         drawn = _draw(system, count)
         edits = model.editor(prototype, drawn["length"][..., None] * drawn["direction"])
-        values, log_probs = (x[0] for x in edits.beam_search(config.beam_size))
-    pairs = zip(_spell(system, values), log_probs.tolist(), strict=True)
-    return [{"text": x, "confidence": round(math.exp(p), 6)} for x, p in pairs if p > -math.inf]
+        values, log_probs = (x[0] for x in edits.beam_search(config.beam_size, best_only=True))
+    found = log_probs.isfinite()
+    rows = generation.written(task, model.decoder, values[found], log_probs[found])
+    return generation.reported(rows)
 
 
 ENTRY = Entry(

@@ -1,6 +1,7 @@
 """Finding texts whose sets of words are alike, by MinHash (Broder, 1997)."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -52,6 +53,24 @@ class NeighbourIndex:
             order = np.lexsort((distances, owners))
             cuts = np.searchsorted(owners, np.arange(1, len(asked.sizes)))
             yield from ((found[part], distances[part]) for part in np.split(order, cuts))
+
+    def nearest(self, queries: Sequence[Sequence[int]]) -> list[int]:
+        """Each query's nearest candidate or, if the hashes offer none, the nearest of all texts."""
+        pairs = zip(queries, self.search(queries), strict=True)
+        return [int(near[0]) if len(near) else self._scan(query) for query, (near, _) in pairs]
+
+    @cached_property
+    def _holders(self) -> list[Any]:
+        """For each word, the texts that hold it."""
+        flat, sizes = self.sets.flat, self.sets.sizes
+        counts = np.bincount(flat, minlength=self.num_words + 1)
+        return np.split(np.arange(len(sizes)).repeat(sizes)[flat.argsort()], counts.cumsum()[:-1])
+
+    def _scan(self, query: Sequence[int]) -> int:
+        words, sizes = set(query) or {self.num_words}, self.sets.sizes
+        holders = np.concatenate([self._holders[word] for word in words])
+        shared = np.bincount(holders, minlength=len(sizes))
+        return int((shared / (sizes + len(words) - shared)).argmax())
 
     def _candidates(self, asked: _Sets) -> tuple[Any, Any]:
         total, pairs = len(self.sets.sizes), []

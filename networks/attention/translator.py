@@ -129,16 +129,17 @@ class Translator(nn.Module):
 
 
 class Translations(Sequences):
-    """Whole translations, of at most twice the source's length plus ten.
+    """Whole translations, each of which is made to end after its ``limits [B]`` tokens.
 
     :param positions: 0 puts the expected context inside the network. Otherwise each word is a
         mixture over that many of the likeliest source positions.
     """
 
-    def __init__(self, translator: Translator, text: Text, positions: int = 0) -> None:
-        self.translator, self.positions = translator, positions
+    def __init__(
+        self, translator: Translator, text: Text, limits: Tensor, positions: int = 0
+    ) -> None:
+        self.translator, self.limits, self.positions = translator, limits, positions
         self.source, self.first = translator.start(text)
-        self.limits = 2 * text.lengths + 10
         super().__init__(Size([len(text)]), int(self.limits.max()) + 1, text.lengths.device)
 
     def _start(self, rows: Tensor) -> State:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,15 +16,23 @@ from .. import metrics
 from ..base import Example, Row
 from ..classification.documents import ClassOptions, ClassTask
 from ..labels import read_labels
+from .lengths import covering
 
 _MOST_FACTS = 1000  # A chain over them takes memory in the square of their number.
+_USUAL_FACTS = 50
 _BETWEEN_FACTS = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|[\r\n]+")
 
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionOptions(ClassOptions):
     vocabulary_size: Count = 20_000  # keep this many of the commonest words
-    max_facts: Size = 50  # training reads a story's last facts; older ones share the oldest age
+    # Training reads this many of a story's last facts, and older ones share the oldest age. By
+    # default 50, or as many as hold 95% of the training stories whole.
+    max_facts: Size | None = None
+
+    @property
+    def ages(self) -> int:
+        return self.max_facts or _USUAL_FACTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +79,13 @@ class QuestionAnswering(ClassTask[QuestionOptions, Stories]):
         return story_parts(path, size)
 
     @classmethod
+    def adapted(cls, config: QuestionOptions, table: Table) -> QuestionOptions:
+        stories = enumerate(table.find("facts") or ())
+        sizes = (min(len(_facts(table, cell, row)), _MOST_FACTS) for row, cell in stories)
+        config = replace(config, max_facts=config.max_facts or covering(sizes, _USUAL_FACTS))
+        return super().adapted(config, table)
+
+    @classmethod
     def parse(cls, config: QuestionOptions, table: Table, labels: bool) -> list[Example]:
         stories, questions = table.find("facts"), table.find("question")
         if stories is None or questions is None:
@@ -98,13 +113,18 @@ class QuestionAnswering(ClassTask[QuestionOptions, Stories]):
 
     @classmethod
     def screen(cls, config: QuestionOptions, example: Question) -> tuple[Example | None, str]:
-        if len(example.sizes) - 1 > config.max_facts:
-            reason = f"the story is cut to its last --max-facts {config.max_facts}"
-            return example.latest(config.max_facts), reason
+        if len(example.sizes) - 1 > config.ages:
+            reason = f"the story is cut to its last --max-facts {config.ages}"
+            return example.latest(config.ages), reason
         return example, ""
 
+    def unread(self, example: Question) -> str:
+        if len(example.sizes) - 1 <= (ages := self.config.ages):
+            return ""
+        return f"have facts before the last --max-facts {ages}, whose order the model cannot tell"
+
     def identity(self, example: Question) -> tuple[object, ...]:
-        read = example.latest(self.config.max_facts)
+        read = example.latest(self.config.ages)
         return *super().identity(read), read.sizes
 
     def shown(self, example: Question) -> str:

@@ -1,8 +1,10 @@
 """A translation for each sentence, and links between the words of a pair."""
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
 
 import pandas as pd
@@ -16,6 +18,7 @@ from ...data.tokenizer import JOINER, joined_tokens, space_unspaced, spelled_out
 from ...data.vocabulary import END, UNKNOWN
 from ..base import Example, Row, Schema
 from ..pairs import PairColumns, TextPairs
+from .lengths import covering
 
 _MOST_TOKENS = 1000
 _log = logging.getLogger(__name__)
@@ -25,7 +28,9 @@ _log = logging.getLogger(__name__)
 class TranslationOptions(PairColumns):
     vocabulary_size: Count = 20_000  # the most words on each side
     min_count: Count = 2  # rarer words are unknown
-    max_length: Count = 100  # longer sentences are left out of training, never of evaluation
+    # Pairs with a side of more tokens are left out of training, never of evaluation. By default
+    # 100, or as many as keep 95% of the pairs.
+    max_length: Count | None = None
     # Make `predict` link the words of given pairs, by this distribution, and not translate.
     align: PerCall[Literal["guide", "prior", "posterior"] | None] = None
 
@@ -48,6 +53,7 @@ class Bitext:
 
     text: Text
     target: Text | None
+    limits: Tensor  # [B]: the most tokens that a translation of each may have
 
     def __len__(self) -> int:
         return len(self.text)
@@ -57,6 +63,7 @@ class Translated(NamedTuple):
     target: Text
     weights: Tensor  # [W, N]: each target word's attention
     log_probs: Tensor | None  # [B]; None if the targets were given
+    truncated: Tensor | None = None  # [B], likewise: whether each has reached its limit
 
 
 class Translation(TextPairs[TranslationOptions, Bitext]):
@@ -67,6 +74,15 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
     def __init__(self, config: TranslationOptions, schema: Schema) -> None:
         super().__init__(config, schema)
         self.symbols = Vocabulary(schema["symbols"])  # the target's, with their case and spacing
+        self.longest_target: int = schema["longest_target"]  # in training, in tokens
+        self.length_ratio: float = schema["length_ratio"]  # of all targets to all sources
+
+    @classmethod
+    def adapted(cls, config: TranslationOptions, table: Table) -> TranslationOptions:
+        if config.max_length:
+            return config
+        pairs = cls.scorable(cls.parse(config, table, True))
+        return replace(config, max_length=covering(map(_longer_side, pairs), 100))
 
     @classmethod
     def parse(cls, config: TranslationOptions, table: Table, labels: bool) -> list[Example]:
@@ -91,21 +107,29 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
 
     @classmethod
     def screen(cls, config: TranslationOptions, example: Example) -> tuple[Example | None, str]:
-        if max(len(example.tokens), len(joined_tokens(example.label))) > config.max_length:
+        if config.max_length and _longer_side(example) > config.max_length:
             return None, f"longer than --max-length {config.max_length}"
         return example, ""
 
     @classmethod
     def fit(cls, config: TranslationOptions, examples: Sequence[Example]) -> Self:
         limits = config.vocabulary_size, config.min_count
-        targets = (token for e in examples for token in joined_tokens(e.label))
-        schema = {
+        targets = [joined_tokens(e.label) for e in examples]
+        schema: Schema = {
             "words": Words.fit((token for e in examples for token in e.tokens), *limits).counts,
-            "symbols": Vocabulary.fit(targets, *limits).counts,
+            "symbols": Vocabulary.fit(chain.from_iterable(targets), *limits).counts,
         }
         if not all(schema.values()):
             raise InputError(f"No word occurs {config.min_count} times. Lower --min-count.")
-        return cls(config, schema)
+        ratio = sum(map(len, targets)) / sum(len(e.tokens) for e in examples)
+        lengths = {"longest_target": max(map(len, targets)), "length_ratio": ratio}
+        return cls(config, schema | lengths)
+
+    def limit(self, example: Example) -> int:
+        """The most tokens of a translation: ten more than twice the longest training target or,
+        if that is more, than twice what the source's length leads one to expect."""
+        expected = math.ceil(max(self.length_ratio, 1) * (len(example.tokens) + 1))
+        return 2 * min(max(self.longest_target, expected), _MOST_TOKENS) + 10
 
     def encode(self, examples: Iterable[SentencePair]) -> list[Example]:
         encoded: list[Any] = super().encode(examples)
@@ -116,9 +140,10 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
 
     def collate(self, examples: Sequence[SentencePair]) -> Bitext:
         text = self.text([Example([*e.tokens, ""], ids=[*e.ids, END]) for e in examples])
+        limits = text.lengths.new_tensor(list(map(self.limit, examples)))
         if any(example.target is None for example in examples):
-            return Bitext(text, None)
-        return Bitext(text, self.ended([e.target_ids for e in examples]))
+            return Bitext(text, None, limits)
+        return Bitext(text, self.ended([e.target_ids for e in examples]), limits)
 
     def unanswered(self, examples: Sequence[SentencePair]) -> list[Example]:
         return [replace(e, label=None, target=None, target_ids=()) for e in examples]
@@ -131,6 +156,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         parts = (x.split(sizes) for x in (output.target.flat, output.weights))
         for row, (example, ids, weights) in enumerate(zip(examples, *parts, strict=True)):
             weights = weights[:-1, : len(example.tokens) + 1]
+            cut = output.truncated is not None and bool(example.tokens and output.truncated[row])
             if output.log_probs is None:
                 best = weights.max(-1).values
                 links = self.links(example.text, example.target or "", weights)
@@ -139,8 +165,8 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
             else:
                 tokens = self._written(example, ids[:-1].tolist(), weights)
                 rows.append({"prediction": spelled_out(tokens)})
-                confidence = float(output.log_probs[row].exp())
-            rows[-1]["confidence"] = round(min(confidence, 1.0), 6)
+                confidence = 0.0 if cut else float(output.log_probs[row].exp())
+            rows[-1] |= {"confidence": round(min(confidence, 1.0), 6), "truncated": cut}
         return rows
 
     def _written(self, example: Example, ids: Sequence[int], weights: Tensor) -> list[str]:
@@ -192,3 +218,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
             blanks = table.lines[row] - 1 - output.lines if from_lines and table.lines else 0
             output.text("\n" * blanks + f"{text}\n")
         return None
+
+
+def _longer_side(pair: Example) -> int:
+    return max(len(pair.tokens), len(joined_tokens(pair.label)))

@@ -4,6 +4,7 @@ import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from ...data import InputError, Table, Vocabulary, Words, tokenize
 from ...data.formats.vectors import read_vectors
-from ...data.linking.mentions import Mention, read_mentions
-from ...data.options import Count, OnResume
+from ...data.linking.mentions import Candidate, Mention, read_mentions
+from ...data.options import Count, OnResume, PerCall
 from ...data.tokenizer import is_content, offsets
 from .. import metrics
 from ..base import Example, Row, Schema, Task, TaskOptions
@@ -22,13 +23,17 @@ from .batches import SIDE, Linkable, Prepared, collate, in_groups, word_key
 
 _ENTITY_PREFIX = "ENTITY/"  # as Wikipedia2Vec marks entities among words
 _TITLE_WORDS = 8
+_FEWEST, _MOST = 30, 1000  # candidates that are considered by default
+_NEGLIGIBLE = 0.01  # of a mention's prior
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinkingOptions(TaskOptions):
     # A word2vec or GloVe text file; by default, from titles.
     entity_vectors: OnResume[str | None] = None
-    max_candidates: Count = 30  # of each mention, if priors rank them; the rest are never chosen
+    # Of each mention, if priors rank them; the rest are never chosen. By default 30, and up to
+    # 1,000 until the rest hold under 1% of the prior.
+    max_candidates: PerCall[Count | None] = None
     max_mentions: Count = 64  # linked jointly; a longer document is cut into equal runs
 
 
@@ -70,6 +75,14 @@ class Linking(Task[LinkingOptions, Linkable]):
             label = gold if labels and any(gold) else None
             examples.append(Document([m.text for m in mentions], label, text, mentions=mentions))
         return examples
+
+    @classmethod
+    def screen(cls, config: LinkingOptions, example: Document) -> tuple[Example | None, str]:
+        cut = _cut(config, example)
+        return example, cut and f"they {cut}"
+
+    def unread(self, example: Document) -> str:
+        return _cut(self.config, example)
 
     def identity(self, example: Document) -> tuple[object, ...]:
         return example.text, example.mentions, example.label
@@ -127,9 +140,7 @@ class Linking(Task[LinkingOptions, Linkable]):
         for example in examples:
             prepared = []
             for mention, sides in zip(example.mentions, _contexts(example), strict=True):
-                candidates = mention.candidates
-                if candidates and candidates[0].prior > candidates[-1].prior:
-                    candidates = candidates[: self.config.max_candidates]
+                candidates = _considered(self.config, mention)
                 for title in (c.title for c in candidates if c.title not in titles):
                     titles[title] = (keys(_title(title)) + [0] * _TITLE_WORDS)[:_TITLE_WORDS]
                 words = np.zeros((3, SIDE), np.int64)
@@ -176,7 +187,7 @@ class Linking(Task[LinkingOptions, Linkable]):
     def measure(self, examples: Sequence[Document], rows: Sequence[Row]) -> dict[str, float]:
         """Over the mentions that have a gold entity."""
         scored: list[Any] = [
-            (gold, guess, [c.entity for c in mention.candidates], shortlist)
+            (gold, guess, [c.entity for c in mention.candidates], shortlist, mention)
             for e, row in zip(examples, rows, strict=True)
             for gold, mention, guess, shortlist in zip(
                 e.label, e.mentions, row["prediction"], row["shortlist"], strict=True
@@ -184,14 +195,41 @@ class Linking(Task[LinkingOptions, Linkable]):
             if gold is not None
         ]
         sides = ({(n, x[side]) for n, x in enumerate(scored) if x[side]} for side in (0, 1))
+        lost = sum(x[0] in _dropped(self.config, x[4]) for x in scored)
         return metrics.overlap(*sides) | {
             "candidate_recall": metrics.share(sum(x[0] in x[2] for x in scored), len(scored)),
+            "cut_by_prior": metrics.share(lost, len(scored)),
             "shortlist_recall": metrics.share(sum(x[0] in x[3] for x in scored), len(scored)),
             "prior_accuracy": metrics.share(sum(x[0] in x[2][:1] for x in scored), len(scored)),
         }
 
     def score(self, figures: dict[str, float]) -> float:
         return figures["f1"]
+
+
+def _considered(config: LinkingOptions, mention: Mention) -> Sequence[Candidate]:
+    """The likeliest candidates. By default, two with equal priors are not told apart."""
+    candidates, priors = mention.candidates, [c.prior for c in mention.candidates]
+    if not priors or priors[0] == priors[-1]:
+        return candidates
+    if config.max_candidates:
+        return candidates[: config.max_candidates]
+    needed = sum(tail >= _NEGLIGIBLE for tail in accumulate(reversed(priors)))
+    least = priors[: max(needed, _FEWEST)][-1]
+    return [c for c in candidates[:_MOST] if c.prior >= least]
+
+
+def _dropped(config: LinkingOptions, mention: Mention) -> list[str]:
+    return [c.entity for c in mention.candidates[len(_considered(config, mention)) :]]
+
+
+def _cut(config: LinkingOptions, document: Document) -> str:
+    dropped = [_dropped(config, mention) for mention in document.mentions]
+    if not any(dropped):
+        return ""
+    lost = any(gold in names for gold, names in zip(document.label or (), dropped, strict=False))
+    what = "a gold entity" if lost else "candidates"
+    return f"have {what} that the priors rank too low to be chosen; --max-candidates keeps more"
 
 
 def _content(text: str) -> list[str]:

@@ -92,8 +92,7 @@ class SentenceEditing(SentenceTask[EditOptions, Edits]):
     def collate(self, examples: Sequence[Example]) -> Edits:
         """A sentence that is not yet an ``Edit`` gets the nearest prototype that can be found."""
         if not (numbers := [e.prototype for e in examples if isinstance(e, Edit)]):
-            found = self._index.search([example.ids for example in examples])
-            numbers = [int(near[0]) if len(near) else 0 for near, _ in found]
+            numbers = self._index.nearest([example.ids for example in examples])
         prototypes = torch.tensor(numbers, device=self.config.device)
         return Edits(self.text(examples), None if numbers[0] == UNEDITED else prototypes)
 

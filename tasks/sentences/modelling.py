@@ -27,7 +27,7 @@ class SentenceOptions(TextOptions):
     # Rarer words than this are unknown: by default 2, or 1 if the text already marks its unknown
     # words as <unk> or has under 100 sentences.
     min_count: Count | None = None
-    max_words: Size = 100  # the decoder trains on this many words of each text, and writes no more
+    max_words: Size = 100  # the decoder trains on this many words of a text, and stops past them
 
 
 C = TypeVar("C", bound=SentenceOptions, default=SentenceOptions)

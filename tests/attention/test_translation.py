@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from forcing import mean_gradient
+from draws import assert_mean, interval
+from forcing import Force, mean_gradient
 from planted.attention import OPTIONS, bitext
 from pyro import poutine
 from torch.testing import assert_close
@@ -64,8 +65,7 @@ def negative_bound(system, batch):
 
 
 @torch.no_grad()
-def test_a_latent_selection_is_summed_out_of_the_perplexity(monkeypatch):
-    monkeypatch.setattr(segmenting, "_DRAWS", 2000)
+def test_a_latent_selection_is_summed_out_of_the_perplexity():
     system, batch = untrained("latent", [("a b", "x y")], segmenting)
     system.model.translator.values.weight *= 20  # The selection then matters.
     terms = []
@@ -75,9 +75,11 @@ def test_a_latent_selection_is_summed_out_of_the_perplexity(monkeypatch):
         trace.compute_log_prob()
         terms.append(trace.nodes["selection"]["log_prob"] + trace.nodes["target"]["log_prob"])
     exact = torch.stack(terms).logsumexp(0)
-    assert_close(system.model.read(batch)[0], exact, atol=0.03, rtol=0)
+    ratios = torch.stack([system.model.read(batch)[0] - exact for _ in range(80)]).exp()
+    assert_mean(ratios, 1, sharper_than=0.1)
     system.model.latent = False
-    assert (system.model.read(batch)[0] - exact).abs().max() > 0.06
+    (low, high), soft = interval(ratios), (system.model.read(batch)[0] - exact).exp()
+    assert ((soft < low) | (soft > high)).any()
 
 
 @pytest.mark.parametrize("estimator", ["exact", "enumerate"])
@@ -105,8 +107,16 @@ def test_the_sampled_gradient_is_unbiased_and_its_baseline_lowers_the_variance()
     assert_close(found, gradient(exact, system), atol=1e-5, rtol=1e-4)
 
     def spread(objective):
-        losses = (objective(*programs, batch) for _ in range(20))
-        return torch.stack([torch.autograd.grad(x, system.guide.tension)[0] for x in losses]).var()
+        """The exact variance of the gradient for the guide's pull towards the diagonal."""
+        chances, slopes = [], []
+        for value in values:
+            force = Force("alignment", value)
+            loss = objective(system.model, force(system.guide), batch)
+            parts = torch.autograd.grad(loss, system.guide.tension)
+            chances.append(force.probability)
+            slopes.append(parts[0].flatten())
+        chances, slopes = torch.tensor(chances), torch.stack(slopes)
+        return (chances @ (slopes - chances @ slopes).square()).sum()
 
     assert spread(objective) < 0.1 * spread(ScoreFunction(exact_kl=True))
 
@@ -130,6 +140,15 @@ def test_the_beam_scores_translations_as_the_model_does(estimator):
     target = system.task.ended(ids[ids != 1].tolist() for ids in found[2])
     terms = system.model.read(replace(batch, target=target))[0].split(target.lengths.tolist())
     assert_close(torch.stack([x.sum() for x in terms]), log_probs[2])
+
+
+def test_the_bonus_pays_for_no_more_words_than_each_row_is_given():
+    system, batch = untrained("soft")
+    system.model.translator.output.bias.data[1] += 5  # The end is the likeliest symbol.
+    translations = system.model.translations(batch)
+    found, log_probs = translations.beam_search(3, 20.0, rewarded=torch.tensor([2, 5]))
+    assert (found[0] != 1).sum(-1).tolist() == [2, 5]
+    assert_close(translations.log_prob(found), log_probs)
 
 
 def test_a_clustered_word_has_the_probability_of_its_row_in_the_whole_table():

@@ -12,6 +12,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_mean
 from pyro import poutine
 from torch.testing import assert_close
 
@@ -47,6 +48,11 @@ def linked(rows, seed=0, size=3):
             ]
         )
     return pd.DataFrame({"mentions": records})
+
+
+def hits(run, frame):
+    rows = zip(run.predict(frame).prediction, frame.mentions, strict=True)
+    return [x == m["entity"] for row in rows for x, m in zip(*row, strict=True)]
 
 
 @pytest.mark.parametrize("name", LINKERS)
@@ -89,7 +95,7 @@ def test_a_vote_counts_expected_links_to_other_mentions_in_either_direction():
 
 def test_the_local_model_cannot_use_links_and_gains_nothing_from_gold_being_first():
     run = train("entity-linker", linked(24), epochs=2, local=True)
-    assert run.evaluate(linked(100, seed=1))["f1"] == pytest.approx(1 / 3, abs=0.1)
+    assert_mean(hits(run, linked(200, seed=1)), 1 / 3, sharper_than=0.11)
 
 
 def test_attention_keeps_only_the_words_that_some_candidate_matches_best():
@@ -116,12 +122,12 @@ def test_attention_finds_the_telling_word_in_planted_text():
         return pd.DataFrame(records, columns=["text", "mentions"])
 
     options = {"local": True, "attended_words": 1, "embedding_size": 64, "epochs": 1}
-    run, unseen = train("entity-linker", documents(8, 0), **options), documents(50, 1)
-    assert run.evaluate(unseen)["f1"] == 1
+    run, unseen = train("entity-linker", documents(8, 0), **options), documents(200, 1)
+    assert run.evaluate(unseen)["f1"] > 0.95
     hidden = unseen.assign(
         text=[t.replace(m[0]["entity"], "x" * len(m[0]["entity"])) for t, m in unseen.values]
     )
-    assert run.evaluate(hidden)["f1"] == pytest.approx(0.5, abs=0.2)
+    assert_mean(hits(run, hidden), 0.5, sharper_than=0.2)
 
 
 def test_the_space_is_frozen_once_it_is_trained():

@@ -6,12 +6,14 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_mean, interval
 from pyro import poutine
 from pyro.distributions import Normal
 from torch.distributions import kl_divergence
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import pyro_nlp
+from pyro_nlp.catalogue.autoencoders import figures
 from pyro_nlp.inference import Pathwise
 from pyro_nlp.inference.diagnostics import active_units, mutual_information
 
@@ -27,8 +29,8 @@ def test_mutual_information_is_that_of_a_gaussian_channel():
     assert mutual_information([*map(family, (apart).split(30))]) == pytest.approx(
         math.log(8), abs=1e-5
     )
-    found = mutual_information([*map(family, (2 * torch.randn(2000, 1)).split(30))])
-    assert found == pytest.approx(math.log(1 + 2**2) / 2, abs=0.06)
+    found = [mutual_information([*map(family, x.split(300))]) for x in 2 * torch.randn(40, 1000, 1)]
+    assert_mean(found, math.log(1 + 2**2) / 2, sharper_than=0.04)
 
 
 def test_active_units_vary_between_texts():
@@ -40,9 +42,11 @@ def test_evaluation_agrees_with_integration_over_a_grid():
     texts = pd.DataFrame({"text": ["apple pear apple", "signal", "stage actor plum usher stage"]})
     options = {**planted.texts.BAGS, "num_topics": 2, "epochs": 3}
     run = pyro_nlp.train("nvdm", planted.texts.documents(30), quiet=True, **options)
-    figures, batch = run.evaluate(texts, importance_samples=4000), run.batch(texts)
+    system, batch = run._using({"importance_samples": 1000})._system, run.batch(texts)
+    examples = run._examples(run._table(texts, "test"), False)
     grid = torch.cartesian_prod(*[torch.arange(-7, 7, 0.05)] * 2)[:, None]
     with torch.no_grad():
+        found = pd.DataFrame(figures(system, examples, True) for _ in range(40))
         words = run.model.decoder.linear(grid).log_softmax(-1) * batch.text.counts.to_dense()
         words, prior = words.sum(-1), Normal(0.0, 1.0).log_prob(grid).sum(-1)
         q = run.guide.posterior(batch).log_prob(grid)
@@ -57,9 +61,10 @@ def test_evaluation_agrees_with_integration_over_a_grid():
         "perplexity_per_document": (-elbo / sizes).mean().exp(),
         "sampled_perplexity_per_document": (-evidence / sizes).mean().exp(),
     }
-    assert figures["nll"] < -figures["elbo"]
+    assert (found.nll < -found.elbo).all()
+    assert found.kl.tolist() == pytest.approx([expected.pop("kl").item()] * 40, rel=1e-3)
     for name, value in expected.items():
-        assert figures[name] == pytest.approx(value.item(), rel=0.01), name
+        assert_mean(found[name].tolist(), value, sharper_than=0.01 * value.abs())
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +108,6 @@ def test_refinement_improves_a_poor_posterior_at_test_time(refined):
         story = poutine.condition(model.eval(), {"code": q.sample((200,))})
         sites = poutine.trace(story).get_trace(batch).nodes
         site, prior = sites["words"], sites["code"]["fn"]
-        return site["fn"].log_prob(site["value"]).mean(0) - kl_divergence(q, prior)
+        return site["fn"].log_prob(site["value"]) - kl_divergence(q, prior)
 
-    assert (elbo(last) > elbo(first) + 3).all()
+    assert (interval(elbo(last) - elbo(first))[0] > 3).all()

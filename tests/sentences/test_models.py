@@ -9,15 +9,16 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_mean, interval
 from planted.texts import SENTENCES, VERBS, sentences
 from pyro import poutine
-from torch.testing import assert_close
 
 import pyro_nlp
 from pyro_nlp.catalogue.sentences import edit_figures, prototype_editor
 from pyro_nlp.data import Vocabulary
 from pyro_nlp.data.sentences.neighbours import NeighbourIndex
 from pyro_nlp.data.vocabulary import END, UNKNOWN
+from pyro_nlp.inference.traces import log_prob
 from pyro_nlp.networks import DilatedDecoder, LSTMDecoder
 from pyro_nlp.networks.outputs import ClusteredSoftmax
 
@@ -48,15 +49,15 @@ def test_no_softmax_is_computed_on_padding(name):
 
 def test_word_dropout_hides_inputs_in_training_and_always_if_total():
     words = Vocabulary.fit(["a", "b", "c"])
-    previous, code = torch.randint(END + 1, 5, (50, 40)), torch.zeros(50, 0)
+    previous, code = torch.randint(END + 1, 5, (200, 40)), torch.zeros(200, 0)
 
     def hidden(rate, training):
         decoder = LSTMDecoder(words, 0, 4, 40, 0.0, word_dropout=rate).train(training)
         inputs = decoder.inputs(previous, code)
-        return (inputs == decoder.embed.weight[UNKNOWN]).all(-1).float().mean().item()
+        return (inputs == decoder.embed.weight[UNKNOWN]).all(-1).flatten()
 
-    assert hidden(0.4, True) == pytest.approx(0.4, abs=0.04)
-    assert hidden(0.4, False) == 0 and hidden(1, False) == 1
+    assert_mean(hidden(0.4, True), 0.4, sharper_than=0.03)
+    assert not hidden(0.4, False).any() and hidden(1, False).all()
 
 
 def test_the_dilated_guide_starts_from_a_language_model():
@@ -75,8 +76,8 @@ def test_the_uses_of_a_code(command, tmp_path, caplog):
     path = command(f"interpolate r '{HEN}' '{OWLS}' --steps 5").splitlines()
     assert len(path) == 5 and (path[0], path[-1]) == (HEN, OWLS)
     assert command("impute r 'The red _ went _ the gate'").strip() == HEN.capitalize()
-    drawn = command("sample r -n 40 --seed 0").splitlines()
-    assert sum(text in EVERY for text in drawn) > 6 and len(set(drawn)) > 4
+    drawn = command("sample r -n 2000 --seed 0").splitlines()
+    assert interval([text in EVERY for text in drawn])[0] > 0.05 and len(set(drawn)) > 4
     (tmp_path / "a.txt").write_text(f"{OWLS}\n{HEN}\n{OWLS}\n")
     command("encode r a.txt --output codes.csv")
     codes = pd.read_csv("codes.csv", index_col="text").to_numpy()
@@ -116,27 +117,33 @@ def test_the_editor_learns_an_edit_and_repeats_it(command):
     run.save("r")
     like = f"'{HEN}' '{HEN.replace('went', 'drifted')}'"
     assert command(f"edit r '{OWLS}' -n 1 --like {like}").strip() == OWLS.replace("went", "drifted")
-    assert {OWLS, OWLS.replace("went", "drifted")} <= set(run.edit(OWLS, 30, seed=0).text)
+    edits = run.edit(OWLS, 1000).text
+    assert all(
+        interval((edits == x).tolist())[0] > 0 for x in (OWLS, OWLS.replace("went", "drifted"))
+    )
 
     batch = run.batch([HEN] * 2000)
     guide = poutine.trace(run.guide).get_trace(batch)
     model = poutine.trace(poutine.replay(run.model, guide)).get_trace(batch)
-    q, p = (x.log_prob_sum(lambda name, _: name in ("length", "direction")) for x in (guide, model))
-    assert run.evaluate([HEN])["kl"] == pytest.approx((q - p).item() / 2000, abs=0.1)
+    q, p = (log_prob(x.nodes["length"]) + log_prob(x.nodes["direction"]) for x in (guide, model))
+    assert_mean(q - p, run.evaluate([HEN])["kl"], sharper_than=0.2)
     assert model.nodes["prototype"]["fn"].log_prob(batch.prototypes)[0] == pytest.approx(
         -math.log(24)
     )
 
 
 @torch.no_grad()
-def test_the_editors_nll_is_the_evidence_that_its_prior_gives():
+def test_the_editors_nll_is_the_evidence_that_its_prior_gives(monkeypatch):
     """The guide's window holds a fifth of the lengths, and so cannot estimate this alone."""
     run = train("prototype-editor", [HEN] * 40, editor_share=0.9, length_noise=2, epochs=30)
-    edits = poutine.trace(run.model).get_trace(run.batch([HEN] * 2000)).nodes["words"]
-    chance = edits["fn"].log_prob(edits["value"]).exp().mean().item()
-    figures = run.evaluate([HEN], importance_samples=400)
-    expected = 0.1 * math.exp(-figures["language_model_nll"]) + 0.9 * chance * 10 / 40  # prototypes
-    assert chance > 0.1 and math.exp(-figures["nll"]) == pytest.approx(expected, rel=0.05)
+    edits = poutine.trace(run.model).get_trace(run.batch([HEN] * 8000)).nodes["words"]
+    chances = log_prob(edits).exp().view(40, -1).mean(1)
+    monkeypatch.setattr(edit_figures, "_AT_ONCE", 100)
+    system = run._using({"importance_samples": 100})._system
+    found = pd.DataFrame(edit_figures.measure(system, run._typed(HEN), True) for _ in range(40))
+    evidence, scratch = torch.tensor(-found[["nll", "language_model_nll"]].values).exp().T
+    edited = 0.9 * chances * 10 / 40  # prototypes
+    assert_mean(evidence - 0.1 * scratch - edited, 0, sharper_than=0.2 * edited.mean())
 
 
 def test_the_editors_share_is_the_best_for_its_development_data(monkeypatch):
@@ -160,8 +167,7 @@ def test_sequence_decoders_are_normalised_and_sample_what_they_score(kind, rest)
     values = torch.tensor([[*text, *[END] * (3 - len(text))] for text in texts])
     probs = words.log_prob(values).exp().detach()
     assert probs.sum().item() == pytest.approx(1)
-    shares = (words.sample([5000])[:, None] == values).all(-1).float().mean(0)
-    assert_close(shares, probs, atol=0.025, rtol=0)
+    assert_mean((words.sample([40_000])[:, None] == values).all(-1), probs, sharper_than=0.015)
 
 
 def test_the_dilated_decoder_sees_exactly_its_field():

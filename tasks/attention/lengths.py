@@ -1,0 +1,12 @@
+"""A default limit on length that follows the training data."""
+
+import math
+from collections.abc import Iterable
+
+_COVERED = 0.95  # The longest few would cost far more than they teach.
+
+
+def covering(lengths: Iterable[int], least: int) -> int:
+    """The shortest limit, from ``least`` up, that 95% of ``lengths`` are within."""
+    ascending = sorted(lengths)
+    return max([least, *ascending[: math.ceil(_COVERED * len(ascending))]])
