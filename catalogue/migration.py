@@ -10,12 +10,13 @@ from ..data import InputError
 from ..data.hashing import sealed
 from ..data.languages import language_code
 from ..data.tokenizer import normalize, visible
-from ..data.vocabulary import FEWEST_TEXTS
+from ..data.vocabulary import FEWEST_TEXTS, RESERVED
 from ..inference.checkpoint import Checkpoint
 from ..networks.pretrained import WordVectors
 from ..tasks.base import ElisionOptions
 from ..tasks.labels import identity
 from ..tasks.language.clusters import stem
+from ..tasks.linking.batches import word_hash
 from .registry import find_entry
 
 FORMAT = 3
@@ -116,6 +117,9 @@ def _from_version_2(files: dict[str, Any]) -> None:
         cutter["expansions"] = {form: sealed("\t".join(words), form) for form, words in expansions}
     if "clusters" in schema:
         schema["refusing"] = []  # It was not recorded.
+    if "vector_size" in schema:  # A linker hashed a known word as the vocabulary spelled it.
+        spelled = enumerate(schema["words"], len(RESERVED))
+        schema["word_hashes"] = [(i, word_hash(x)) for i, x in spelled if x != normalize(x)]
     if manifest["model"] in _TRANSLATORS:  # Lengths were not recorded. These come nearest.
         ratio = sum(schema["symbols"].values()) / sum(schema["words"].values())
         schema |= {"longest_target": config["max_length"], "length_ratio": ratio}

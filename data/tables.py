@@ -1,7 +1,7 @@
 """Tables: rows that know where they came from."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -14,10 +14,9 @@ from .errors import InputError
 from .files import suffix
 from .formats.cells import LISTS, as_item, as_list, plain, whole
 from .formats.headers import filled, heading
-from .tokenizer import tokenize
+from .tokenizer import Split, tokenize
 
 T = TypeVar("T")
-Split = Callable[[str], list[str]]  # a tokeniser
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON_SUFFIXES)
 TEXT_SUFFIXES = (".txt", ".text", "")

@@ -1,7 +1,7 @@
 """Words from text in any script."""
 
 import unicodedata
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Self
@@ -41,6 +41,7 @@ _ANY_LETTER = regex.compile(r"\p{L}|\p{Extended_Pictographic}|\p{Regional_Indica
 
 
 Offsets = Sequence[tuple[int, int]]  # start and end, in code points
+Split = Callable[[str], list[str]]  # a tokeniser
 
 
 class Tokens(list[str]):
@@ -105,9 +106,9 @@ def is_spaced(texts: Iterable[str]) -> bool:
     return 0.2 * len(seams) < seams.count(" ") < 0.9 * len(seams)
 
 
-def joined_tokens(text: str) -> list[str]:
-    """As ``tokenize``, with ``JOINER`` before each token that follows no space."""
-    words = map(tokenize, text.split())
+def joined_tokens(text: str, split: Split = tokenize) -> list[str]:
+    """Its tokens, with ``JOINER`` before each that follows no space."""
+    words = map(split, text.split())
     return [JOINER * bool(i) + token for word in words for i, token in enumerate(word)]
 
 

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import count
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -16,11 +17,12 @@ from ..data.dialogues import Annotation, Wish, read_dialogues, transcripts
 from ..data.domain import Domain, read_domain
 from ..data.errors import suggestion
 from ..data.formats.writing import Output
+from ..data.hashing import Lookup, hashed
 from ..data.language.filling import Lexicalizer, usual_wordings
 from ..data.language.references import Referrer
 from ..data.language.templates import Delexicalizer, Template, value_of
 from ..data.options import Natural, OnResume, PerCall, Size, checked_path
-from ..data.vocabulary import END
+from ..data.vocabulary import END, RESERVED, UNKNOWN
 from . import metrics
 from .base import Example, Examples, Row, Schema, Task, TaskOptions
 from .language.checking import Checker, refusing_words
@@ -60,7 +62,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         super().__init__(config, schema)
         domain = Domain(**schema["domain"])
         self.lexicalizer = Lexicalizer(domain, schema["wordings"], schema["words"])
-        self.clusters = {words: number for number, words in enumerate(schema["clusters"])}
+        self.clusters = Lookup[int | None](zip(schema["clusters"], count()), None)
         self.slots = {slot: number for number, slot in enumerate(domain.informable)}
         self._speak_of(domain)
 
@@ -138,6 +140,23 @@ class Dialogues(Task[DialogueOptions, Turns]):
     def other_inputs(self) -> str:
         return json.dumps(self.schema["domain"])
 
+    @cached_property
+    def unspoken(self) -> list[int]:
+        """The words that no reply has. A rare one could be another caller's name or number."""
+        words = enumerate(self.words.counts, len(RESERVED))
+        return [UNKNOWN, *(number for number, word in words if self.is_rare(word))]
+
+    def stored(self) -> Schema:
+        spoken = {word for word in self.words.counts if not self.is_rare(word)} | {"."}
+        wordings = self.schema["wordings"].items()
+        return super().stored() | {
+            "clusters": list(map(hashed, self.schema["clusters"])),
+            "wordings": {k: x for k, x in wordings if k[0] == "[" or k.split()[0] in spoken},
+        }
+
+    def disclosure(self) -> str:
+        return f"the whole database, of {len(self.domain.entities):,} entities"
+
     def encode(self, examples: Iterable[Dialogue]) -> list[Example]:
         encoded: list[Example] = []
         for example in examples:
@@ -163,7 +182,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         heard = self.delexicalize(user)
         return Turn(
             tokens,
-            self.clusters.get(signature(tokens)) if tokens else None,
+            self.clusters[signature(tokens)] if tokens else None,
             ids=self.words.encode(tokens),
             user=self._utterance(heard),
             before=self._utterance(self.delexicalize(before or "", reply=True)),

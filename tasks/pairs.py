@@ -9,20 +9,21 @@ from typing import Any, ClassVar
 from torch import Tensor
 from typing_extensions import TypeVar
 
-from ..data import InputError, Table, Text, Vocabulary, Words, tokenize
+from ..data import InputError, Table, Text, Vocabulary, Words
+from ..data.hashing import is_hash
 from ..data.options import Count, PerCall
 from ..data.pairs import aligned_parts, pair_parts
-from ..data.tokenizer import lowered
-from ..data.vocabulary import END, UNKNOWN, ranked
+from ..data.tokenizer import gist, is_word, lowered, normalize
+from ..data.vocabulary import END, FEWEST_TEXTS, RESERVED, UNKNOWN, ranked, rare_words
 from ..networks.sequences import padded
-from .base import B, Example, Row, Schema, Task, TaskOptions, keep_labels
+from .base import B, ElisionOptions, Example, Examples, Row, Schema, Task, keep_labels
 
 _MOST_WORDS = 30_000  # that the source's encoder has vectors for
 _MOST_RECONSTRUCTED = 80  # words at the start of a source
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairColumns(TaskOptions):
+class PairColumns(ElisionOptions):
     source_column: PerCall[str] = "source"  # the column that holds the input
     # The column that holds the output; an empty cell has none.
     target_column: PerCall[str] = "target"
@@ -68,9 +69,18 @@ P = TypeVar("P", bound=PairOptions, default=PairOptions)
 
 
 class TextPairs(Task[C, B]):
-    """Reads a source and a target from each row."""
+    """Reads a source and a target from each row.
 
-    min_labels_for_dev, most_tokens = 2000, 5000
+    ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder. A
+    rare word of the training sources is written only where the input at hand has it.
+    """
+
+    min_labels_for_dev, most_tokens, shows_words = 2000, 5000, False
+    symbol_kind: ClassVar[type[Vocabulary]] = Vocabulary
+
+    def __init__(self, config: C, schema: Schema) -> None:
+        super().__init__(config, schema)
+        self.symbols = self.symbol_kind(schema["symbols"])
 
     @classmethod
     def read(cls, config: C, path: Path, size: int | None = None) -> Iterator[Table]:
@@ -90,28 +100,48 @@ class TextPairs(Task[C, B]):
             sources = table.texts(config.source_column, "source")
         targets = table.texts(config.target_column, "target") if labels else [""] * len(sources)
         return [
-            Pair(tokenize(source), target.strip() or None, source.strip(), place=table.where(row))
-            for row, (source, target) in enumerate(zip(sources, targets, strict=True))
+            Pair(config.tokenize(x), y.strip() or None, x.strip(), place=table.where(row))
+            for row, (x, y) in enumerate(zip(sources, targets, strict=True))
         ]
 
     @classmethod
     def classes(cls, config: C, example: Example) -> Iterable[Hashable]:
         return ()
 
+    def find_rare(self, examples: Examples) -> set[str]:
+        """A source with several targets is one text."""
+        texts: dict[str, list[str]] = {}
+        for e in examples:
+            texts.setdefault(gist(e.tokens), [*e.tokens]).extend(
+                self.config.tokenize(e.label or "")
+            )
+        return rare_words(texts.values()) & {normalize(x) for e in examples for x in e.tokens}
+
+    def _hides(self, symbol: str) -> bool:
+        return is_hash(symbol) or normalize(symbol) in self.rare
+
+    def symbol(self, number: int) -> str:
+        """As a run folder would give it back."""
+        found = self.symbols.symbols[number]
+        return RESERVED[UNKNOWN] if self._hides(found) else found
+
+    def stored(self) -> Schema:
+        return super().stored() | {"symbols": self.symbols.concealed(self._hides)}
+
+    def disclosure(self) -> str:
+        counts = self.symbols.counts.items()
+        rare = sum(n < FEWEST_TEXTS and is_word(x) and not self._hides(x) for x, n in counts)
+        return f"rare words of the targets ({rare:,}), which the model has to write" * bool(rare)
+
 
 class PairTask(TextPairs[P, Pairs]):
     """An entry's ``predict`` gives sequences ``[B, target_length]`` and their log-probabilities.
 
     A sequence with no end symbol is truncated. So is one that a third tensor ``[B]`` marks.
-
-    ``words`` is the vocabulary of the source's encoder, and ``symbols`` that of every decoder.
     """
-
-    symbol_kind: ClassVar[type[Vocabulary]] = Vocabulary
 
     def __init__(self, config: P, schema: Schema) -> None:
         super().__init__(config, schema)
-        self.symbols = self.symbol_kind(schema["symbols"])
         self.characters = Vocabulary(schema["characters"])
         self.source_length: int = schema["source_length"]
         self.target_length: int = schema["target_length"]
@@ -189,9 +219,12 @@ class PairTask(TextPairs[P, Pairs]):
         source = value([example.source for example in examples], self.source_length)
         return Pairs(text, copyable, source, target)
 
-    def spell_out(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
-        size, symbols = len(self.symbols), self.symbols.symbols
-        return [symbols[i] if i < size else own_words[i - size] for i in ids if i != END]
+    def spell_out(self, ids: Sequence[int], example: Pair | None = None) -> list[str]:
+        own = {}
+        if example is not None:
+            own = dict(zip(example.source, self._source_symbols(example), strict=True))
+            own |= enumerate(example.own_words, len(self.symbols))
+        return [own.get(i) or self.symbol(i) for i in ids if i != END]
 
     def decode(self, output: Sequence[Tensor], examples: Sequence[Pair]) -> list[Row]:
         sequences, log_probs, *marked = output
@@ -199,7 +232,7 @@ class PairTask(TextPairs[P, Pairs]):
         rows = zip(sequences.tolist(), log_probs.exp().tolist(), cuts.tolist(), strict=True)
         return [
             {
-                "prediction": self._written(self.spell_out(ids, e.own_words), e),
+                "prediction": self._written(self.spell_out(ids, e), e),
                 "confidence": 0.0 if cut else round(p, 6),
                 "truncated": cut,
             }

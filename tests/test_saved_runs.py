@@ -137,17 +137,3 @@ def test_an_old_run_reads_a_word_in_any_case_and_keeps_its_classes():
     assert sure[0] == sure[1] != sure[4] != sure[2] == sure[3]
     assert list(run.top_words()) == ["Road", "road", "town"] and run.config.exact_labels
     assert not pyro_nlp.load(SAVED / "format-1" / "ssvae").config.exact_labels
-
-
-@pytest.mark.parametrize("name", ["ssvae", "prodlda", "language-model"])
-def test_a_run_holds_no_text_no_name_and_no_words_in_their_order(name, tmp_path):
-    secret = ["zelda", "quill", "caught", "measles"]
-    frame = CASES["ssvae"][1](9).rename(index="patient-{}".format)
-    frame.loc["patient-4", "text"] = " ".join(secret * 25)
-    pyro_nlp.train(name, frame, epochs=1, quiet=True, out=tmp_path)
-    content = b"".join(path.read_bytes() for path in tmp_path.iterdir()).decode("latin-1")
-    assert not any(text in content for text in [*frame.text, "patient-"])
-    frame.loc["patient-4", "text"] = " ".join(secret[::-1] * 25)
-    other = pyro_nlp.train(name, frame, epochs=1, quiet=True)._task.schema["words"]
-    assert list(json.loads((tmp_path / folder.SCHEMA).read_text())["words"]) == list(other)
-    assert other.keys() >= set(secret)

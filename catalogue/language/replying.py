@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...data.language.templates import value_of
 from ...data.options import PerCall, Size, Weight
-from ...data.vocabulary import END, UNKNOWN
+from ...data.vocabulary import END
 from ...inference import TrainingOptions
 from ...inference.traces import Site
 from ...networks import Memory, Sequences
@@ -68,7 +68,8 @@ def _templates(
         lacking = task.lexicalizer.lacking(outlook.entity, outlook.wish.constraints)
         miscounts = [word for n, word in enumerate(_NUMBERS, 2) if n != len(outlook.matches)]
         first[row, task.words.encode(map(value_of, outlook.focus.requests))] = config.request_bonus
-        first[row, [UNKNOWN, *task.words.encode(miscounts + lacking * fillable)]] = -torch.inf
+        first[row, task.words.encode(miscounts + lacking * fillable)] = -torch.inf
+    first[:, task.unspoken] = -torch.inf
     again[task.words.encode(map(value_of, task.domain.requestable))] = -torch.inf
     chosen = torch.tensor(rows)
     parts = (part.to(config.device) for part in (chosen, first[chosen % len(outlooks)], again))

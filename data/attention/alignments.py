@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..tokenizer import tokenize
+from ..tokenizer import Split
 
 Link = tuple[int, int]
 _LINK = re.compile(r"([0-9]{1,6})([-?p])([0-9]{1,6})")
@@ -36,9 +36,9 @@ def written_links(links: Iterable[Link]) -> str:
     return " ".join(f"{i}-{j}" for i, j in sorted(links))
 
 
-def word_numbers(text: str) -> list[int]:
+def word_numbers(text: str, split: Split) -> list[int]:
     """For each token, the word that holds it."""
-    return [number for number, word in enumerate(text.split()) for _ in tokenize(word)]
+    return [number for number, word in enumerate(text.split()) for _ in split(word)]
 
 
 def error_rate(gold: Sequence[Links], predicted: Sequence[Set[Link]]) -> float:

@@ -14,7 +14,8 @@ from conllu.parser import DEFAULT_FIELDS, parse_id_value
 
 from ..errors import InputError
 from ..files import read_lines, split_lines, suffix
-from ..tables import TEXT_SUFFIXES, Split, Table, is_table
+from ..tables import TEXT_SUFFIXES, Table, is_table
+from ..tokenizer import Split
 from .columns import (
     COMMENT,
     DOCUMENT,

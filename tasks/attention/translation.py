@@ -15,7 +15,7 @@ from ...data.attention.alignments import Links, read_links, word_numbers, writte
 from ...data.formats.writing import Output
 from ...data.options import Count, PerCall
 from ...data.tokenizer import JOINER, joined_tokens, space_unspaced, spelled_out
-from ...data.vocabulary import END, UNKNOWN
+from ...data.vocabulary import END, RESERVED, UNKNOWN
 from ..base import Example, Row, Schema
 from ..pairs import PairColumns, TextPairs
 from .lengths import covering
@@ -33,6 +33,12 @@ class TranslationOptions(PairColumns):
     max_length: Count | None = None
     # Make `predict` link the words of given pairs, by this distribution, and not translate.
     align: PerCall[Literal["guide", "prior", "posterior"] | None] = None
+
+    def target_tokens(self, text: str | None) -> list[str]:
+        return joined_tokens(text or "", self.tokenize)
+
+    def longer_side(self, pair: Example) -> int:
+        return max(len(pair.tokens), len(self.target_tokens(pair.label)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +73,15 @@ class Translated(NamedTuple):
 
 
 class Translation(TextPairs[TranslationOptions, Bitext]):
-    """An entry's ``predict`` gives a ``Translated``, and its ``measure`` adds the perplexity."""
+    """An entry's ``predict`` gives a ``Translated``, and its ``measure`` adds the perplexity.
+
+    Its ``symbols`` keep their case and spacing.
+    """
 
     name = corpus_task = "translation"
 
     def __init__(self, config: TranslationOptions, schema: Schema) -> None:
         super().__init__(config, schema)
-        self.symbols = Vocabulary(schema["symbols"])  # the target's, with their case and spacing
         self.longest_target: int = schema["longest_target"]  # in training, in tokens
         self.length_ratio: float = schema["length_ratio"]  # of all targets to all sources
 
@@ -82,7 +90,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         if config.max_length:
             return config
         pairs = cls.scorable(cls.parse(config, table, True))
-        return replace(config, max_length=covering(map(_longer_side, pairs), 100))
+        return replace(config, max_length=covering(map(config.longer_side, pairs), 100))
 
     @classmethod
     def parse(cls, config: TranslationOptions, table: Table, labels: bool) -> list[Example]:
@@ -91,7 +99,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         examples: list[Example] = []
         for row, (pair, cell) in enumerate(zip(pairs, cells, strict=True)):
             target, where = pair.label, table.where(row)
-            if max(len(pair.tokens), len(joined_tokens(target or ""))) > _MOST_TOKENS:
+            if config.longer_side(pair) > _MOST_TOKENS:
                 raise InputError(
                     f"{where} has over {_MOST_TOKENS:,} tokens. Split it into sentences."
                 )
@@ -107,14 +115,14 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
 
     @classmethod
     def screen(cls, config: TranslationOptions, example: Example) -> tuple[Example | None, str]:
-        if config.max_length and _longer_side(example) > config.max_length:
+        if config.max_length and config.longer_side(example) > config.max_length:
             return None, f"longer than --max-length {config.max_length}"
         return example, ""
 
     @classmethod
     def fit(cls, config: TranslationOptions, examples: Sequence[Example]) -> Self:
         limits = config.vocabulary_size, config.min_count
-        targets = [joined_tokens(e.label) for e in examples]
+        targets = [config.target_tokens(e.label) for e in examples]
         schema: Schema = {
             "words": Words.fit((token for e in examples for token in e.tokens), *limits).counts,
             "symbols": Vocabulary.fit(chain.from_iterable(targets), *limits).counts,
@@ -134,7 +142,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
     def encode(self, examples: Iterable[SentencePair]) -> list[Example]:
         encoded: list[Any] = super().encode(examples)
         return [
-            replace(e, target_ids=self.symbols.encode(joined_tokens(e.target or "")))
+            replace(e, target_ids=self.symbols.encode(self.config.target_tokens(e.target)))
             for e in encoded
         ]
 
@@ -173,16 +181,15 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         """In place of an unknown word comes the source word that it attends to most."""
         if not example.tokens:
             return []
-        sources = weights[:, :-1].argmax(-1).tolist()
-        return [
-            example.tokens[source] if i == UNKNOWN else self.symbols.symbols[i]
-            for i, source in zip(ids, sources, strict=True)
-        ]
+        attended = (example.tokens[i] for i in weights[:, :-1].argmax(-1).tolist())
+        forms = [start + token for token in example.tokens for start in ("", JOINER)]
+        own = dict(zip(self.symbols.encode(forms), forms, strict=True)) | {UNKNOWN: ""}
+        found = (own.get(i) or self.symbol(i) for i in ids)
+        return [y if x == RESERVED[UNKNOWN] else x for x, y in zip(found, attended, strict=True)]
 
-    @staticmethod
-    def links(source: str, target: str, weights: Tensor) -> set[tuple[int, int]]:
+    def links(self, source: str, target: str, weights: Tensor) -> set[tuple[int, int]]:
         """Between words as spaces part them, from each target token's likeliest source token."""
-        across, down = word_numbers(source), word_numbers(target)
+        across, down = (word_numbers(text, self.config.tokenize) for text in (source, target))
         chosen = zip(weights.argmax(-1).tolist(), down, strict=False)
         return {(across[i], j) for i, j in chosen if i < len(across)}
 
@@ -203,7 +210,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
 
     def labelled(self, example: SentencePair, ids: Tensor, weights: Tensor) -> pd.DataFrame:
         """One pair's attention, with a row for each target token."""
-        rows = joined_tokens(example.target or "") or [self.symbols.symbols[i] for i in ids[:-1]]
+        rows = self.config.target_tokens(example.target) or map(self.symbol, ids[:-1].tolist())
         index = [*(token.lstrip(JOINER) for token in rows), "</s>"]
         return pd.DataFrame(weights.cpu().numpy(), index, [*example.tokens, "</s>"])
 
@@ -218,7 +225,3 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
             blanks = table.lines[row] - 1 - output.lines if from_lines and table.lines else 0
             output.text("\n" * blanks + f"{text}\n")
         return None
-
-
-def _longer_side(pair: Example) -> int:
-    return max(len(pair.tokens), len(joined_tokens(pair.label)))

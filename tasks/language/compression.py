@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
-from ...data import Words, tokenize
+from ...data import Words
 from ...data.options import Count
-from ...data.tokenizer import capitalized, lowered, normalize, offsets
+from ...data.tokenizer import capitalized, lowered, normalize
 from ..base import Example, Row
 from ..pairs import Pair, PairOptions, PairTask
 from .rouge import rouge, words
@@ -25,19 +25,19 @@ class Compression(PairTask[CompressionOptions]):
     @classmethod
     def fit(cls, config: CompressionOptions, examples: Sequence[Example]) -> Self:
         sources = [example.tokens for example in examples]
-        targets = [tokenize(e.label) for e in examples if e.label is not None]
+        targets = [config.tokenize(e.label) for e in examples if e.label is not None]
         schema = cls._schema(examples, sources, targets, config.vocabulary_size)
         return cls(config, schema | {"words": schema["symbols"]})  # They share their vectors.
 
     def _target_symbols(self, example: Pair) -> list[str]:
         """A word of the source is spelled as it is there, so that it can be copied."""
         own = {normalize(word): word for word in self._source_symbols(example)}
-        return [own.get(normalize(token), lowered(token)) for token in tokenize(example.label)]
+        return [own.get(normalize(x), lowered(x)) for x in self.config.tokenize(example.label)]
 
     def _written(self, symbols: list[str], example: Pair) -> str:
         """Words of the source keep its case and spacing."""
         text = example.text or " ".join(example.tokens)
-        spans = offsets(text)
+        spans = self.config.tokenize(text).offsets
         source = [normalize(text[start:end]) for start, end in spans]
         spaced = any(character.isspace() for character in text)
         written, cursor, last = "", -1, None
@@ -52,7 +52,7 @@ class Compression(PairTask[CompressionOptions]):
                 attached = touches and (attached or last == place - 1)
             last = place
             written += token if attached or not written else f" {token}"
-        return capitalized(written, self.characters.counts) if text[:1].isupper() else written
+        return capitalized(written, self.characters) if text[:1].isupper() else written
 
     def measure(self, examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
         return rouge_scores(examples, rows)

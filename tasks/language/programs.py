@@ -8,6 +8,7 @@ from typing import Self
 
 from ...data import InputError, tokenize
 from ...data.files import read_text
+from ...data.hashing import hashed
 from ...data.language.actions import CLOSE, Transitions, actions, form_of, symbol
 from ...data.language.forms import (
     Form,
@@ -47,6 +48,7 @@ class SemanticParsing(PairTask[ParsingOptions]):
         self.grammar, self.notation = Grammar(schema["grammar"]), schema["notation"]
         self.transitions = Transitions(self.grammar, self.symbols, schema["atoms"])
         self._quotes = {c.head for c in self.grammar.constructors} & {'"', "'"}
+        self._literals = {word for kind in self.grammar.types.values() for word in kind.literals}
 
     @classmethod
     def classes(cls, config: ParsingOptions, example: Example) -> Iterable[Hashable]:
@@ -79,6 +81,13 @@ class SemanticParsing(PairTask[ParsingOptions]):
 
     def other_inputs(self) -> str:
         return self.grammar.text
+
+    def _hides(self, symbol: str) -> bool:
+        return super()._hides(symbol) and symbol not in self._literals
+
+    def stored(self) -> Schema:
+        atoms = sorted(hashed(x) if self._hides(x) else x for x in self.schema["atoms"])
+        return super().stored() | {"atoms": atoms}
 
     def _source_symbols(self, example: Example) -> list[str]:
         return _words(example, self.schema["cased"])

@@ -10,9 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...data import Vocabulary
 from ...data.linking.mentions import Candidate
-from ...data.tokenizer import normalize
 
 SIDE = 50  # words of context on each side of a mention
 
@@ -48,11 +46,9 @@ class Linkable:
         return self.links[torch.searchsorted(self.links, pairs)] == pairs
 
 
-def word_key(word: str, words: Vocabulary) -> int:
-    """A hash, so that a word that training never saw still matches itself; and then its id."""
-    (number,) = words.encode([word])
-    spelling = words.symbols[number] if number else normalize(word)
-    return (zlib.crc32(spelling.encode("utf-8", "replace")) >> 1 | 1) << 32 | number
+def word_hash(spelling: str) -> int:
+    """It picks a word's fixed vector, so a word that training never saw still matches itself."""
+    return zlib.crc32(spelling.encode("utf-8", "replace")) >> 1 | 1
 
 
 def in_groups(count: int, most: int) -> list[slice]:

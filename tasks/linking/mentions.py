@@ -11,15 +11,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from ...data import InputError, Table, Vocabulary, Words, tokenize
+from ...data import InputError, Table, Vocabulary, Words
 from ...data.formats.vectors import read_vectors
+from ...data.hashing import hashed
 from ...data.linking.mentions import Candidate, Mention, read_mentions
 from ...data.options import Count, OnResume, PerCall
-from ...data.tokenizer import is_content, offsets
+from ...data.tokenizer import Split, is_content, locate, normalize
 from .. import metrics
-from ..base import Example, Row, Schema, Task, TaskOptions
+from ..base import ElisionOptions, Example, Row, Schema, Task
 from ..pictures import Answer, Grid, Picture
-from .batches import SIDE, Linkable, Prepared, collate, in_groups, word_key
+from .batches import SIDE, Linkable, Prepared, collate, in_groups, word_hash
 
 _ENTITY_PREFIX = "ENTITY/"  # as Wikipedia2Vec marks entities among words
 _TITLE_WORDS = 8
@@ -28,7 +29,7 @@ _NEGLIGIBLE = 0.01  # of a mention's prior
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkingOptions(TaskOptions):
+class LinkingOptions(ElisionOptions):
     # A word2vec or GloVe text file; by default, from titles.
     entity_vectors: OnResume[str | None] = None
     # Of each mention, if priors rank them; the rest are never chosen. By default 30, and up to
@@ -54,12 +55,14 @@ class Linking(Task[LinkingOptions, Linkable]):
     """An entry's ``predict`` gives a ``Linked``."""
 
     name = corpus_task = "linking"
-    min_labels_for_dev, from_files = 100, ("entities",)
+    min_labels_for_dev, from_files, shows_words = 100, ("entities",), False
 
     def __init__(self, config: LinkingOptions, schema: Schema) -> None:
         super().__init__(config, schema)
         self.entities = Vocabulary(dict.fromkeys(schema["entities"], 1))  # those with vectors
         self.vectors: np.ndarray | None = None  # Only `fit` reads them; a saved run has its own.
+        # By their ids, the words whose fixed vector is not that of their normalised form.
+        self._hashes: dict[int, int] = dict(schema["word_hashes"])
 
     @classmethod
     def parse(cls, config: LinkingOptions, table: Table, labels: bool) -> list[Example]:
@@ -94,12 +97,15 @@ class Linking(Task[LinkingOptions, Linkable]):
     @classmethod
     def fit(cls, config: LinkingOptions, examples: Sequence[Document]) -> Self:
         """Words that a gold mention has near it, or in its title, get vectors to learn."""
-        words = []
+        words, split = [], config.tokenize
         for example in examples:
-            words += _content(example.text or " ".join(example.tokens))
+            words += _content(example.text or " ".join(example.tokens), split)
             for mention, gold in zip(example.mentions, example.label, strict=True):
                 words += (
-                    w for c in mention.candidates if c.entity == gold for w in _title(c.title)
+                    w
+                    for c in mention.candidates
+                    if c.entity == gold
+                    for w in _title(c.title, split)
                 )
         given = read_vectors(Path(config.entity_vectors)) if config.entity_vectors else {}
         if any(name.startswith(_ENTITY_PREFIX) for name in given):
@@ -115,7 +121,7 @@ class Linking(Task[LinkingOptions, Linkable]):
                 f"data names entities, such as {min(known, default='')!r}."
             )
         vectors = np.stack(list(given.values())) if given else None
-        schema = {"words": Words.fit(words).counts, "entities": list(given)}
+        schema = {"words": Words.fit(words).counts, "entities": list(given), "word_hashes": []}
         task = cls(config, schema | {"vector_size": None if vectors is None else vectors.shape[1]})
         task.vectors = vectors
         return task
@@ -125,24 +131,29 @@ class Linking(Task[LinkingOptions, Linkable]):
             return ""
         return hashlib.sha256(self.vectors.tobytes()).hexdigest() + ascii(self.schema["entities"])
 
+    def stored(self) -> Schema:
+        return super().stored() | {"entities": list(map(hashed, self.schema["entities"]))}
+
     def resumed(self, saved: Schema) -> Self:
         task = super().resumed(saved)
         task.vectors = self.vectors
         return task
 
     def encode(self, examples: Iterable[Document]) -> list[Example]:
-        titles: dict[str, list[int]] = {}
+        titles, split = dict[str, list[int]](), self.config.tokenize
 
-        def keys(words: Iterable[str]) -> list[int]:
-            return [word_key(word, self.words) for word in words]
+        def keys(words: Sequence[str]) -> list[int]:
+            """Each word's hash, and then its id."""
+            pairs = zip(words, self.words.encode(words), strict=True)
+            return [(self._hashes.get(i) or word_hash(normalize(x))) << 32 | i for x, i in pairs]
 
         encoded: list[Example] = []
         for example in examples:
             prepared = []
-            for mention, sides in zip(example.mentions, _contexts(example), strict=True):
+            for mention, sides in zip(example.mentions, _contexts(example, split), strict=True):
                 candidates = _considered(self.config, mention)
                 for title in (c.title for c in candidates if c.title not in titles):
-                    titles[title] = (keys(_title(title)) + [0] * _TITLE_WORDS)[:_TITLE_WORDS]
+                    titles[title] = (keys(_title(title, split)) + [0] * _TITLE_WORDS)[:_TITLE_WORDS]
                 words = np.zeros((3, SIDE), np.int64)
                 for line, side in zip(words, sides, strict=True):
                     line[: len(side)] = keys(side)
@@ -232,15 +243,15 @@ def _cut(config: LinkingOptions, document: Document) -> str:
     return f"have {what} that the priors rank too low to be chosen; --max-candidates keeps more"
 
 
-def _content(text: str) -> list[str]:
-    return list(filter(is_content, tokenize(text)))
+def _content(text: str, split: Split) -> list[str]:
+    return list(filter(is_content, split(text)))
 
 
-def _title(title: str) -> list[str]:
-    return _content(title) or [title]
+def _title(title: str, split: Split) -> list[str]:
+    return _content(title, split) or [title]
 
 
-def _contexts(document: Document) -> Iterable[tuple[Sequence[str], ...]]:
+def _contexts(document: Document, split: Split) -> Iterable[tuple[Sequence[str], ...]]:
     """Each mention's own words, and those before and after it, the nearest first.
 
     Without running text, the other mentions stand in for it.
@@ -251,10 +262,10 @@ def _contexts(document: Document) -> Iterable[tuple[Sequence[str], ...]]:
         for mention in document.mentions:
             places.append((len(text), len(text) + len(mention.text)))
             text += mention.text + " . "
-    spans = [span for span in offsets(text) if is_content(text[slice(*span)])]
+    spans = [span for span in locate(text, split(text)) if is_content(text[slice(*span)])]
     words = [text[start:end] for start, end in spans]
     starts, ends = ([span[side] for span in spans] for side in (0, 1))
     for start, end in places:
         first, last = bisect_right(ends, start), bisect_left(starts, end)
-        own = _title(text[start:end])[:SIDE]
+        own = _title(text[start:end], split)[:SIDE]
         yield own, words[max(first - SIDE, 0) : first][::-1], words[last : last + SIDE]

@@ -18,8 +18,7 @@ from ...data.formats.annotations import with_text
 from ...data.formats.conll import TREE_FIELDS, as_universal, sentence_parts, with_trees
 from ...data.formats.writing import Output
 from ...data.parsing.surface import Written, written
-from ...data.tables import Split
-from ...data.tokenizer import Tokens
+from ...data.tokenizer import Split, Tokens
 from .. import metrics
 from ..base import Example, Row, Schema
 from ..pictures import Arrows, Picture

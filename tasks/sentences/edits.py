@@ -63,6 +63,12 @@ class SentenceEditing(SentenceTask[EditOptions, Edits]):
         texts = (words.encode(e.tokens[: config.max_words]) for e in examples)
         return schema | {"prototypes": list(texts)}
 
+    def is_rare(self, word: str) -> bool:
+        return False
+
+    def disclosure(self) -> str:
+        return f"the {len(self.prototypes):,} training sentences, which are its prototypes"
+
     @cached_property
     def _index(self) -> NeighbourIndex:
         return NeighbourIndex(self.prototypes, len(self.words))

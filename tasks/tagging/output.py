@@ -9,8 +9,7 @@ from ...data import InputError, Table
 from ...data.formats.cells import plain
 from ...data.formats.exports import Tool, for_tool
 from ...data.formats.writing import Output
-from ...data.tables import Split
-from ...data.tokenizer import Tokens
+from ...data.tokenizer import Split, Tokens
 
 
 def token_notes(row: dict[Hashable, Any]) -> list[dict[str, str]]:

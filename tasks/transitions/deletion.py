@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ...data import Table, Text, Vocabulary, tokenize
-from ...data.tokenizer import capitalized, is_word, normalize, offsets
+from ...data import Table, Text, Vocabulary
+from ...data.tokenizer import Tokens, capitalized, is_word, normalize
 from .. import metrics
 from ..base import Example, Row, Schema, Task
 from ..language.compression import rouge_scores
@@ -45,7 +45,9 @@ class Deletion(Task[PairOptions, Sentences]):
     @classmethod
     def parse(cls, config: PairOptions, table: Table, labels: bool) -> list[Example]:
         return [
-            Shortened(e.tokens, e.label, e.text, kept=_kept(e.tokens, tokenize(e.label or "")))
+            Shortened(
+                e.tokens, e.label, e.text, kept=_kept(e.tokens, config.tokenize(e.label or ""))
+            )
             for e in PairTask.examples(config, table, labels)
         ]
 
@@ -56,7 +58,7 @@ class Deletion(Task[PairOptions, Sentences]):
     @classmethod
     def screen(cls, config: PairOptions, example: Shortened) -> tuple[Example | None, str]:
         kept = (token for token, keep in zip(example.tokens, example.kept, strict=True) if keep)
-        if sum(map(is_word, kept)) < sum(map(is_word, tokenize(example.label))):
+        if sum(map(is_word, kept)) < sum(map(is_word, config.tokenize(example.label))):
             return None, "the target has a word that deletion cannot give"
         return example, ""
 
@@ -79,7 +81,7 @@ class Deletion(Task[PairOptions, Sentences]):
         for row, example in enumerate(examples):
             kept = output.best[row, : len(example)].tolist()
             confidence = round(min(output.probability(row, 0, len(example)), 1.0), 6)
-            text = _written(example.text or " ".join(example.tokens), kept, self.characters)
+            text = _written(self.config.tokenize(self.shown(example)), kept, self.characters)
             rows.append({"prediction": text, "confidence": confidence, "kept": kept})
         return rows
 
@@ -116,10 +118,10 @@ def _kept(source: Sequence[str], target: Sequence[str]) -> list[int]:
     return [int(i in used) for i in range(len(source))]
 
 
-def _written(text: str, kept: Sequence[int], letters: Container[str]) -> str:
+def _written(tokens: Tokens, kept: Sequence[int], letters: Container[str]) -> str:
     """The kept tokens, with the source's own spacing."""
-    written, last = "", 0
-    for (start, end), keep in zip(offsets(text), kept, strict=False):
+    text, written, last = tokens.text, "", 0
+    for (start, end), keep in zip(tokens.offsets, kept, strict=False):
         if keep:
             touches = text[start - 1 : start].strip() and (
                 last == start or not text[start].isalnum()
