@@ -16,7 +16,7 @@ _UNSPACED = "".join(
 # What is never drawn: soft hyphens, joiners, marks of direction, selectors and controls.
 UNSEEN = r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--[\s\x1c-\x1f]]]"
 LETTER = rf"[\w--[{_UNSPACED}{UNSEEN}]]"
-_BOND = rf"{UNSEEN}+|{UNSEEN}*(?:['’]|(?<=\d)[.,](?=\d)){UNSEEN}*"
+_BOND = rf"{UNSEEN}+|{UNSEEN}*['’]{UNSEEN}*|(?<=\d){UNSEEN}*[.,]{UNSEEN}*(?=\d)"
 _WORD = rf"{LETTER}+(?:(?:{_BOND}){LETTER}+)*[\u200c\u200d]*"
 # The words that French, Italian and Catalan shorten before a vowel, as in l'école.
 _ELIDED = (

@@ -1,6 +1,7 @@
 """A reply for each turn of a dialogue about a database."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
@@ -22,7 +23,8 @@ from ..data.language.filling import Lexicalizer, usual_wordings
 from ..data.language.references import Referrer
 from ..data.language.templates import Delexicalizer, Template, value_of
 from ..data.options import Natural, OnResume, PerCall, Size, checked_path
-from ..data.vocabulary import END, RESERVED, UNKNOWN
+from ..data.tokenizer import normalize
+from ..data.vocabulary import END, FEWEST_TEXTS, RESERVED, UNKNOWN
 from . import metrics
 from .base import Example, Examples, Row, Schema, Task, TaskOptions
 from .language.checking import Checker, refusing_words
@@ -140,9 +142,16 @@ class Dialogues(Task[DialogueOptions, Turns]):
     def other_inputs(self) -> str:
         return json.dumps(self.schema["domain"])
 
+    def find_rare(self, examples: Sequence[Dialogue]) -> set[str]:
+        """Of the words that users said. One that a quarter of them said is no one's own."""
+        said = ({normalize(x) for user, _ in e.said for x in tokenize(user)} for e in examples)
+        heard = Counter(word for words in said for word in words)
+        most = max(len(examples) / 4, FEWEST_TEXTS)
+        return {x for x in super().find_rare(examples) if 0 < heard[x] < most}
+
     @cached_property
     def unspoken(self) -> list[int]:
-        """The words that no reply has. A rare one could be another caller's name or number."""
+        """The words that no reply has. A user's rare one could be a name or a number."""
         words = enumerate(self.words.counts, len(RESERVED))
         return [UNKNOWN, *(number for number, word in words if self.is_rare(word))]
 
@@ -155,7 +164,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         }
 
     def disclosure(self) -> str:
-        return f"the whole database, of {len(self.domain.entities):,} entities"
+        return f"the whole database ({len(self.domain.entities):,} rows) and the replies' words"
 
     def encode(self, examples: Iterable[Dialogue]) -> list[Example]:
         encoded: list[Example] = []
