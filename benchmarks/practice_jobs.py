@@ -1,5 +1,6 @@
 """The experiments on pretrained encoders, and on larger data."""
 
+import random
 import subprocess
 import sys
 import tempfile
@@ -94,6 +95,35 @@ with tempfile.TemporaryDirectory() as out:
     pyro_nlp.train("ssvae", frame, out=out, quiet=True)
 """
 
+_SAME_FEATURES = """
+import pandas
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
+frame = pandas.read_csv({path!r})
+words = TfidfVectorizer(ngram_range=(1, 2), min_df=3, sublinear_tf=True)
+pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), min_df=3, sublinear_tf=True)
+make_pipeline(make_union(words, pieces), LogisticRegression()).fit(frame.text, frame.label)
+"""
+
+
+def many_labels() -> Systems:
+    """Each text is one article's first half and another's second, of one class."""
+    articles, draw, rows = find_corpus("ag-news").load("train").frame, random.Random(0), []
+    for label, own in articles.groupby("label").text:
+        words = [text.split() for text in own]
+        for a, b in (draw.sample(words, 2) for _ in range(25_000)):
+            rows.append((" ".join(a[: len(a) // 2] + b[len(b) // 2 :]), label))
+    with tempfile.TemporaryDirectory() as name:
+        path, out = str(Path(name) / "in.csv"), str(Path(name) / "run")
+        pd.DataFrame(draw.sample(rows, len(rows)), columns=["text", "label"]).to_csv(path)
+        ours = f"import pyro_nlp; pyro_nlp.train('ssvae', {path!r}, out={out!r}, quiet=True)"
+        size = {"input_megabytes": Path(path).stat().st_size / 1e6}
+        return {
+            "`ssvae`": [_cost(ours) | size],
+            "scikit-learn": [_cost(_SAME_FEATURES.format(path=path))],
+        }
+
 
 JOBS: dict[str, Callable[[], Systems]] = {
     "minilm-bc5cdr": partial(with_and_without, "lstm-crf", "bc5cdr", epochs=5, **_NETWORK),
@@ -104,5 +134,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
     ),
     **{f"tenfold-{family}": partial(tenfold, *case) for family, case in _FAMILIES.items()},
     "thousand-classes": lambda: {"`ssvae`": [_cost(_MANY_CLASSES)]},
+    "many-labels": many_labels,
     "tenfold-prediction": tenfold_prediction,
 }
