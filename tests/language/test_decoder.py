@@ -5,6 +5,7 @@ from itertools import product
 import pyro
 import pytest
 import torch
+from draws import assert_counts
 from forcing import mean_gradient
 from torch import nn
 
@@ -53,10 +54,7 @@ def test_probabilities_sum_to_one_and_samples_follow_them_under_dropout(kind):
     values, log_probs = listing(distribution)
     assert log_probs.exp().sum(0).tolist() == pytest.approx([1, 1], abs=1e-5)
     draws = distribution.sample((8000,))
-    shares = (draws == values[:, None, None]).all(-1).float().mean(1)
-    probs = log_probs.exp()  # A sequence that was never drawn has no spread of its own to measure.
-    errors = (torch.maximum(shares * (1 - shares), probs * (1 - probs)) / len(draws)).sqrt()
-    assert ((shares - probs).abs() <= 5 * errors + 1e-6).all() and not shares[probs == 0].any()
+    assert_counts((draws == values[:, None, None]).all(-1).sum(1), len(draws), log_probs.exp())
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -12,6 +12,7 @@ import planted
 import pyro
 import pytest
 import torch
+from draws import assert_unbiased
 from forcing import mean_gradient
 from planted.dialogues import DOMAIN, FOLDER, OPTIONS, campsites
 from pyro.distributions import Categorical
@@ -154,17 +155,6 @@ def test_the_trackers_agree_on_whole_dialogues_and_turn_by_turn(run):
     assert [x.entity for x in whole] == stepwise.entities.sum()
 
 
-def assert_unbiased(draw, exact, weights, repeats=40):
-    """The mean loss and each mean gradient are within five standard errors of the exact ones."""
-    draws = [
-        (loss.detach(), *torch.autograd.grad(loss, weights)) for loss in map(draw, range(repeats))
-    ]
-    wanted = exact.detach(), *torch.autograd.grad(exact, weights, retain_graph=True)
-    for found, truth in zip(map(torch.stack, zip(*draws, strict=True)), wanted, strict=True):
-        error = (found.var(0).sum() / repeats).sqrt()
-        assert (found.mean(0) - truth).norm() <= 5 * error + 1e-4 * truth.norm()
-
-
 def written_out_bound(run, batch):
     """The negative bound, and some weights of guide, policy and decoder."""
     model, guide = run.model, run.guide
@@ -187,8 +177,9 @@ def test_both_estimators_give_the_gradient_of_the_written_out_bound(run):
     batch = run.batch(campsites(1), labels=False)
     exact, weights = written_out_bound(run, batch)
     summed, sampled = estimator(run, "enumerate", 2), estimator(run, "score", 200)
-    assert_unbiased(lambda _: summed(run.model, run.guide, batch), exact, weights, repeats=2)
-    assert_unbiased(lambda _: sampled(run.model, run.guide, batch), exact, weights)
+    programs = run.model, run.guide, batch
+    assert_unbiased(lambda: summed(*programs), exact, weights, sharper_than=1e-3, repeats=20)
+    assert_unbiased(lambda: sampled(*programs), exact, weights, sharper_than=0.5, repeats=80)
 
 
 def test_the_score_function_is_exact_on_average_over_every_pair_of_draws(run):
@@ -215,7 +206,7 @@ def test_the_reward_objective_has_the_gradient_of_the_expected_reward():
 
     objective = ExpectedReward("choice", payoff, LeaveOneOut(), samples=2000)
     exact = -(logits.softmax(-1) @ payoffs).sum()
-    assert_unbiased(lambda _: objective(model, None, None), exact, [logits])
+    assert_unbiased(lambda: objective(model, None, None), exact, [logits], sharper_than=0.1)
 
 
 def test_each_phase_trains_its_own_parts_and_resumes_to_the_same_end(

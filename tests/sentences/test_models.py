@@ -9,7 +9,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
-from draws import assert_mean, interval
+from draws import assert_frequencies, assert_mean, interval
 from planted.texts import SENTENCES, VERBS, sentences
 from pyro import poutine
 
@@ -167,7 +167,7 @@ def test_sequence_decoders_are_normalised_and_sample_what_they_score(kind, rest)
     values = torch.tensor([[*text, *[END] * (3 - len(text))] for text in texts])
     probs = words.log_prob(values).exp().detach()
     assert probs.sum().item() == pytest.approx(1)
-    assert_mean((words.sample([40_000])[:, None] == values).all(-1), probs, sharper_than=0.015)
+    assert_frequencies((words.sample([40_000])[:, None] == values).all(-1).sum(0), 40_000, probs)
 
 
 def test_the_dilated_decoder_sees_exactly_its_field():
