@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from draws import assert_frequencies
 from torch.testing import assert_close
 
 from pyro_nlp.distributions.anchored import AnchoredCRF, Grammar, cell
@@ -93,8 +94,7 @@ def test_samples_have_the_right_frequencies_and_nothing_else_has_mass(make):
     crf, _, rows = make()
     drawn = crf.expand([2, 3]).sample([1000]).flatten(0, 1)
     for row, (values, scores) in enumerate(rows):
-        seen, expected = (drawn[:, row, None] == values).all(-1).sum(0), 2000 * scores.softmax(0)
-        assert seen.sum() == 2000 and ((seen - expected).abs() <= 4.5 * expected.sqrt() + 2).all()
+        assert_frequencies((drawn[:, row, None] == values).all(-1).sum(0), 2000, scores.softmax(0))
     spoiled = drawn[:300].scatter(
         -1, torch.randint(CELLS, (300, 3, 1)), torch.randint(2, (300, 3, 1))
     )

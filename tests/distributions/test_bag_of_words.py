@@ -2,6 +2,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from draws import assert_frequencies
 from pyro.infer import Trace_ELBO, TraceGraph_ELBO
 from torch.testing import assert_close
 
@@ -21,7 +22,8 @@ def test_log_prob_sums_over_tokens(shape, rows, sparse):
 def test_samples_follow_the_logits():
     probs = torch.tensor([0.7, 0.3, 0.0])
     bag = BagOfWords(probs.log(), total_count=10_000).expand([2])
-    assert_close(bag.sample() / 10_000, probs.expand(2, 3), atol=0.02, rtol=0)
+    for counts in bag.sample():
+        assert_frequencies(counts, 10_000, probs)
     assert bag.log_prob(bag.sample()).isfinite().all()
 
 

@@ -5,6 +5,7 @@ import math
 import pyro
 import pytest
 import torch
+from draws import assert_frequencies, assert_mean
 from enumeration import gradients
 from pyro.distributions import OneHotCategorical
 from pyro.ops.provenance import get_provenance, track_provenance
@@ -73,13 +74,14 @@ def test_samples_and_their_gradients_have_the_right_means(d, kappa):
     drawn, direction = VonMisesFisher(*copies).rsample(), loc / loc.norm()
     assert_close(drawn.norm(dim=-1), torch.ones(count).double())
     cos = bessel(d, kappa)[1]
-    for found, expected in [
-        (drawn @ probe, cos * direction @ probe),
-        ((drawn @ direction.detach()) ** 2, 1 - (d - 1) * cos / kappa),
+    for found, expected, size in [
+        (drawn @ probe, cos * direction @ probe, probe.norm()),
+        ((drawn @ direction.detach()) ** 2, 1 - (d - 1) * cos / kappa, 1),
     ]:
         samples = [found, *gradients(found, copies)]
-        for each, mean in zip(samples, [expected, *gradients(expected, [loc, kappa])], strict=True):
-            assert ((each.mean(0) - mean).abs() < 4.5 * each.std(0) / count**0.5).all()
+        means = [expected, *gradients(expected, [loc, kappa])]
+        for each, mean, unit in zip(samples, means, [1, loc.norm(), kappa], strict=True):
+            assert_mean(each, mean, sharper_than=0.06 * size / unit)
 
 
 def test_a_draws_gradient_keeps_its_quantile():
@@ -94,10 +96,11 @@ def test_a_draws_gradient_keeps_its_quantile():
 def test_extreme_concentrations_as_sites(dtype):
     kappa = torch.tensor([0.0, 1e-20, 1e8], requires_grad=True)
     vmf = VonMisesFisher(torch.ones(4, dtype=dtype), track_provenance(kappa, frozenset({"k"})))
-    with pyro.plate("particles", 50, dim=-2):
+    with pyro.plate("particles", 400, dim=-2):
         drawn = pyro.sample("z", vmf)
-    assert drawn.shape == (50, 3, 4) and get_provenance(drawn) == {"k"}
-    assert (drawn[:, 2] - 0.5).abs().max() < 1e-3 and drawn[:, 0].std() > 0.4
+    assert drawn.shape == (400, 3, 4) and get_provenance(drawn) == {"k"}
+    assert (drawn[:, 2] - 0.5).abs().max() < 1e-3
+    assert_mean(drawn[:, 0].float(), 0, sharper_than=0.2)  # It is uniform on the sphere.
     assert vmf.log_prob(drawn).isfinite().all() and gradients(drawn, [kappa])[0].isfinite().all()
 
 
@@ -107,9 +110,8 @@ def test_the_laplace_approximation_to_an_uneven_dirichlet():
     assert_close(gaussian.mean[1], math.log(2) * torch.tensor([-1.0, 0, 1]))
     assert_close(gaussian.variance[1], torch.tensor([19.0, 13.0, 10.0]) / 36)
     sharp = torch.tensor([300.0, 100.0, 600.0])
-    assert_close(
-        LogisticNormalDirichlet(sharp).sample([2_000]).mean(0), sharp / 1000, atol=2e-3, rtol=0
-    )
+    drawn = LogisticNormalDirichlet(sharp).sample([4_000])
+    assert_mean(drawn, sharp / 1000, sharper_than=2e-3, slack=3e-4)  # It is an approximation.
 
 
 def test_the_simplex_density_and_kl_are_those_of_gaussian_log_ratios():
@@ -140,13 +142,13 @@ def test_a_relaxed_categorical_never_underflows(temperature, hard):
     logits, prior = probs.log().requires_grad_(), OneHotCategorical(torch.ones(4))
     relaxed = RelaxedCategorical(temperature, logits, straight_through=hard).expand([10_000])
     drawn = relaxed.rsample()
-    assert_close(drawn.argmax(-1).bincount(minlength=4) / 10_000, probs, atol=0.015, rtol=0)
+    assert_frequencies(drawn.argmax(-1).bincount(minlength=4), 10_000, probs)
     assert not hard or set(drawn.unique().tolist()) == {0, 1}
     assert relaxed.log_rsample()[:, :3].isfinite().all()
     divergence = kl_divergence(relaxed, prior)
     assert_close(divergence[0], torch.xlogy(probs, 4 * probs).sum())
     if hard or temperature < 0.01:
-        assert abs((relaxed.log_prob(drawn) + math.log(4)).mean() - divergence[0]) < 0.03
+        assert_mean(relaxed.log_prob(drawn) + math.log(4), divergence[0], sharper_than=0.035)
     for result in drawn.square(), relaxed.log_prob(drawn), divergence, relaxed.entropy():
         (gradient,) = gradients(result, [logits])
         assert gradient.isfinite().all() and gradient[:3].any()
@@ -205,11 +207,9 @@ def test_a_direction_under_torch_func_and_vectorised_jacobians():
 
 
 def test_a_directions_second_derivative_is_unbiased():
-    concentration = torch.full((4_000,), 2.0).double().requires_grad_()
+    concentration = torch.full((10_000,), 2.0).double().requires_grad_()
     law = VonMisesFisher(torch.eye(3)[0].double(), concentration)
     (slope,) = torch.autograd.grad(law.rsample()[:, 0].sum(), concentration, create_graph=True)
     (bend,) = torch.autograd.grad(slope.sum(), concentration)
-    # The mean is coth(k) - 1 / k.
-    assert bend.mean().item() == pytest.approx(
-        2 * math.cosh(2) / math.sinh(2) ** 3 - 1 / 4, rel=0.1
-    )
+    expected = 2 * math.cosh(2) / math.sinh(2) ** 3 - 1 / 4  # The mean is coth(k) - 1 / k.
+    assert_mean(bend, expected, sharper_than=0.1 * abs(expected))

@@ -5,6 +5,7 @@ import os
 
 import pytest
 import torch
+from draws import assert_counts, assert_frequencies
 from enumeration import BY_NAME, gradients
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -142,11 +143,11 @@ def test_samples_have_the_right_frequencies(family, backend, forbid, shift):
     tables, lengths = make(family, lengths=(4, 2), spare=0, forbid=forbid, shift=shift)
     count = 5_000 if backend == "compiled" else 1_000  # The reference draws one at a time.
     drawn = family.build(tables, lengths, backend=backend).expand([2, 2]).sample([count])
-    assert not torch.equal(drawn[:, 0], drawn[:, 1])
     for b, (listed, totals, _) in enumerate(family.rows(tables, lengths)):
-        seen = position(drawn[:, :, b].flatten(0, 1), listed).bincount(minlength=len(listed))
-        expected = 2 * count * totals.softmax(0)
-        assert ((seen - expected).abs() <= 4.5 * expected.sqrt() + 2 * (expected > 0)).all()
+        places, chances = position(drawn[:, :, b].flatten(0, 1), listed), totals.softmax(0)
+        assert_frequencies(places.bincount(minlength=len(listed)), 2 * count, chances)
+        alike = (places[::2] == places[1::2]).sum()  # The two copies draw independently.
+        assert_counts(alike, count, chances @ chances)
 
 
 def test_the_support_is_listed_once_and_has_mass_one(family, backend):
@@ -209,9 +210,9 @@ def test_samples_without_replacement_have_the_right_order(family):
         assert (values[found:, :, b] == -1).all() and places.sort(0).values.diff(dim=0).all()
         assert_close(log_probs[:found, :, b].exp(), p[places])
         if found > 1:
-            expected = count * (p[:, None] * p / (1 - p[:, None])).fill_diagonal_(0).flatten()
-            seen = (places[0] * len(p) + places[1]).bincount(minlength=len(expected))
-            assert ((seen - expected).abs() <= 4.5 * expected.sqrt() + 2 * (expected > 0)).all()
+            chances = (p[:, None] * p / (1 - p[:, None])).fill_diagonal_(0).flatten()
+            seen = (places[0] * len(p) + places[1]).bincount(minlength=len(chances))
+            assert_frequencies(seen, count, chances)
 
 
 @pytest.mark.large

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch_struct
+from draws import assert_frequencies
 from enumeration import Grammar, gradients
 from torch.distributions import kl_divergence
 from torch.testing import assert_close
@@ -52,9 +53,7 @@ def test_against_enumeration(kind, scale, forbid, batch):
         )
         assert_close(trees.log_prob(trees.mode)[b], log_p.max())
         seen = (drawn[:, b].flatten(1) @ values.flatten(1).T == values[0].sum()).sum(0)
-        expected = count * log_p.exp()
-        assert seen.sum() == count
-        assert ((seen - expected).abs() <= 4.5 * expected.sqrt() + 2 * allowed).all()
+        assert_frequencies(seen, count, log_p.exp())
     for found, expected in pairs:
         weights = torch.randn_like(expected)
         assert_close(found, expected, atol=1e-6, rtol=1e-6)

@@ -7,6 +7,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from draws import assert_frequencies, assert_posterior
 from enumeration import gradients
 from pyro.infer import MCMC, NUTS
 from torch.testing import assert_close
@@ -68,8 +69,7 @@ def test_samples_have_the_right_frequencies():
     hmm = HiddenMarkov(torch.randn(2), 2 * torch.randn(2, 2), observations, 3)
     values = torch.cartesian_prod(*[torch.arange(2.0)] * 3)
     seen = (hmm.expand([100]).sample([50]).view(-1, 1, 3) == values).all(-1).sum(0)
-    expected = 5_000 * hmm.log_prob(values).exp()
-    assert ((seen - expected).abs() < 4.5 * expected.sqrt()).all()
+    assert_frequencies(seen, 5_000, hmm.log_prob(values).exp())
 
 
 @pytest.mark.large
@@ -90,12 +90,9 @@ def test_nuts_finds_the_posterior_of_a_states_stickiness():
 
     grid = torch.linspace(-2, 5, 200)
     weights = (hmm(grid[:, None]).log_prob(seen).sum(1) - grid.square() / 2).softmax(0)
-    mean = weights @ grid
-    deviation = (weights @ (grid - mean).square()).sqrt()
-    mcmc = MCMC(NUTS(model), num_samples=150, warmup_steps=40, disable_progbar=True)
+    mcmc = MCMC(NUTS(model), num_samples=450, warmup_steps=40, disable_progbar=True)
     mcmc.run()
-    drawn = mcmc.get_samples()["stay"]
-    assert abs(drawn.mean() - mean) < 0.5 * deviation and 0.7 < drawn.std() / deviation < 1.3
+    assert_posterior(mcmc.get_samples()["stay"], grid, weights)
 
 
 def test_states_with_supports_of_their_own():

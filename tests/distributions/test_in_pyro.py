@@ -6,6 +6,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from draws import assert_frequencies, assert_near, assert_posterior
 from enumeration import BY_NAME, gradients
 from forcing import Force, mean_gradient
 from pyro import poutine
@@ -178,20 +179,21 @@ def test_config_enumerate_passes_over_a_crf_that_did_not_opt_in(family):
 def test_vectorised_particles(family, backend, kind):
     toy = Toy(family, backend)
     loss = kind(4_000, max_plate_nesting=1, vectorize_particles=True).loss(toy.model, toy.guide)
-    assert loss == pytest.approx(toy.losses().sum().item(), rel=0.06)
+    costs = [(q.exp(), 1.5 * (q - p - fit)) for _, p, q, fit in toy.listed()]
+    variance = sum(chances @ (cost - chances @ cost).square() for chances, cost in costs)
+    expected = toy.losses().sum()
+    assert_near(loss, expected, (variance / 4_000).sqrt(), sharper_than=0.15 * expected)
 
 
 @pytest.mark.parametrize("parallel", [False, True])
 def test_predictive(family, backend, parallel):
     toy = Toy(family, backend)
-    count = 1_000 if parallel else 5
+    count = 2_000 if parallel else 5
     drawn = Predictive(
         toy.model, guide=toy.guide, num_samples=count, parallel=parallel, return_sites=["z"]
     )()["z"]
     values, _, q, _ = next(toy.listed())
-    shares = (drawn[:, 0, None] == values).flatten(2).all(-1).double().mean(0)
-    assert shares.sum().item() == pytest.approx(1)
-    assert not parallel or (shares - q.exp()).abs().max() < 0.06
+    assert_frequencies((drawn[:, 0, None] == values).flatten(2).all(-1).sum(0), count, q.exp())
 
 
 @pytest.mark.parametrize("member", ["log_partition", "marginals", "entropy", "log_prob", "kl"])
@@ -298,12 +300,9 @@ def test_nuts_finds_the_posterior_of_a_weight(name):
         log_posterior += (grid[:, None] * totals).log_softmax(1)[:, (values == seen[b]).all(-1)][
             :, 0
         ]
-    mean = log_posterior.softmax(0) @ grid
-    deviation = (log_posterior.softmax(0) @ (grid - mean).square()).sqrt()
-    mcmc = MCMC(NUTS(model), num_samples=150, warmup_steps=40, disable_progbar=True)
+    mcmc = MCMC(NUTS(model), num_samples=450, warmup_steps=40, disable_progbar=True)
     mcmc.run()
-    drawn = mcmc.get_samples()["weight"]
-    assert abs(drawn.mean() - mean) < 0.5 * deviation and 0.7 < drawn.std() / deviation < 1.3
+    assert_posterior(mcmc.get_samples()["weight"], grid, log_posterior.softmax(0))
 
 
 def test_the_exact_kl_objective_is_unbiased(family, backend):

@@ -4,6 +4,7 @@ import math
 import pyro
 import pytest
 import torch
+from draws import assert_frequencies
 from enumeration import gradients
 from pyro.ops.provenance import get_provenance, track_provenance
 from torch.testing import assert_close
@@ -63,8 +64,7 @@ def test_samples_from_a_forest_are_exact(seed):
     *tables, edges = forest(seed, forbid=0.2)
     drawn = PairwiseCRF(*tables, edges=edges).sample([20_000])
     seen = (drawn * 3 ** torch.arange(4, -1, -1)).sum(-1).bincount(minlength=len(VALUES))
-    expected = 20_000 * scores(*tables, edges).softmax(0)
-    assert ((seen - expected).abs() <= 4.5 * expected.sqrt() + 2 * (expected > 0)).all()
+    assert_frequencies(seen, 20_000, scores(*tables, edges).softmax(0))
 
 
 def test_the_mode_of_a_tree_breaks_ties_consistently():

@@ -6,6 +6,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from draws import assert_mean
 from enumeration import BY_NAME, Chain, SemiMarkov, gradients
 from torch.distributions import kl_divergence
 from torch.testing import assert_close
@@ -89,10 +90,12 @@ def test_roots_and_projectivity_belong_to_the_instance(backend):
 
 
 def test_rows_and_cells_get_noise_of_their_own(backend):
-    chain = LinearChainCRF(torch.zeros(500, 2, 2), torch.zeros(2, 2), backend=backend)
+    chain = LinearChainCRF(torch.zeros(3_000, 2, 2), torch.zeros(2, 2), backend=backend)
     soft = chain.relaxed(1.0).rsample()[..., 0]  # Each is uniform on (0, 1).
-    assert len(soft.unique()) > 990 and abs(torch.corrcoef(soft.T)[0, 1]) < 0.15
-    assert soft.var().item() == pytest.approx(1 / 12, rel=0.1)
+    assert len(soft.unique()) > 0.99 * soft.numel()
+    standard = (soft - 0.5) * 12**0.5
+    assert_mean(standard.prod(1), 0, sharper_than=0.11)
+    assert_mean(standard.square().mean(1), 1, sharper_than=0.07)
 
 
 def test_a_row_with_no_structure(family, backend):
