@@ -15,6 +15,7 @@ from pathlib import Path
 import planted
 import pytest
 import torch
+from draws import assert_near
 from pyro import poutine
 from saved_runs.write import CASES
 from torch.distributions import Normal, kl_divergence
@@ -96,9 +97,9 @@ def test_a_prior_with_no_closed_form_kl_has_it_estimated(tmp_path):
     q = posteriors(run, rows := CASES["nvdm"][1](6, 1))
     codes = q.sample((20_000,))
     expected = (q.log_prob(codes) - torch.distributions.StudentT(3, 2.0).log_prob(codes)).sum(-1)
-    assert run.evaluate(rows, importance_samples=5000)["kl"] == pytest.approx(
-        expected.mean().item(), rel=0.02
-    )
+    error = expected.mean(1).std() * (1 / 5000 + 1 / len(codes)) ** 0.5  # Both are estimates.
+    found = run.evaluate(rows, importance_samples=5000)["kl"]
+    assert_near(found, expected.mean(), error, sharper_than=0.04 * expected.mean())
 
 
 def test_the_editors_kl_follows_its_prior(tmp_path):

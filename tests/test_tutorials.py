@@ -35,14 +35,16 @@ def test_the_estimator_tutorial_finds_what_it_concludes(monkeypatch):
     table, beyond = found["table"], found["beyond"]
     gumbel, score = (table.filter(like=name, axis=0) for name in ("Gumbel", "score"))
     assert table.loc["enumeration"].max() < 1e-4 and len(found["figure"].axes) == 2
-    assert gumbel.bias.is_monotonic_decreasing and gumbel.variance.is_monotonic_increasing
-    assert beyond[gumbel.index[0]] > 0.5 and not beyond[score.index].any()
+    low, high = (gumbel.bias + sign * 5 * gumbel.noise for sign in (-1, 1))
+    assert low.iloc[0] > high.iloc[1] > low.iloc[2] and gumbel.variance.is_monotonic_increasing
+    assert beyond[gumbel.index[0]] > 0.5
+    assert (score.bias < 5 * score.noise).all() and 5 * score.noise.min() < 0.15
     none, constant, by_input, four, leave_one_out, _ = score.variance
     assert none > 5 * constant > 10 * by_input and four > 10 * leave_one_out
     assert beyond.filter(like="MLE").is_monotonic_increasing and beyond["straight-through"] > 0.5
     relaxed, through, implicit, sampled, distinct = found["trees"].itertuples()
     assert through.bias < 0.1 < min(relaxed.bias, implicit.bias)
-    assert distinct.bias < 2 * distinct.noise and distinct.variance < sampled.variance
+    assert distinct.bias < 5 * distinct.noise < 0.2 and distinct.variance < sampled.variance
 
 
 def test_the_topic_tutorial_finds_the_sections_of_the_news():

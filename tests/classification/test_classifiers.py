@@ -7,6 +7,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_frequencies, assert_near
 from forcing import mean_gradient
 from torch.testing import assert_close
 
@@ -54,9 +55,12 @@ def test_rationale_gradient_is_that_of_the_expected_cost(gate):
     values = torch.tensor(list(itertools.product([0, 1], repeat=3)), dtype=dtype)[:, None]
     probs = run.guide.gates(batch.text).log_prob(values).exp()
     assert probs.sum().item() == pytest.approx(1)
-    tolerance = 0.25 if gate == "dependent" else 1e-5  # Its marginals come from 16 runs.
-    marginals = (probs[..., None] * values).sum(0)
-    assert_close(run.guide.gates.marginals(batch.text), marginals, atol=tolerance, rtol=0)
+    marginals, error = (probs[..., None] * values).sum(0), 0.0
+    if gate == "dependent":  # Its marginals are the mean of the chances along 16 runs.
+        chances = run.guide.gates(batch.text).logits(values).sigmoid()
+        error = ((probs[..., None] * (chances - marginals).square()).sum(0) / 16).sqrt()
+    found = run.guide.gates.marginals(batch.text)
+    assert_near(found, marginals, error, sharper_than=0.01, slack=1e-5)
 
     excess, switches = values.sum(-1) / 3 - 0.2, values.diff().abs().sum(-1) / 3
     squared = (probs * excess).sum() ** 2 if gate == "crf" else excess**2
@@ -75,9 +79,10 @@ def test_gates_sample_what_they_score(gate):
     if gate == "dependent":
         run.guide.gates.recall.weight.data *= 30
     choices = run.guide.gates(run.batch(pd.DataFrame({"text": ["a b c"]}), labels=False).text)
-    drawn = choices.sample([10_000])
-    values, counts = drawn.unique(dim=0, return_counts=True)
-    assert_close(counts / 10_000, choices.log_prob(values).exp()[:, 0], atol=0.02, rtol=0)
+    drawn = choices.sample([20_000])
+    values = torch.tensor(list(itertools.product([0, 1], repeat=3))).to(drawn)[:, None]
+    counts = (drawn[:, 0] == values).all(-1).sum(1)
+    assert_frequencies(counts, len(drawn), choices.log_prob(values).exp()[:, 0])
 
 
 def test_the_predictor_learns_nothing_of_unselected_words():

@@ -7,6 +7,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_counts, assert_near
 from scipy.sparse import csr_array
 from scipy.stats import binomtest
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -119,19 +120,20 @@ def test_a_skewed_pool_does_not_swamp_the_rare_class():
 
 
 def test_on_random_labels_it_reports_chance_and_is_unsure():
-    frame = planted.topics(400)
-    frame["label"] = [*random.Random(0).choices("ab", k=200), *[None] * 200]
+    frame = planted.topics(1000)
+    frame["label"] = [*random.Random(0).choices("ab", k=800), *[None] * 200]
     run = train(frame)
-    figures = run.inspect()["figures"]
-    assert figures["cv_low"] < 0.5 < figures["cv_high"] < 0.65
+    figures, scored = run.inspect()["figures"], sum(n for *_, n in run.inspect()["confusion"])
+    assert_counts(round(scored * figures["cv_accuracy"]), scored, 0.5)
+    assert scored > 700 and figures["cv_low"] < figures["cv_accuracy"] < figures["cv_high"] < 0.65
     assert run.predict(planted.topics(100, 1)).confidence.mean() < 0.6
 
 
 def test_copies_of_a_text_do_not_flatter_it():
-    once = planted.topics(40).assign(label=random.Random(0).choices("ab", k=40))
+    once = planted.topics(120).assign(label=random.Random(0).choices("ab", k=120))
     found = train(pd.concat([once, once.assign(text=once.text.str.upper() + "!")] * 5)).inspect()
-    assert sum(count for *_, count in found["confusion"]) == 40
-    assert found["figures"]["cv_accuracy"] < 0.75
+    assert sum(count for *_, count in found["confusion"]) == 120
+    assert_counts(round(120 * found["figures"]["cv_accuracy"]), 120, 0.5)
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])
@@ -173,12 +175,15 @@ def test_folds_spread_each_class_and_keep_an_only_text():
 
 @pytest.mark.parametrize("truth", [(2.0, 0.0), (0.5, 1.0)])
 def test_weighing_recovers_planted_weights(truth):
-    torch.manual_seed(0)
-    logits = torch.randn(2, 3000, 4)
+    logits = torch.randn(2, 24_000, 4)
     blend = truth[0] * logits[0] + truth[1] * logits[1]
     labels = torch.distributions.Categorical(logits=blend).sample()
     weights, guesses = weigh(logits, labels)
-    assert weights.tolist() == pytest.approx(truth, rel=0.1)
+    chances = blend.softmax(1)
+    centred = logits - (chances * logits).sum(2, keepdim=True)
+    information = torch.einsum("nc,inc,jnc->ij", chances, centred, centred)  # Fisher's
+    assert_near(weights, truth, information.inverse().diag().sqrt(), sharper_than=0.1)
+    assert (weights == 0).tolist() == [weight == 0 for weight in truth]
     assert (guesses == blend.argmax(1)).float().mean() > 0.97
 
 

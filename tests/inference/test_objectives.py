@@ -7,6 +7,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from draws import assert_mean, assert_near, interval
 from forcing import Force, mean_gradient
 from torch import nn
 from torch.testing import assert_close
@@ -115,25 +116,26 @@ def test_score_function_is_unbiased(baseline, samples, rows, kl, weight, free_bi
 
 
 def test_baselines_lower_the_variance():
-    toy, x = Mixture(), torch.tensor([3.0, 9.0] * 8)
-    toy.slopes.data.zero_()
+    toy, x = Mixture(), torch.tensor([3.0, 9.0])
 
-    def variance(baseline):
+    def squared_errors(baseline, steps):
+        """Of the gradient for each of many pairs of rows, once the baseline has learnt."""
         objective = ScoreFunction({"z": baseline} if baseline else {}, samples=4)
         optimizer = torch.optim.Adam([*objective.parameters(), torch.zeros(1)], 0.05)
-        found = []
-        for _ in range(200):
-            toy.slopes.grad = None
+        toy.slopes = torch.zeros(3, requires_grad=True)
+        (exact,) = torch.autograd.grad(toy.exact(x), toy.slopes)
+        for _ in range(steps):
             optimizer.zero_grad()
-            objective(toy.model, toy.guide, x).backward()
+            objective(toy.model, toy.guide, x.repeat(8)).backward()
             optimizer.step()
-            found.append(toy.slopes.grad)
-        return torch.stack(found[100:]).var(0).sum()
+        toy.slopes = torch.zeros(8_000, 3, requires_grad=True)
+        (found,) = torch.autograd.grad(objective(toy.model, toy.guide, x.repeat(4_000)), toy.slopes)
+        return (found.view(-1, 2, 3).sum(1) - exact).square().sum(1)
 
-    none, constant = variance(None), variance(ConstantBaseline())
-    assert constant < none / 2
-    assert variance(learned()) < constant / 2
-    assert variance(LeaveOneOut()) < constant / 2
+    none, constant = squared_errors(None, 0), squared_errors(ConstantBaseline(), 150)
+    assert interval(none / 2 - constant)[0] > 0
+    assert interval(constant / 2 - squared_errors(learned(), 150))[0] > 0
+    assert interval(constant / 2 - squared_errors(LeaveOneOut(), 0))[0] > 0
 
 
 def test_importance_weighted_gradient_is_unbiased_for_a_discrete_guide():
@@ -151,17 +153,18 @@ def test_importance_weighted_gradient_is_unbiased_for_a_discrete_guide():
 
 def test_the_bound_approaches_each_rows_evidence_whatever_the_scale():
     toy = Mixture()
-    _, log_p, fit = toy.tables(DATA)
+    log_q, log_p, fit = toy.tables(DATA)
     model, guide = (pyro.poutine.scale(program, scale=7.0) for program in (toy.model, toy.guide))
-    bound = importance_bound(model, guide, DATA, 50_001, at_once=10_000)
-    assert_close(bound, (log_p + fit).logsumexp(-1).detach(), atol=0.03, rtol=0)
+    bound = importance_bound(model, guide, DATA, 1_000_001, at_once=100_000)
+    variance = (2 * (log_p + fit).log_softmax(-1) - log_q).exp().sum(-1) - 1  # of a relative weight
+    assert_near(bound, (log_p + fit).logsumexp(-1), (variance / 1e6).sqrt(), sharper_than=0.05)
 
 
 @pytest.mark.parametrize("exact_kl", [True, False])
 @pytest.mark.parametrize("free_bits", [0.0, 0.3])
 def test_pathwise_gradient_matches_the_closed_form(exact_kl, free_bits):
     loc, scale = torch.tensor([0.1, 1.5], requires_grad=True), torch.tensor(0.8, requires_grad=True)
-    x = torch.ones(100_000, 2)
+    x = torch.ones(20_000, 2)
 
     def model(x):
         with pyro.plate("rows", len(x)):
@@ -173,10 +176,11 @@ def test_pathwise_gradient_matches_the_closed_form(exact_kl, free_bits):
             pyro.sample("z", dist.Normal(loc, scale).to_event(1))
 
     objective = Pathwise(exact_kl, kl=[KLControl(("z",), 10, 0.0, free_bits)])
-    found = torch.autograd.grad(objective(model, guide, x, 5) / len(x), (loc, scale))
+    losses = (objective(model, guide, x, 5) / len(x) for _ in range(40))
+    found = torch.stack([torch.hstack(torch.autograd.grad(y, (loc, scale))) for y in losses])
     kl = (0.5 * (scale**2 + loc**2 - 1) - scale.log()).clamp(min=free_bits)
     exact = (0.5 * kl + 0.5 * ((1 - loc) ** 2 + scale**2)).sum()
-    assert_close(found, torch.autograd.grad(exact, (loc, scale)), atol=0.03, rtol=0)
+    assert_mean(found, torch.hstack(torch.autograd.grad(exact, (loc, scale))), sharper_than=0.03)
 
 
 @pytest.mark.parametrize("validation", [True, False])
@@ -187,12 +191,15 @@ def test_pathwise_refuses_a_discrete_guide(validation):
 
 
 def test_a_cold_gumbel_relaxation_is_finite_and_near_the_elbo():
-    toy, x = Mixture(), DATA.repeat(50_000)
+    toy, x = Mixture(), DATA.repeat(10_000)
     objective = Gumbel(start=1.0, end=0.01, anneal_steps=10)
     assert objective.temperature(5) == pytest.approx(0.1)
-    loss = objective(toy.model, toy.guide, x, 10) / 50_000
-    assert loss.item() == pytest.approx(toy.exact(DATA).item(), abs=0.03)
-    assert_close(toy.gradient(loss), toy.gradient(toy.exact(DATA)), atol=0.1, rtol=0)
+    losses = [objective(toy.model, toy.guide, x, 10) / 10_000 for _ in range(40)]
+    exact = toy.exact(DATA)
+    slack = 0.01  # The relaxation's bias is of the order of its temperature.
+    assert_mean(torch.stack(losses), exact, sharper_than=0.05, slack=slack)
+    found = torch.stack([toy.gradient(loss) for loss in losses])
+    assert_mean(found, toy.gradient(exact), sharper_than=0.1, slack=slack)
 
 
 def test_gumbel_takes_the_exact_kl_at_any_temperature():

@@ -7,6 +7,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_counts
 from torch.testing import assert_close
 
 import pyro_nlp
@@ -124,7 +125,7 @@ def test_a_brackets_confidence_is_how_often_samples_have_it(name):
     )
     frame = pd.DataFrame({"text": ["fox a sees of the old"]})
     crf = run.model.scorer(run.batch(frame, labels=False))
-    drawn = (crf[0] if name == "span-parser" else crf).sample([1000])[:, 0]
+    drawn = (crf[0] if name == "span-parser" else crf).sample([2000])[:, 0]
     chains, found = [(), *run._task.code.chains], run.predict(frame).spans[0]
     assert min(span["confidence"] for span in found) < 0.9
     for span in found:
@@ -134,7 +135,7 @@ def test_a_brackets_confidence_is_how_often_samples_have_it(name):
         hits = [
             chains[n] == labels for n in drawn[:, cell(span["start"], span["end"] - 1)].tolist()
         ]
-        assert span["confidence"] == pytest.approx(sum(hits) / 1000, abs=0.06)
+        assert_counts(sum(hits), len(hits), span["confidence"])
 
 
 def test_a_rules_score_depends_on_the_words_at_its_split():

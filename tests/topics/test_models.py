@@ -8,6 +8,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_counts
 from planted.texts import THEMES, documents
 from pyro import poutine
 from sklearn.metrics import normalized_mutual_info_score
@@ -75,7 +76,7 @@ def test_a_topic_is_added_when_the_last_one_gains_more_than_gamma():
 def test_thinning_keeps_each_bags_share_of_tokens():
     bags = Bags.of([[0, 2], [1], [1]], [[6000, 4000], [7], [7]], 3)
     kept = bags.thinned(torch.tensor([0.3, 1.0, 0.0]))
-    assert kept.repeats.tolist() == pytest.approx([1800, 1200, 7, 0], rel=0.08)
+    assert_counts(kept.repeats, [6000, 4000, 7, 7], [0.3, 0.3, 1, 0])
 
 
 def test_coherence_and_diversity_by_hand():

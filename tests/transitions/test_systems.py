@@ -7,6 +7,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from draws import assert_frequencies
 from torch.testing import assert_close
 
 import pyro_nlp
@@ -78,7 +79,7 @@ def test_the_parser_sees_the_stack_the_buffer_and_outermost_children():
 def test_a_beam_that_holds_everything_is_exact(machine, local):
     _, scores, layers = setting(machine, [3, 2])
     crf = Decisions(machine, scores, torch.tensor([3, 2]), 9, local)
-    (paths, shares), drawn = crf.beam_search(9), crf.sample([300 if local else 3000])
+    (paths, shares), drawn = crf.beam_search(9), crf.sample([500 if local else 3000])
     for row, (*_, listed) in enumerate(layers):
         logs, order = (
             torch.stack([x[local] for x in listed.values()]).log_softmax(0).sort(descending=True)
@@ -88,8 +89,7 @@ def test_a_beam_that_holds_everything_is_exact(machine, local):
         assert_close(shares[:, row].exp().sum(), logs.exp().sum())
         assert_close(shares[: len(values), row], logs)
         assert_close(crf.log_prob(paths)[: len(values), row], logs)
-        seen = (drawn[:, row, None] == values).all(-1).double().mean(0)
-        assert_close(seen, logs.exp(), atol=2 / len(drawn) ** 0.5, rtol=0)
+        assert_frequencies((drawn[:, row, None] == values).all(-1).sum(0), len(drawn), logs.exp())
 
 
 @pytest.mark.parametrize("resume", [False, True])
