@@ -18,6 +18,7 @@ UNKNOWN = 0  # Also fills padding, which lengths mark.
 END = 1  # Opens and closes a generated text, and a word's spelling.
 RESERVED = ("<unk>", "</s>")
 FEWEST_TEXTS = 3  # A saved run names no word that fewer different texts hold.
+_STOCK_ROWS, _STOCK_SHARE = 10, 0.05
 _SPELLED = 12  # A long token is spelled by this many characters from each end.
 _REMEMBERED = 100_000  # spellings
 
@@ -109,15 +110,17 @@ class Words(Vocabulary):
 
 
 def rare_words(texts: Iterable[Sequence[str]]) -> set[str]:
-    """Those that a saved run must not name, normalised. The copies of a text count once."""
-    seen, spread = set[int](), Counter[str]()
+    """Those that a saved run must not name, normalised. The copies of a text count once, unless
+    they are so many, and so much of the corpus, that it is a stock phrase and no one's record."""
+    seen, spread, rows, total = set[int](), Counter[str](), Counter[str](), 0
     for tokens in texts:
+        rows.update(words := set(map(normalize, tokens)))
         if (mark := hash(gist(tokens))) not in seen:
-            spread.update(set(map(normalize, tokens)))
-        else:  # It may have punctuation that the first copy lacks.
-            spread.update(dict.fromkeys(map(normalize, tokens), 0))
+            spread.update(words)
         seen.add(mark)
-    return {word for word, count in spread.items() if count < FEWEST_TEXTS}
+        total += 1
+    stock = max(_STOCK_ROWS, _STOCK_SHARE * total)
+    return {word for word, count in rows.items() if spread[word] < FEWEST_TEXTS and count < stock}
 
 
 def ranked(counts: Counter[str], size: int | None = None, min_count: int = 1) -> dict[str, int]:

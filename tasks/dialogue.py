@@ -1,7 +1,6 @@
 """A reply for each turn of a dialogue about a database."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
@@ -24,7 +23,7 @@ from ..data.language.references import Referrer
 from ..data.language.templates import Delexicalizer, Template, value_of
 from ..data.options import Natural, OnResume, PerCall, Size, checked_path
 from ..data.tokenizer import normalize
-from ..data.vocabulary import END, FEWEST_TEXTS, RESERVED, UNKNOWN
+from ..data.vocabulary import END, RESERVED, UNKNOWN
 from . import metrics
 from .base import Example, Examples, Row, Schema, Task, TaskOptions
 from .language.checking import Checker, refusing_words
@@ -143,11 +142,9 @@ class Dialogues(Task[DialogueOptions, Turns]):
         return json.dumps(self.schema["domain"])
 
     def find_rare(self, examples: Sequence[Dialogue]) -> set[str]:
-        """Of the words that users said. One that a quarter of them said is no one's own."""
-        said = ({normalize(x) for user, _ in e.said for x in tokenize(user)} for e in examples)
-        heard = Counter(word for words in said for word in words)
-        most = max(len(examples) / 4, FEWEST_TEXTS)
-        return {x for x in super().find_rare(examples) if 0 < heard[x] < most}
+        """Of the words that users said."""
+        heard = {normalize(x) for e in examples for user, _ in e.said for x in tokenize(user)}
+        return super().find_rare(examples) & heard
 
     @cached_property
     def unspoken(self) -> list[int]:

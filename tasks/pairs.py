@@ -110,12 +110,11 @@ class TextPairs(Task[C, B]):
 
     def find_rare(self, examples: Examples) -> set[str]:
         """A source with several targets is one text."""
-        texts: dict[str, list[str]] = {}
-        for e in examples:
-            texts.setdefault(gist(e.tokens), [*e.tokens]).extend(
-                self.config.tokenize(e.label or "")
-            )
-        return rare_words(texts.values()) & {normalize(x) for e in examples for x in e.tokens}
+        sources, texts = [gist(e.tokens) for e in examples], dict[str, set[str]]()
+        for source, e in zip(sources, examples, strict=True):
+            texts.setdefault(source, set()).update(e.tokens, self.config.tokenize(e.label or ""))
+        rare = rare_words(sorted(texts[source]) for source in sources)
+        return rare & {normalize(token) for e in examples for token in e.tokens}
 
     def _hides(self, symbol: str) -> bool:
         return is_hash(symbol) or normalize(symbol) in self.rare

@@ -128,6 +128,12 @@ def test_a_word_is_rare_under_three_texts_however_often_they_have_it():
     assert rare_words(map(tokenize, texts)) == {*"bcde,!"}
 
 
+@pytest.mark.parametrize("copies, others, rare", [(9, 0, True), (10, 190, False), (10, 200, True)])
+def test_a_stock_phrase_is_no_record(copies, others, rare):
+    texts = [["thanks"]] * copies + [[f"w{i}"] for i in range(others)]
+    assert ("thanks" in rare_words(texts)) == rare
+
+
 def test_a_hashed_word_keeps_its_number_and_is_shown_as_unknown():
     words = Words.fit(["Straße", "weg", "weg"])
     saved = Words(words.concealed(lambda word: word != "weg"))

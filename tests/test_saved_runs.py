@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -137,3 +138,33 @@ def test_an_old_run_reads_a_word_in_any_case_and_keeps_its_classes():
     assert sure[0] == sure[1] != sure[4] != sure[2] == sure[3]
     assert list(run.top_words()) == ["Road", "road", "town"] and run.config.exact_labels
     assert not pyro_nlp.load(SAVED / "format-1" / "ssvae").config.exact_labels
+
+
+def changed(path, name, **values):
+    content = json.loads((path / name).read_text())
+    (content["config"] if name == folder.MANIFEST else content).update(values)
+    (path / name).write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("given, read", [("DE", "de"), ("klingonish", "en")])
+def test_an_old_tagger_opens_whatever_its_language_was_called(given, read, tmp_path):
+    path = shutil.copytree(SAVED / "format-2" / "lstm-crf", tmp_path / "run")
+    changed(path, folder.MANIFEST, language=given)
+    assert pyro_nlp.load(path).config.language == read
+
+
+@pytest.mark.parametrize("name", ["lstm-crf", "ssvae", "compression", "variational-attention"])
+def test_an_old_run_keeps_an_elision_on_its_word(name):
+    old, new = (pyro_nlp.load(SAVED / x / name).batch(["l'eau"]) for x in ("format-2", "format-3"))
+    assert new.text.lengths == old.text.lengths + 1
+
+
+def test_an_old_linker_keeps_the_vector_of_a_word_that_folding_respells(tmp_path):
+    source = SAVED / "format-2" / "entity-linker"
+    words = json.loads((source / folder.SCHEMA).read_text())["words"]
+    path = shutil.copytree(source, tmp_path / "old")
+    changed(path, folder.SCHEMA, words={"straße": 9} | dict([*words.items()][1:]))
+    pyro_nlp.load(path).save(tmp_path / "new")
+    row = pd.DataFrame({"mentions": [[{"text": "STRASSE", "candidates": ["a", "b"]}]]})
+    keys = pyro_nlp.load(tmp_path / "new").batch(row).keys.tolist()
+    assert (zlib.crc32("straße".encode()) >> 1 | 1) << 32 | 2 in keys

@@ -112,7 +112,7 @@ def test_a_forked_data_loader_works_after_the_parent_used_threads(threads):
 
 
 _READ_ONLY = """
-import sys, tempfile, torch
+import resource, signal, sys, tempfile, torch
 
 def refuse(*args, **options):
     raise PermissionError
@@ -120,11 +120,14 @@ def refuse(*args, **options):
 if sys.argv[1] == "read-only":  # Numba tries each folder with this; file modes do not stop root.
     tempfile.TemporaryFile = refuse
 from pyro_nlp.distributions import DependencyCRF
+if sys.argv[1] == "full":
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 print(DependencyCRF(torch.eye(2, 3), projective=False).mode.tolist())
 """
 
 
-def test_a_read_only_install_compiles_anew_unless_its_cache_was_warmed(tmp_path):
+def test_a_read_only_or_full_disk_compiles_anew_unless_the_cache_was_warmed(tmp_path):
     def said(how):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
         command = [sys.executable, "-c", _READ_ONLY, how]
@@ -133,6 +136,7 @@ def test_a_read_only_install_compiles_anew_unless_its_cache_was_warmed(tmp_path)
         return done.stderr
 
     assert "set NUMBA_CACHE_DIR" in said("read-only") and not list(tmp_path.rglob("*.nbi"))
+    assert "cannot cache" in said("full")
     assert "is compiling" in said("writable")
     assert "compiling" not in said("read-only")
 
