@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +85,11 @@ def _file(name: str, path: str) -> Any:
         )
         try:
             found = Path(client.hf_hub_download(name, path))
-        except errors.LocalEntryNotFoundError:
-            if client.try_to_load_from_cache(name, path) is None:
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror's 404 lacks the hub's own header, so the client takes it for no answer.
+            answer = getattr(error.__cause__, "response", None)
+            absent = answer is not None and answer.status_code == HTTPStatus.NOT_FOUND
+            if not absent and client.try_to_load_from_cache(name, path) is None:
                 raise InputError(
                     f"the hub cannot be reached, and the cache does not say whether it has {path}. "
                     "Train once with a connection, or give a folder with all of its files."

@@ -56,7 +56,11 @@ def _annotated_field(table: Table, fields: dict[Hashable, list[Any]]) -> Hashabl
     """Of several that hold text, the one that has what the entities quote."""
     if "text" in fields:
         return "text"
-    names = [name for name, cells in fields.items() if any(isinstance(x, str) for x in cells)]
+    names = [  # Answers about regions quote the text too, in a list that a CSV file has as JSON.
+        name
+        for name, cells in fields.items()
+        if any(isinstance(x, str) and x and not x.startswith('[{"') for x in cells)
+    ]
     if len(names) > 1:
         columns = [str(name) for name in table.frame if _kind(table, str(name)) == "marks"]
         rows = enumerate(_answers(table, columns))

@@ -62,9 +62,14 @@ def in_code_points(table: Table, rows: Sequence[list[Mark]]) -> list[list[Mark]]
     readings = {i: _readings(texts[i], rows[i]) for i in odd}
     # Where tokens cannot tell, as in Chinese, doccano's own export is known by this column.
     usual = _UTF_16 if table.find("Comments") is not None else _CODE_POINTS
-    best = max(
-        _COUNTINGS, key=lambda x: (sum(sum(own[x].fits) for own in readings.values()), x == usual)
-    )
+
+    def merit(name: str) -> tuple[int, int, bool]:
+        breaks = sum(
+            "\n" in texts[i][x.start : x.end] for i in odd for x in readings[i][name].marks
+        )
+        return sum(sum(own[name].fits) for own in readings.values()), -breaks, name == usual
+
+    best = max(_COUNTINGS, key=merit)
     for row, own in readings.items():
         others = [name for name, reading in own.items() if set(reading.fits) == {2}]
         if others and not all(own[best].whole):

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import huggingface_hub
 import planted
@@ -49,7 +52,9 @@ def test_an_unusual_checkpoint_gives_its_own_states_and_its_run_opens(kind, fold
     network = {
         "deberta": lambda: t.DebertaV2Model(t.DebertaV2Config(**SIZES, conv_kernel_size=3)),
         "convbert": lambda: t.ConvBertModel(t.ConvBertConfig(**SIZES, conv_kernel_size=3)),
-        "t5": lambda: t.T5EncoderModel(t.T5Config(80, d_model=8, d_kv=4, d_ff=8, num_layers=1)),
+        "t5": lambda: t.T5EncoderModel(
+            t.T5Config(vocab_size=80, d_model=8, d_kv=4, d_ff=8, num_layers=1)
+        ),
         "no pooler": lambda: t.BertModel(t.BertConfig(**SIZES), add_pooling_layer=False),
     }[kind]().eval()
     network.save_pretrained(folder)
@@ -119,6 +124,20 @@ def test_offline_a_models_pooling_is_known_or_refused(tmp_path, monkeypatch):
     (absent := tmp_path / "models--a--plain" / ".no_exist" / commit).mkdir(parents=True)
     (absent / "modules.json").touch()
     assert pooling_of("a/plain", 9) is None
+
+
+def test_a_mirror_that_lacks_the_files_of_pooling_has_a_plain_model(tmp_path, monkeypatch):
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        options = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
+        download = partial(huggingface_hub.hf_hub_download, **options)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        try:
+            assert pooling_of("a/plain", 9) is None
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])
