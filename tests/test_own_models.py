@@ -64,7 +64,9 @@ def test_a_file_holds_its_story_and_its_guide_and_a_copy_trains_alike(name, tmp_
     ours, mine = trained(name, name), trained(copy_of(name, tmp_path), name, out=tmp_path / "run")
     torch.testing.assert_close(mine.model.state_dict(), ours.model.state_dict(), rtol=0, atol=0)
     rows = CASES[name][1](3, 1)
-    assert pyro_nlp.load(tmp_path / "run").predict(rows).equals(ours.predict(rows))
+    ours.save(tmp_path / "ours")  # Of so few rows, a saved run names few words.
+    mine, ours = (pyro_nlp.load(tmp_path / x).predict(rows) for x in ("run", "ours"))
+    assert mine.equals(ours)
 
     source = (tmp_path / "mine.py").read_text()
     classes = {x.name: ast.unparse(x) for x in ast.parse(source).body if type(x) is ast.ClassDef}

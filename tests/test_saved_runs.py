@@ -146,7 +146,7 @@ def changed(path, name, **values):
     (path / name).write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("given, read", [("DE", "de"), ("klingonish", "en")])
+@pytest.mark.parametrize("given, read", [("DE", "de"), ("gibberish", "en")])
 def test_an_old_tagger_opens_whatever_its_language_was_called(given, read, tmp_path):
     path = shutil.copytree(SAVED / "format-2" / "lstm-crf", tmp_path / "run")
     changed(path, folder.MANIFEST, language=given)
@@ -155,7 +155,10 @@ def test_an_old_tagger_opens_whatever_its_language_was_called(given, read, tmp_p
 
 @pytest.mark.parametrize("name", ["lstm-crf", "ssvae", "compression", "variational-attention"])
 def test_an_old_run_keeps_an_elision_on_its_word(name):
-    old, new = (pyro_nlp.load(SAVED / x / name).batch(["l'eau"]) for x in ("format-2", "format-3"))
+    old, new = (
+        pyro_nlp.load(SAVED / x / name).batch(["l'eau"], labels=False)
+        for x in ("format-2", "format-3")
+    )
     assert new.text.lengths == old.text.lengths + 1
 
 

@@ -145,7 +145,8 @@ def sample(system: Built, count: int, label: Hashable) -> Rows:
 
     The reconstruction may copy any action, but only words belong in the text.
     """
-    prior = Grammatical(system.model.prior.frozen(), cast(TreeDecoder, system.guide.decoder))
+    parser = cast(TreeDecoder, system.guide.decoder)
+    prior = Grammatical(system.model.prior.frozen(), parser, system.task.unnamed())
     return [
         {"program": system.task.written(steps), "text": " ".join(filter(is_word, words))}
         for steps, words in draw(system, count, label, "program", "utterance", prior)

@@ -50,12 +50,12 @@ class TreeDecoder(AttentionalDecoder):
 class Grammatical(Sequences):
     """``base`` with each step renormalised over the actions that a ``TreeDecoder`` would allow.
 
-    It only writes, and writes the unknown word only where the grammar leaves no other.
+    It only writes, and writes an ``unknown`` word only where the grammar leaves no other.
     """
 
-    def __init__(self, base: Sequences, decoder: TreeDecoder) -> None:
+    def __init__(self, base: Sequences, decoder: TreeDecoder, unknown: list[int]) -> None:
         super().__init__(base.batch_shape, base.event_shape[0], decoder.costs.device)
-        self.base, self.decoder = base, decoder
+        self.base, self.decoder, self.unknown = base, decoder, unknown
         self.sources = base._rows.expand(base.batch_shape).flatten()
 
     def _start(self, rows: Tensor) -> State:
@@ -70,13 +70,14 @@ class Grammatical(Sequences):
         fields, owed = rows.new_tensor([(x.field, x.owed) for x in frontiers]).unbind(-1)
         allowed = self.decoder.costs[fields] <= (self.event_shape[0] - taken - owed)[:, None]
         log_probs, inner = self.base._step(self.sources[rows], previous, state[2:])
-        log_probs = _known_first(log_probs).where(allowed, -torch.inf)
+        log_probs = _known_first(log_probs, self.unknown).where(allowed, -torch.inf)
         return log_probs.log_softmax(-1), (state[0] + 1, frontiers, *inner)
 
 
-def _known_first(log_probs: Tensor) -> Tensor:
-    unknown = torch.arange(log_probs.size(1), device=log_probs.device) == UNKNOWN
-    return log_probs + _LAST_RESORT * unknown
+def _known_first(log_probs: Tensor, unknown: list[int]) -> Tensor:
+    penalties = log_probs.new_zeros(log_probs.size(1))
+    penalties[unknown] = _LAST_RESORT
+    return log_probs + penalties
 
 
 class Derivations(Decoding):
@@ -108,7 +109,7 @@ class Derivations(Decoding):
         paths = [[frontier] for frontier in frontiers]
         features, pointer, copy, allowed, state = self._run(rows, previous[:, None], state, paths)
         log_probs = self._next(rows, features, pointer, copy, allowed[:, 0])
-        return _known_first(log_probs) if self._predicting else log_probs, state
+        return _known_first(log_probs, [UNKNOWN]) if self._predicting else log_probs, state
 
     def _score(self, rows: Tensor, previous: Tensor, ids: Tensor, real: Tensor) -> Tensor:
         transitions = self.decoder.transitions

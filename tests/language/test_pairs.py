@@ -109,8 +109,7 @@ def test_rouge_on_a_case_worked_by_hand():
 )
 def test_a_compression_keeps_its_source_s_case_and_spacing(sentence, kept, written):
     examples = [Example(tokenize(sentence), kept, sentence)]
-    options = type("Options", (), {"device": "cpu", **vars(CompressionOptions())})
-    task = Compression.fit(options, examples)
+    task = Compression.fit(CompressionOptions(), examples)
     examples = task.encode(examples)
     (row,) = task.decode((task.collate(examples).target, torch.zeros(1)), examples)
     assert row["prediction"] == (written or "The U.S. said McCoy won.")
