@@ -92,3 +92,33 @@ class Graph(NamedTuple):
             here = variables == i[:, None]
             labels, done = scores.argmax(-1, keepdim=True).where(here, labels), done | here
         return labels
+
+
+class Propagated:
+    """What a graph's messages say of it. All have a first axis of rows."""
+
+    def __init__(self, graph: Graph, semiring: Any, rounds: int, damping: float) -> None:
+        self.graph, self.semiring = graph, semiring
+        self.messages = graph.propagate(semiring, rounds, damping)
+
+    def log_partition(self) -> Tensor:
+        graph, messages = self.graph, self.messages
+        totals = Log.sum(graph.beliefs(messages)), Log.sum(graph.pair_beliefs(messages))
+        empty = (totals[0] == -torch.inf).any(-1)
+        return graph.bethe(*totals).masked_fill(empty, -torch.inf)
+
+    def beliefs(self) -> Tensor:
+        """Log-probabilities ``[B, N, C]``."""
+        return normalise(self.graph.beliefs(self.messages))
+
+    def pair_beliefs(self) -> Tensor:
+        """Likewise, ``[B, N, N, C * C]``."""
+        return normalise(self.graph.pair_beliefs(self.messages))
+
+    def entropy(self) -> Tensor:
+        logs = self.beliefs(), self.pair_beliefs()
+        return self.graph.bethe(*(-(x.exp() * x.where(x > -torch.inf, 0.0)).sum(-1) for x in logs))
+
+    def assign(self, count: int) -> Tensor:
+        """Labels ``[B, count, N]``: draws or, in the semiring ``Max``, the best."""
+        return self.graph.assign(self.messages, count, self.semiring is Log).transpose(0, 1)

@@ -2,19 +2,16 @@
 
 import copy
 import math
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from pyro.infer.discrete import _sample_posterior
 from pyro.ops.provenance import detach_provenance
-from pyro.poutine import runtime
-from pyro.poutine.enum_messenger import EnumMessenger
 from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
 
+from ._sites import refuse_flat_samples, refuse_moved_particles
 from ._transforms import anywhere, beneath, in_torch_func
 
 _FEW = 256
@@ -46,18 +43,6 @@ def refuse_tracing() -> None:
             "These distributions cannot be traced by torch.jit; use the ELBO without Jit in its "
             "name, or pass jit_compile=False."
         )
-
-
-def refuse_infer_discrete(distribution: object) -> None:
-    """At a site it would draw from the prior, or fail to enumerate values that are tensors."""
-    if any(type(handler) is EnumMessenger for handler in runtime._PYRO_STACK):
-        callers = {frame.f_code for frame, _ in traceback.walk_stack(None)}
-        if {_sample_posterior.__code__, runtime.apply_stack.__code__} <= callers:
-            raise NotImplementedError(
-                f"infer_discrete cannot find the posterior of a {type(distribution).__name__}. Add "
-                "the evidence's log-likelihoods to its scores, and take that CRF's mode or sample. "
-                "Or sample an index into its top_k, at a Categorical site."
-            )
 
 
 def as_scores(name: str, scores: Any, layout: str = "", rank: int = 0) -> Tensor:
@@ -116,15 +101,16 @@ def as_lengths(
     return lengths
 
 
-def broadcast(shapes: Mapping[str, Sequence[int]]) -> Size:
+def broadcast(shapes: Mapping[str, Sequence[int]], advice: str = "") -> Size:
     """The batch shape, from that of each argument."""
     if len(distinct := {tuple(shape) for shape in shapes.values() if shape}) < 2:
         return Size(distinct.pop() if distinct else ())
     try:
         return Size(np.broadcast_shapes(*distinct))
     except ValueError:
+        refuse_flat_samples(*distinct)
         found = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items() if shape)
-        raise ValueError(f"The batch axes do not broadcast: {found}.") from None
+        raise ValueError(f"The batch axes do not broadcast: {found}.{advice}") from None
 
 
 def expanded(distribution: _Distribution, batch_shape: Sequence[int]) -> _Distribution:
@@ -132,6 +118,7 @@ def expanded(distribution: _Distribution, batch_shape: Sequence[int]) -> _Distri
     own, shape = distribution.batch_shape, Size(batch_shape)
     if broadcast({"the distribution": own, "batch_shape": shape}) != shape:
         raise ValueError(f"Cannot expand {list(own)} to {list(shape)}.")
+    refuse_moved_particles(distribution, own)
     wider = copy.copy(distribution)
     wider._batch_shape = shape
     return wider

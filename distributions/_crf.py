@@ -18,7 +18,7 @@ from pyro.ops.provenance import (
 from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
 
-from . import _compiled, _distinct, _mapped, _memory, _reference, _triton
+from . import _compiled, _distinct, _empty, _mapped, _memory, _reference, _triton
 from ._checks import (
     Structures,
     as_lengths,
@@ -29,11 +29,11 @@ from ._checks import (
     expanded,
     first,
     is_clean,
-    refuse_infer_discrete,
     require_structure,
 )
+from ._sites import refuse_infer_discrete
 from ._structures import Scores, Structure
-from ._transforms import anywhere, in_torch_func, transformed, untraced
+from ._transforms import anywhere, beneath, in_torch_func, transformed, untraced
 from .hard import ImplicitCRF, StraightThroughCRF
 from .relaxed import RelaxedCRF
 
@@ -102,7 +102,8 @@ class CRF(TorchDistribution):
         wide = torch.float64 in [table.dtype for table in plain]
         self._dtype = torch.float64 if wide else torch.float32
         self.has_enumerate_support = enumerable
-        self.lengths = as_lengths(lengths, structure.width, device)
+        self.lengths = as_lengths(lengths, structure.width, device, least=0)
+        self._has_empty = lengths is not None and not beneath(self.lengths).all()
         parts = zip(tables, plain, structure.shapes, strict=True)
         shapes = {name: table.shape[: -len(cells)] for name, table, cells in parts}
         shapes["lengths"] = self.lengths.shape
@@ -166,6 +167,15 @@ class CRF(TorchDistribution):
 
     @property
     @untraced
+    def max_marginals(self) -> Tensor:
+        """For each part, the score of the best structure that has it, or ``-inf`` if none has.
+
+        It is shaped like the first argument, and differentiable.
+        """
+        return self._result(self._wrapped(self._on(_reference)).max_marginals(self._scores))
+
+    @property
+    @untraced
     def mode(self) -> Tensor:
         """The likeliest structure."""
         totals, choices = self._engine.best(self._scores)
@@ -198,7 +208,9 @@ class CRF(TorchDistribution):
         clean, formed, filler = self._read(value)
         if self._validate_args and anywhere(wrong := ~(formed | filler)):
             raise ValueError(f"value{first(wrong)} is outside the support; {self._form}.")
-        return clean, self._score(clean).where(formed, -torch.inf), origin
+        score = self._score(clean)
+        score = score.where(self._scores.lengths > 0, 0.0) if self._has_empty else score
+        return clean, score.where(formed, -torch.inf), origin
 
     @untraced
     def entropy(self) -> Tensor:
@@ -213,8 +225,7 @@ class CRF(TorchDistribution):
         Past a row's last structure come values of -1, with ``-inf``.
         """
         k = self._count(k)
-        values = self._list(self._scores, k).expand(self._extended_shape((k,)))
-        return self._tracked(values), self.log_prob(values)
+        return self._listed(self._list(self._scores, k).expand(self._extended_shape((k,))))
 
     @untraced
     def sample_without_replacement(self, k: int) -> tuple[Tensor, Tensor]:
@@ -224,8 +235,11 @@ class CRF(TorchDistribution):
         """
         k = self._count(k)
         self._require_room(self._extended_shape((k,)), "A sample")
-        values = _distinct.draw(self, k)
-        return self._tracked(values), self.log_prob(values)
+        return self._listed(_distinct.draw(self, k))
+
+    def _listed(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        past = (values == -1).flatten(-self.event_dim).all(-1)
+        return self._tracked(values), self.log_prob(values).masked_fill(past, -torch.inf)
 
     def _count(self, k: int) -> int:
         if (k := operator.index(k)) < 1:
@@ -272,7 +286,7 @@ class CRF(TorchDistribution):
         tables = tuple(torch.zeros((), device="cpu").expand(cells) for cells in structure.shapes)
         distinct, which = self._alike(lengths.cpu())
         flat = Scores(structure, tables, distinct, distinct.shape)
-        log_count = float(self._around(self._on(_compiled)).expectations(flat, 0)[0].max())
+        log_count = float(self._wrapped(self._on(_compiled)).expectations(flat, 0)[0].max())
         if log_count > math.log(_MOST_ENUMERATED + 0.5):
             raise ValueError(
                 f"About 10^{log_count / math.log(10):.1f} {self._noun}s are too many to list (at "
@@ -301,12 +315,15 @@ class CRF(TorchDistribution):
         """A wrapper of the finished engine. It is plain torch, so ``torch.func`` may see it."""
         return engine
 
+    def _wrapped(self, engine: Any) -> Any:
+        return self._around(_empty.Engine(engine) if self._has_empty else engine)
+
     @property
     def _engine(self) -> Any:
         own = self._on(_ENGINES[self.backend])
         if transformed(self._scores.tables):
             own = _mapped.Engine(self._on(_reference), own)
-        return self._around(own)
+        return self._wrapped(own)
 
     def _real(self) -> Tensor:
         """False in the padding of values."""
@@ -319,6 +336,10 @@ class CRF(TorchDistribution):
         """``[..., N, 1]``: true at each row's last token."""
         tokens = torch.arange(self.event_shape[0], device=self.lengths.device)
         return (tokens == self.lengths[..., None] - 1)[..., None]
+
+    def _at_last(self, value: Tensor) -> Tensor:
+        """``[..., 1]``: the entry of ``value [..., N]`` at each row's last token."""
+        return value.gather(-1, (self.lengths - 1).clamp(min=0).expand(value.shape[:-1])[..., None])
 
     def _unwrap(self, value: Tensor, event_shape: Size) -> tuple[Tensor, frozenset[str]]:
         """A value of a shape that fits, and its provenance."""
@@ -340,7 +361,15 @@ class CRF(TorchDistribution):
         fits = (value >= 0) & (value < limit)
         fits = fits & (value == value.floor()) if value.is_floating_point() else fits
         value = value.where(fits, 0) if self._indicators else value.where(fits, 0).long()
-        return value, fits.flatten(axes).all(-1) & self._well_formed(value) & ~filler, filler
+        formed = self._well_formed(value)
+        if self._has_empty:  # All its value is padding, in which -1 means nothing unless listed.
+            formed = formed | self._is_empty()
+            filler = filler & ((self._scores.lengths > 0) | self.has_enumerate_support)
+        return value, fits.flatten(axes).all(-1) & formed & ~filler, filler
+
+    def _is_empty(self) -> Tensor:
+        """Which rows have the empty structure."""
+        return self._scores.lengths == 0
 
     def _normalised(
         self, score: Tensor, origin: frozenset[str], total: Tensor | None = None
@@ -372,7 +401,7 @@ class CRF(TorchDistribution):
         self._require_room(Size([k]) + scores.shape + self.event_shape, "A list")
         lister = self._on(_compiled)
         lister = _mapped.Engine(None, lister) if in_torch_func() else lister
-        found, choices = self._around(lister).k_best(scores, k)
+        found, choices = self._wrapped(lister).k_best(scores, k)
         shape = Size([1] * (len(self.batch_shape) - len(scores.shape))) + scores.shape
         past = (torch.arange(k, device="cpu")[:, None] >= found).to(self._scores.lengths.device)
         past = past.view(k, *shape, *[1] * self.event_dim)

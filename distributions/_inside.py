@@ -10,13 +10,14 @@ from torch import Tensor
 
 from . import _memory
 from ._compiled import k_best
+from ._reference import max_marginals
 from ._rules import Choose, Factored, Full, Plus, square
 from ._structures import Scores
 from ._structures.semirings import Log
 from ._transforms import beneath, by_probes
 from .relaxed import gumbel
 
-__all__ = ["best", "expectations", "k_best", "sample"]
+__all__ = ["best", "expectations", "k_best", "max_marginals", "sample"]
 _TERMS_AT_ONCE = 2**22
 
 

@@ -93,12 +93,20 @@ def expectations(scores: Scores, kept: int, soft: bool = False) -> tuple[Tensor,
     return total.reshape(scores.shape), [c.reshape(*scores.shape, *c.shape[1:]) for c in counts]
 
 
+def max_marginals(scores: Scores) -> Tensor:
+    structure = scores.structure
+    tables, lengths = _rows(scores, _BYTES_A_TERM * (4 * structure.terms + structure.slots))
+    found = _interpreter.max_marginals(structure, [x.flatten(1) for x in tables], lengths)
+    found = found.view_as(tables[0]).where(structure.real(lengths), -torch.inf)
+    return found.reshape(*scores.shape, *structure.shapes[0])
+
+
 @torch.no_grad()
 def _decode(scores: Scores, count: int, semiring: Any) -> tuple[Tensor, Tensor]:
     structure, (direct, size) = scores.structure, _plan(scores, semiring)
     tables, lengths = _rows(scores, size)
     choices = lengths.new_empty(count, len(lengths), structure.lines)
-    total = lengths.new_zeros(len(lengths))
+    total = lengths.new_zeros(len(lengths), dtype=torch.float64)
     for part in choices.split(max(_SAMPLING_BYTES // (size * max(len(lengths), 1)), 1)):
         *copies, sizes = (x.expand(len(part), *x.shape).flatten(0, 1) for x in (*tables, lengths))
         totals, (used,) = _counts(structure, copies, sizes, semiring, direct, 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 
 from . import _memory
 from ._kernels import spanning
@@ -93,6 +93,22 @@ class Spanning:
         heads, totals = _no_heads(scores, 1), np.empty(math.prod(scores.shape))
         _search(spanning.best, scores, 20 * scores.structure.cells, heads[0], totals)
         return torch.from_numpy(totals).reshape(scores.shape), torch.from_numpy(heads)
+
+    @staticmethod
+    def max_marginals(scores: Scores) -> Tensor:
+        """A search for each arc, in which its word may take no other head."""
+        (arcs,), (width, size), found = scores.tables, scores.structure.shapes[0], []
+        shape, real = Size([size]) + scores.shape, scores.structure.real(scores.lengths)
+        arcs = arcs.double().where(real, -torch.inf).expand(*shape, width, size)
+        others = ~torch.eye(size, dtype=torch.bool, device=arcs.device)
+        for word in range(width):
+            given = arcs.detach().clone()
+            given[..., word, :].masked_fill_(others[:, *[None] * len(scores.shape)], -torch.inf)
+            totals, heads = Spanning.best(scores._replace(tables=(given,), shape=shape))
+            heads = heads.view(*shape, width, 1).to(arcs.device)
+            total = arcs.gather(-1, heads.clamp(min=0)).where(heads >= 0, 0.0).sum((-2, -1))
+            found.append(total.where(totals.to(arcs.device) > -torch.inf, -torch.inf))
+        return torch.stack(found, -1).movedim(0, -1).where(real, -torch.inf)
 
     @staticmethod
     def k_best(scores: Scores, k: int) -> tuple[Tensor, Tensor]:

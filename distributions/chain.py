@@ -10,6 +10,7 @@ from torch import Size, Tensor
 from . import _chains, _compiled
 from ._checks import as_lengths, as_scores, bad_shape, borders, broadcast
 from ._crf import CRF, Backend
+from ._sites import warn_of_steps
 from ._structures import Chain
 from ._transforms import untraced
 
@@ -23,11 +24,11 @@ class LinearChainCRF(CRF):
     values, changes nothing. Sums are taken in float64; results are float32 or wider.
 
     :param emissions: ``[..., N, C]``.
-    :param transitions: (from, to) ``[C, C]``; ``[..., 1, C, C]`` for a matrix a row; or
-        ``[..., N-1, C, C]`` for a matrix a step, with every batch axis there, if only of size 1.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param transitions: (from, to) ``[..., C, C]``, or with ``by_step`` ``[..., N-1, C, C]``.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param start: ``[..., C]``, added at the first token.
     :param end: ``[..., C]``, added at each row's last token.
+    :param by_step: whether the axis before the matrix is the steps', of size 1 or N - 1.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all C^N taggings.
     """
@@ -44,6 +45,7 @@ class LinearChainCRF(CRF):
         *,
         start: Tensor | None = None,
         end: Tensor | None = None,
+        by_step: bool = False,
         backend: Backend = "auto",
         enumerable: bool = False,
         validate_args: bool | None = None,
@@ -52,11 +54,12 @@ class LinearChainCRF(CRF):
         width, size = emissions.shape[-2:]
         tables = {"emissions": emissions, "transitions": as_scores("transitions", transitions)}
         tables |= borders(emissions, start, end)
-        if tables["transitions"].shape != (size, size):
+        self.by_step = by_step
+        if by_step or tables["transitions"].shape != (size, size):
             own = {name: tables[name].shape[:-1] for name in ("start", "end")}
-            own["lengths"] = as_lengths(lengths, width, emissions.device).shape
-            batch = broadcast({"emissions": emissions.shape[:-2], **own})
-            tables["transitions"] = _by_step(tables["transitions"], batch, width, size)
+            own["lengths"] = as_lengths(lengths, width, emissions.device, least=0).shape
+            rows = broadcast({"emissions": emissions.shape[:-2], **own})
+            tables["transitions"] = _with_steps(tables["transitions"], by_step, rows, width, size)
         shapes = (width, size), (1, *tables["transitions"].shape)[-3:], (size,), (size,)
         super().__init__(Chain(shapes), tables, lengths, backend, enumerable, validate_args)
 
@@ -66,7 +69,8 @@ class LinearChainCRF(CRF):
 
     @property
     def transitions(self) -> Tensor:
-        return self._table(1)
+        table = self._table(1)
+        return table if self.by_step or table.dim() == 2 else table.squeeze(-3)
 
     @property
     @untraced
@@ -88,14 +92,13 @@ class LinearChainCRF(CRF):
         If they are each tag's log-likelihood of some evidence, the result is the posterior.
         """
         emissions, transitions = self.emissions + scores, self.transitions
-        if transitions.dim() > 2:
-            transitions = transitions[(None,) * max(emissions.dim() + 1 - transitions.dim(), 0)]
         return LinearChainCRF(
-            emissions,
+            emissions[(None,) * max(transitions.dim() - emissions.dim() - self.by_step, 0)],
             transitions,
             self.lengths,
             start=self._table(2),
             end=self._table(3),
+            by_step=self.by_step,
             backend=self.backend,
             enumerable=self.has_enumerate_support,
             validate_args=self._validate_args,
@@ -141,8 +144,7 @@ class LinearChainCRF(CRF):
         steps, size, _ = scores.structure.shapes[1]
         step = torch.arange(value.size(-1) - 1, device=value.device) % steps
         pairs = scores.pick(1, (step * size + value[..., :-1]) * size + value[..., 1:])
-        last = value.gather(-1, (self.lengths - 1).expand(value.shape[:-1])[..., None])
-        ends = scores.pick(2, value[..., :1]) + scores.pick(3, last)
+        ends = scores.pick(2, value[..., :1]) + scores.pick(3, self._at_last(value))
         return super()._score(value) + pairs.where(real[..., 1:], 0.0).sum(-1) + ends[..., 0]
 
     def _soft_score(self, parts: Tensor) -> Tensor:
@@ -155,30 +157,18 @@ class LinearChainCRF(CRF):
         return self._scores.soft_mean([parts, pairs, parts[..., 0, :], last])
 
 
-def _broadcasts(first: Size, second: Size) -> bool:
-    return all(
-        1 in pair or pair[0] == pair[1] for pair in zip(first[::-1], second[::-1], strict=False)
-    )
-
-
-def _by_step(transitions: Tensor, batch: Size, width: int, size: int) -> Tensor:
+def _with_steps(transitions: Tensor, by_step: bool, rows: Size, width: int, size: int) -> Tensor:
     """``[C, C]`` or ``[..., 1 or N - 1, C, C]``."""
-    axes, square = transitions.shape[:-2], f"{size}, {size}"
-    steps = axes[-1] if axes else 1
-    if transitions.dim() < 2 or not set(transitions.shape[-2:]) <= {1, size}:
-        raise bad_shape("transitions", transitions, f"[{square}], or [..., 1 or N - 1, {square}]")
-    # Without an axis for each of the batch's, the last could be a batch axis as well as the steps.
-    unclear = len(axes) <= len(batch) and steps != 1
-    if unclear or steps not in (1, width - 1) or not _broadcasts(axes[:-1], batch):
-        rows, ones = ("".join(f"{n}, " for n in sizes) for sizes in (batch, [1] * len(batch)))
-        problem = "could hold a matrix a row or a step" if unclear else "does not fit"
-        raise ValueError(
-            f"transitions has shape {list(transitions.shape)}, which {problem} in a batch of "
-            f"{list(batch)}. The axis before the matrix is the steps'. For a matrix a row or a "
-            f"particle, pass transitions.unsqueeze(-3), as in [{rows}1, {square}]. For a matrix a "
-            "step, put an axis before it for each of the batch's, as in "
-            f"[{ones}{width - 1}, {square}], or expand it to the batch's shape."
-        )
+    layout = f"[..., {f'{width - 1}, ' * by_step}{size}, {size}]"
+    if transitions.dim() < 2 + by_step or not set(transitions.shape[-2:]) <= {1, size}:
+        raise bad_shape("transitions", transitions, layout)
+    if not by_step and transitions.dim() > 2:
+        own, transitions = transitions.shape[:-2], transitions.unsqueeze(-3)
+        advice = " For a matrix a step, pass by_step=True."
+        broadcast({"the rows": rows, "transitions": own}, advice)
+        warn_of_steps("transitions", own, rows, width - 1)
+    if (steps := (1, *transitions.shape)[-3]) not in (1, width - 1):
+        raise bad_shape("transitions", transitions, layout)
     if steps == 0:  # Chains of one token, with a matrix for each of no steps.
         transitions = transitions.sum(-3, keepdim=True)
     if transitions.shape[-2:] != (size, size):

@@ -76,11 +76,26 @@ class _Aligned(NamedTuple):
         trellis, symbols = self._trellis(scores)
         total, counts = self.engine.expectations(trellis, kept, soft)
         shape = *scores.shape, *scores.structure.shapes[0]
+        total = total.masked_fill(self._frameless(scores, total), -torch.inf)
         return total, [x.new_zeros(shape).scatter_add(-1, symbols, x) for x in counts]
+
+    def max_marginals(self, scores: Scores) -> Tensor:
+        trellis, symbols = self._trellis(scores)
+        found = self.engine.max_marginals(trellis)
+        closed = found.new_full((*scores.shape, *scores.structure.shapes[0]), -torch.inf)
+        return closed.scatter_reduce(-1, symbols, found, "amax")
+
+    def _frameless(self, scores: Scores, like: Tensor) -> Tensor:
+        """The rows that have labels but no frame, which the engine takes for empty ones."""
+        rows = (scores.lengths == 0) & (self.states.after[..., 0] > 0).to(scores.lengths.device)
+        return rows.expand(scores.shape).reshape(like.shape).to(like.device)
 
     def _search(self, name: str, scores: Scores, *options: int) -> tuple[Tensor, Tensor]:
         trellis, _ = self._trellis(scores)
         found, states = getattr(self.engine, name)(trellis, *options)
+        found = found.masked_fill(
+            self._frameless(scores, found), 0 if name == "k_best" else -math.inf
+        )
         symbols = self.states.symbols.to(states.device).expand(len(states), *scores.shape, -1)
         symbols = symbols.reshape(*states.shape[:2], symbols.size(-1))
         return found, symbols.gather(-1, states.clamp(min=0)).where(states >= 0, -1)
@@ -104,7 +119,7 @@ class CTC(CRF):
 
     :param emissions: ``[..., N, V]``. A symbol that no spelling has at a frame is padding there.
     :param labels: long ``[..., M]``, none of them the blank, but for anything past their length.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param label_lengths: ``[...]``, each from 0 to M, likewise.
     :param blank: the blank's symbol.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and plain torch elsewhere.
@@ -136,7 +151,7 @@ class CTC(CRF):
             raise ValueError(f"blank is {blank}; pass a symbol from 0 to {size - 1}.")
         if not labels.dim() or (labels.numel() and labels.is_floating_point()):
             raise bad_shape(f"labels, of {labels.dtype},", labels, "whole numbers [..., M]")
-        n, longest = as_lengths(lengths, width, device, "frames"), labels.size(-1)
+        n, longest = as_lengths(lengths, width, device, "frames", least=0), labels.size(-1)
         m = as_lengths(label_lengths, longest, device, "labels", "label_lengths", 0)
         if labels.dim() == 1 and m.dim():
             raise ValueError(
@@ -169,6 +184,9 @@ class CTC(CRF):
         usable = self._states.usable(self.lengths, width).long()
         symbols = self._states.symbols[..., None, :].expand_as(usable)
         return usable.new_zeros(*usable.shape[:-1], size).scatter_add(-1, symbols, usable) > 0
+
+    def _is_empty(self) -> Tensor:
+        return super()._is_empty() & (self.label_lengths == 0)
 
     def _alike(self, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return lengths, torch.arange(lengths.numel(), device="cpu")

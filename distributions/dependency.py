@@ -21,7 +21,7 @@ class DependencyCRF(CRF):
     see ``LabelledDependencyCRF``.
 
     :param arcs: ``[..., N, N+1]``: word, head.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param projective: whether arcs, the root's among them, may not cross.
     :param single_root: whether exactly one word attaches to the root.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.

@@ -1,7 +1,6 @@
 """Weighted context-free grammars as Pyro distributions over trees."""
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Self
@@ -97,7 +96,7 @@ class _Grammar(CRF):
         real = places < self.lengths[..., None]
         rules = self._rule_scores(parent.clamp(max=count - 1), left, right)
         tags = (symbols[..., :: width + 1] - count).clamp(min=0)
-        top = symbols.gather(-1, (self.lengths - 1).expand(symbols.shape[:-1])[..., None])
+        top = self._at_last(symbols)
         return (
             scores.mean([value.double()])
             + scores.pick(1, places * words + tags).where(real, 0.0).sum(-1)
@@ -124,7 +123,7 @@ class PCFG(_Grammar):
     :param terminals: ``[..., N, T]``, the log-weight of each word under each preterminal.
     :param rules: ``[..., A, A+T, A+T]``: parent, left child, right child.
     :param root: ``[..., A]``.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param enumerable: whether Pyro may enumerate all trees.
     """
 
@@ -166,16 +165,16 @@ class LowRankPCFG(_Grammar):
     """A ``PCFG`` with rules[a, b, c] = logsumexp_r(head[a, r] + left[r, b] + right[r, c]).
 
     ``log_partition``, ``marginals``, ``log_prob``, ``sample`` and ``constrain`` are exact, and
-    never form the rules. ``mode`` is exact up to 2^22 rules. Past that it warns, and is
-    **approximate**: the best tree if each node takes its best rank, not their sum. ``entropy``, the
-    KL, ``top_k``, ``relaxed`` and ``enumerate_support`` are missing; ``dense()`` has them.
+    never form the rules. ``mode`` forms them, and is refused past 2^22; ``approximate_mode`` is
+    not. ``entropy``, the KL, ``top_k``, ``max_marginals``, ``relaxed`` and ``enumerate_support``
+    are missing; ``dense()`` has them.
 
     :param terminals: ``[..., N, T]``.
     :param head: ``[..., A, R]``.
     :param left: ``[..., R, A+T]``.
     :param right: ``[..., R, A+T]``.
     :param root: ``[..., A]``.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     """
 
     @untraced
@@ -221,21 +220,28 @@ class LowRankPCFG(_Grammar):
 
     @property
     def mode(self) -> Tensor:
-        if (rules := self._scores.structure.sizes[2] * self.event_shape[-1] ** 2) <= _MOST_FORMED:
-            with torch.no_grad():
-                return self.dense().mode
-        warnings.warn(
-            f"With {rules:,} rules, LowRankPCFG.mode is approximate: each node takes its best "
-            "rank. For the tree with the most brackets right in expectation, take the mode of "
-            "TreeCRF(grammar.marginals.sum(-1, keepdim=True), lengths).",
-            stacklevel=2,
-        )
+        if (rules := self._scores.structure.sizes[2] * self.event_shape[-1] ** 2) > _MOST_FORMED:
+            raise NotImplementedError(
+                f"The exact mode needs all {rules:,} rules. If those fit in memory, use "
+                "dense().mode, and otherwise approximate_mode. For the most brackets right in "
+                "expectation, take TreeCRF(grammar.marginals.sum(-1, keepdim=True), lengths).mode."
+            )
+        with torch.no_grad():
+            return self.dense().mode
+
+    @property
+    def approximate_mode(self) -> Tensor:
+        """The best tree if each node takes its best rank, and not their sum."""
         return super().mode
+
+    @property
+    def max_marginals(self) -> Tensor:
+        return self._missing()
 
     def _missing(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError(
-            "A LowRankPCFG has no entropy, KL, top_k, relaxed or enumerate_support, which need its "
-            "rules. If those fit in memory, use its dense()."
+            "A LowRankPCFG has no entropy, KL, top_k, max_marginals, relaxed or "
+            "enumerate_support, which need its rules. If those fit in memory, use its dense()."
         )
 
     entropy = top_k = relaxed = enumerate_support = _missing

@@ -8,7 +8,7 @@ import torch
 from torch import Size, Tensor
 from torch.autograd.function import once_differentiable
 
-from ._checks import refuse_infer_discrete
+from ._sites import refuse_infer_discrete
 from ._transforms import gradients_through, transformed, untraced
 from .relaxed import Parts, gumbel, positive
 

@@ -1,17 +1,21 @@
 """The hidden Markov model as a Pyro likelihood."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import MaskedDistribution, MixtureSameFamily, TorchDistribution, constraints
 from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Size, Tensor
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution, Independent
 from torch.distributions.constraints import Constraint
 
+from ._belief_propagation import normalise
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, expanded, first
 from ._crf import Backend
+from ._sites import warn_of_steps
+from ._structures.semirings import Log
 from ._transforms import anywhere, beneath, untraced
 from .chain import LinearChainCRF
 
@@ -35,22 +39,22 @@ class _Padded(Constraint):
         self.is_discrete = model.observations.support.is_discrete  # type: ignore[union-attr]
 
     def check(self, value: Tensor) -> Tensor:
-        support: Any = self.model.observations.support
-        return support.check(self.model._by_state(value)).any(-1).all(-1)
+        return self.model._readings(value)[1].any(-1).all(-1)
 
 
 class HiddenMarkov(TorchDistribution):
     """Observed sequences ``[..., N, *event]``, with a Markov chain of states summed out.
 
-    Whatever lies past a row's length in a value changes nothing, and samples hold 0 there. If the
-    observations are the same at every step, ``log_prob`` takes sequences of any length, and samples
-    are as long as the longest row.
+    A reading of NaN is missing, and is summed out. Whatever lies past a row's length in a value
+    changes nothing, and samples hold 0 there. Without ``by_step``, ``log_prob`` takes sequences of
+    any length, and samples are as long as the longest row.
 
     :param initial: ``[..., C]``, the logits of the first state.
     :param transitions: ``[..., C, C]``, logits (from, to).
-    :param observations: a torch distribution whose batch shape broadcasts against ``[..., N, C]``.
-        Parameters of a row or a particle need that axis of steps too, if only of size 1.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param observations: a torch distribution with the batch shape ``[..., C]``, or with ``by_step``
+        ``[..., N, C]``. One that has a ``mask`` is always by step.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
+    :param by_step: whether the observations have an axis of steps, of size 1 or N.
     :param backend: that of ``LinearChainCRF``.
     """
 
@@ -64,6 +68,7 @@ class HiddenMarkov(TorchDistribution):
         observations: Distribution,
         lengths: Tensor | None = None,
         *,
+        by_step: bool = False,
         backend: Backend = "auto",
         validate_args: bool | None = None,
     ) -> None:
@@ -75,21 +80,27 @@ class HiddenMarkov(TorchDistribution):
             raise TypeError(
                 f"observations is a {type(observations).__name__}; pass a torch distribution."
             )
-        *rows, width, states = 1, 1, *observations.batch_shape
+        self.by_step = by_step or isinstance(observations, MaskedDistribution)
+        *rows, states = observations.batch_shape or [1]
         if states not in (1, size):
             raise ValueError(
                 f"observations has the batch shape {list(observations.batch_shape)}, which must "
-                f"broadcast against [..., N, {size}]. For vectors, use to_event."
+                f"broadcast against [..., {size}]. For vectors, use to_event."
             )
+        width = rows.pop() if self.by_step and rows else 1
         self._timeless, self.observations, self.lengths = width == 1, observations, lengths
-        own = as_lengths(lengths, _ANY_LENGTH if width == 1 else width, initial.device, "steps")
+        most = _ANY_LENGTH if width == 1 else width
+        own = as_lengths(lengths, most, initial.device, "steps", least=0)
         if self._timeless and lengths is not None and own.numel():
-            width = int(beneath(own).max())
+            width = max(int(beneath(own).max()), 1)
         self.initial = _normalised("initial", initial)
         self.transitions, self.backend = _normalised("transitions", transitions), backend
         shapes = {"initial": initial.shape[:-1], "transitions": transitions.shape[:-2]}
-        shape = broadcast({**shapes, "observations": rows[2:], "lengths": own.shape})
-        self._lengths = None if lengths is None else own
+        self._advice = " For observations that differ by step, pass by_step=True." * (
+            bool(rows) and not self.by_step
+        )
+        shape = broadcast({**shapes, "observations": rows, "lengths": own.shape}, self._advice)
+        self._lengths, self._rows = None if lengths is None else own, Size(rows)
         super().__init__(shape, Size([width]) + observations.event_shape, validate_args)
 
     @constraints.dependent_property
@@ -106,64 +117,143 @@ class HiddenMarkov(TorchDistribution):
     @untraced
     def posterior(self, value: Tensor) -> LinearChainCRF:
         """The distribution of the states ``[..., N]``, given the observed sequences."""
-        value, support = self._by_state(value), self.observations.support
-        if (
-            support is None
-            or constraints.is_dependent(support)
-            or not anywhere(~(fits := support.check(value)))
-        ):
-            return self._chain(self.observations.log_prob(value))
-        if self._validate_args and anywhere(wrong := ~fits.any(-1)):
-            raise ValueError(f"value{first(wrong)} is outside the support of every state.")
-        with torch.random.fork_rng(devices=[]):  # Other states get a value that they can score.
-            stand_in = self.observations.sample()
-        value = value.where(fits[..., *[None] * (self.event_dim - 1)], stand_in)
-        return self._chain(self.observations.log_prob(value).where(fits, -torch.inf))
+        return self._chain(self._emissions(value))
+
+    @untraced
+    def filtered(self, value: Tensor) -> Tensor:
+        """``[..., N, C]``: each state's probability given the readings up to and including its own.
+
+        It is 0 in padding.
+        """
+        logs = torch.stack(self._forward(value)[1:], -2)
+        return (logs.exp() * self._real(logs.size(-2))[..., None]).to(self.initial.dtype)
+
+    @untraced
+    def forecast(
+        self, value: Tensor, observations: Distribution | None = None
+    ) -> MixtureSameFamily:
+        """The distribution of the reading after each row's last: a mixture over its state.
+
+        :param observations: of that step, ``[..., C]``. They are needed if the others are by step.
+        """
+        if observations is None and self.by_step:
+            raise ValueError("The observations differ by step; pass those of the next one too.")
+        observations = self.observations if observations is None else observations
+        first, *logs = self._forward(value)
+        ahead = Log.sum(torch.stack(logs, -2)[..., None] + self.transitions.unsqueeze(-3), -2)
+        ahead = torch.cat([first.expand_as(logs[0]).unsqueeze(-2), ahead], -2)
+        lengths = self._real(len(logs)).sum(-1).expand(ahead.shape[:-2])
+        states = ahead.take_along_dim(lengths[..., None, None], -2)[..., 0, :].to(self.initial)
+        shape = torch.broadcast_shapes(states.shape, observations.batch_shape)
+        return MixtureSameFamily(
+            Categorical(logits=states.expand(shape)), observations.expand(shape)
+        )
 
     @untraced
     @torch.no_grad()
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        width = self.event_shape[0]
+        (width, *event), size = self.event_shape, self.initial.size(-1)
         states = self._chain(self.initial.new_zeros(width, 1)).sample(sample_shape)
-        each = self.observations.expand((*self.batch_shape, width, self.initial.size(-1)))
+        if self.by_step:
+            each = self.observations.expand((*self.batch_shape, width, size))
+            drawn = each.sample(Size(sample_shape))
+        else:
+            each = self.observations.expand((*self.batch_shape, size))
+            drawn = each.sample(Size([width, *sample_shape])).movedim(0, -1 - self.event_dim)
         index = states.view(*states.shape, *[1] * self.event_dim)
-        drawn = each.sample(Size(sample_shape)).take_along_dim(index, -self.event_dim)
-        drawn = drawn.squeeze(-self.event_dim)
-        return drawn.where(self._real(width), torch.zeros_like(drawn))
+        drawn = drawn.take_along_dim(index, -self.event_dim).squeeze(-self.event_dim)
+        return drawn.where(self._real(width)[..., *[None] * len(event)], torch.zeros_like(drawn))
 
     def _real(self, width: int) -> Tensor:
-        """False in the padding of values."""
-        lengths = as_lengths(self._lengths, width, self.initial.device, "steps")
-        real = torch.arange(width, device=lengths.device) < lengths[..., None]
-        return real.view(*real.shape, *[1] * (self.event_dim - 1))
+        """``[..., N]``, false in padding."""
+        lengths = as_lengths(self._lengths, width, self.initial.device, "steps", least=0)
+        return torch.arange(width, device=lengths.device) < lengths[..., None]
 
-    def _by_state(self, value: Tensor) -> Tensor:
-        """With an axis for the states, and each row's first step in place of its padding."""
+    def _forward(self, value: Tensor) -> list[Tensor]:
+        """Log-probabilities of the states: before any reading, and then after each."""
+        emissions = self._emissions(value).double()
+        shape = broadcast({"the model": self.batch_shape, "value": emissions.shape[:-2]})
+        found = [ahead := self.initial.double()]
+        for scores in emissions.expand(*shape, -1, -1).unbind(-2):
+            found.append(normalise(ahead + scores))
+            ahead = Log.sum(found[-1][..., None] + self.transitions, -2)
+        return found
+
+    def _emissions(self, value: Tensor) -> Tensor:
+        emissions, fits = self._readings(value)
+        if self._validate_args and anywhere(wrong := ~fits.any(-1)):
+            raise ValueError(
+                f"value{first(wrong)} is outside the support of every state. A missing one is NaN."
+            )
+        return emissions
+
+    def _readings(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Each reading's log-likelihood under each state, ``[..., N, C]``, and whether it is in the
+        support. One that is missing, or in padding, has 0."""
         axis, (width, *event) = -self.event_dim, self.event_shape
-        fits = (
-            value.dim() >= self.event_dim and list(value.shape[value.dim() + axis + 1 :]) == event
-        )
+        fits = value.dim() >= -axis and list(value.shape[value.dim() + axis + 1 :]) == event
         if not fits or not (value.size(axis) == width or (self._timeless and value.size(axis))):
             sizes = ["N" if self._timeless else width, *event]
             raise bad_shape("value", value, f"[..., {', '.join(map(str, sizes))}]")
-        broadcast({"the model": self.batch_shape, "value": value.shape[:axis]})
-        if self._lengths is not None:
-            value = value.where(self._real(value.size(axis)), value.narrow(axis, 0, 1))
-        return value.unsqueeze(axis)
+        shapes = {"the model": self.batch_shape, "value": value.shape[:axis]}
+        shape, real = broadcast(shapes, self._advice), self._real(value.size(axis))
+        if not self.by_step:
+            warn_of_steps("observations", self._rows, value.shape[:axis], value.size(axis))
+        gaps = value.isnan() | ~real[..., *[None] * len(event)]
+        value, gaps = (x.unsqueeze(axis) for x in torch.broadcast_tensors(value, gaps))
+        if self.by_step or not self._rows:
+            return _scored(self.observations, value, gaps)
+        # With the steps first, the observations' batch axes meet the rows'.
+        value, gaps = (x[(None,) * (len(shape) + 1 - axis - x.dim())] for x in (value, gaps))
+        found = _scored(self.observations, value.movedim(axis - 1, 0), gaps.movedim(axis - 1, 0))
+        return found[0].movedim(0, -2), found[1].movedim(0, -2)
 
     def _chain(self, emissions: Tensor) -> LinearChainCRF:
         shape = broadcast({"the model": self.batch_shape, "value": emissions.shape[:-2]})
-        transitions = self.transitions
-        if transitions.dim() > 2:
-            transitions = transitions.unsqueeze(-3)[(None,) * (len(shape) + 2 - transitions.dim())]
         lengths = self._lengths
         if lengths is not None:
             lengths = track_provenance(lengths, get_provenance(self.lengths))
         return LinearChainCRF(
             emissions.expand(*shape, -1, self.initial.size(-1)),
-            transitions,
+            self.transitions,
             lengths,
             start=self.initial,
             backend=self.backend,
             validate_args=self._validate_args,
         )
+
+
+def _scored(law: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    """``_readings``, for a value with an axis of size 1 where the law has its states."""
+    if isinstance(law, Independent) and anywhere(gaps):  # Its components may be missing apart.
+        scores, fits = _scored(law.base_dist, value, gaps)
+        axis = -law.reinterpreted_batch_ndims
+        return (
+            (scores.flatten(axis).sum(-1), fits.flatten(axis).all(-1)) if axis else (scores, fits)
+        )
+    within = [None] * len(law.event_shape)
+    if within:
+        gaps, some = gaps.flatten(-len(within)).all(-1), gaps.flatten(-len(within)).any(-1)
+        if anywhere(some & ~gaps):
+            raise ValueError(
+                f"A reading is NaN in part, which a {type(law).__name__} cannot sum out. Make all "
+                "of it NaN, or use independent components with to_event."
+            )
+    usable, support = ~gaps, law.support
+    if support is not None and not constraints.is_dependent(support):
+        usable = usable & support.check(value)
+    if isinstance(law, Categorical) and law.batch_shape[-1:]:
+        scores = _looked_up(law.logits, value.where(usable, 0)[..., 0].long())
+    elif anywhere(~usable):
+        with torch.random.fork_rng(devices=[]):  # The others get a value that they can score.
+            scores = law.log_prob(value.where(usable[..., *within], law.sample()))
+    else:
+        return law.log_prob(value), usable
+    return scores.where(usable, torch.where(gaps, 0.0, -torch.inf).to(scores)), usable | gaps
+
+
+def _looked_up(logits: Tensor, words: Tensor) -> Tensor:
+    """torch's own ``log_prob`` would have a gradient of every word for every reading."""
+    *rows, size, count = logits.shape
+    starts = torch.arange(0, math.prod(rows) * count, count, device=words.device).view(rows)
+    return logits.mT.reshape(-1, size)[starts + words]

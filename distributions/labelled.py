@@ -33,7 +33,7 @@ class LabelledDependencyCRF(DependencyCRF):
         width = arcs.size(-3)
         if arcs.size(-2) != width + 1:
             raise bad_shape("arcs", arcs, layout)
-        sizes = as_lengths(lengths, width, arcs.device)
+        sizes = as_lengths(lengths, width, arcs.device, least=0)
         broadcast({"arcs": arcs.shape[:-3], "lengths": sizes.shape})
         real = ProjectiveTree(((width, width + 1),), True).real(sizes)[..., None]
         self._labelled = arcs.double().where(real, 0.0)

@@ -9,10 +9,11 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from pyro.ops.provenance import extract_provenance
 from torch import Tensor
+from torch.distributions import kl_divergence, register_kl
 from torch.distributions.constraints import Constraint
 
 from . import _memory, _products
-from ._checks import as_scores, bad_shape, check_scores, expanded
+from ._checks import as_scores, bad_shape, broadcast, check_scores, expanded
 from ._direct import Unfit
 from ._structures.semirings import Log
 from ._transforms import anywhere, transformed, untraced
@@ -25,11 +26,12 @@ class LowRankChainCRF(TorchDistribution):
     """A ``LinearChainCRF`` with transitions[i, j] = logsumexp_r(left[i, r] + right[r, j]).
 
     ``log_partition``, ``log_prob`` and ``marginals`` cost C * R a token, and never form that
-    matrix. ``mode``, ``sample`` and ``entropy`` are those of ``dense()``, which has every member.
+    matrix. ``mode``, ``sample``, ``entropy``, ``max_marginals`` and the KL are those of
+    ``dense()``, which has every member. So is everything if the factors have batch axes.
 
     :param emissions: ``[..., N, C]``.
-    :param left: ``[C, R]``.
-    :param right: ``[R, C]``.
+    :param left: ``[..., C, R]``.
+    :param right: ``[..., R, C]``.
     :param options: those of ``LinearChainCRF``.
     """
 
@@ -50,13 +52,16 @@ class LowRankChainCRF(TorchDistribution):
             for name, factor in (("left", left), ("right", right))
         ]
         (self.left, _), (self.right, _) = found
-        if self.left.shape[:-1] != (size,):
-            raise bad_shape("left", left, f"[{size}, R]")
-        if self.right.shape != (self.left.size(1), size):
-            raise bad_shape("right", right, f"[{self.left.size(1)}, {size}]")
+        if self.left.size(-2) != size:
+            raise bad_shape("left", left, f"[..., {size}, R]")
+        if self.right.shape[-2:] != (self.left.size(-1), size):
+            raise bad_shape("right", right, f"[..., {self.left.size(-1)}, {size}]")
         # The same chain with transitions of 0 checks the rest, and scores a value's other parts.
-        zeros = (self.left[0, 0] + self.right[0, 0]).new_zeros(()).expand(size, size)
-        self._rest = rest = LinearChainCRF(emissions, zeros, lengths, **options)
+        own = broadcast({"left": self.left.shape[:-2], "right": self.right.shape[:-2]})
+        dtype, self._shared = torch.result_type(self.left, self.right), not own
+        zeros = self.left.new_zeros((), dtype=dtype).expand(*own, *[1] * bool(own), size, size)
+        rest = LinearChainCRF(emissions, zeros, lengths, by_step=bool(own), **options)
+        self._rest, rest.by_step = rest, False
         rest._provenance = rest._provenance.union(*(origin for _, origin in found))
         self.lengths, self.has_enumerate_support = rest.lengths, rest.has_enumerate_support
         super().__init__(rest.batch_shape, rest.event_shape, rest._validate_args)
@@ -80,17 +85,19 @@ class LowRankChainCRF(TorchDistribution):
     @untraced
     def dense(self) -> LinearChainCRF:
         """The same distribution, with its ``[C, C]`` transitions formed."""
-        left, right, size = self.left.double(), self.right.double(), len(self.left)
-        _memory.require(48 * size * size, f"A matrix over {size:,} tags", left.device)
-        tops = left.detach().amax(1, keepdim=True), right.detach().amax(0, keepdim=True)
+        left, right, size = self.left.double(), self.right.double(), self.left.size(-2)
+        cells = self._rest._scores.tables[1].numel()
+        _memory.require(48 * cells, f"A matrix over {size:,} tags", left.device)
+        tops = left.detach().amax(-1, keepdim=True), right.detach().amax(-2, keepdim=True)
         shifts = [top.where(top > -torch.inf, 0.0) for top in tops]
         sums = (left - shifts[0]).exp() @ (right - shifts[1]).exp()
         matrix = sums.clamp(min=_TOO_SMALL).log() + shifts[0] + shifts[1]
         if anywhere(small := sums < _TOO_SMALL):
             _memory.require(
-                48 * size * left.numel(), f"A sparse matrix over {size:,} tags", left.device
+                48 * cells * left.size(-1), f"A sparse matrix over {size:,} tags", left.device
             )
             matrix = matrix.where(~small, Log.matmul(left, right))
+        matrix = matrix if self._shared else matrix.unsqueeze(-3)
         crf, (emissions, _, *ends) = copy.copy(self._rest), self._rest._scores.tables
         crf._scores = crf._scores._replace(tables=(emissions, matrix, *ends))
         return crf
@@ -105,7 +112,7 @@ class LowRankChainCRF(TorchDistribution):
                 emissions = emissions + extra.double()[..., None, :].where(steps == step, 0.0)
             start = end = emissions.new_zeros(emissions.size(-1))
         tables = emissions.expand(*scores.shape, -1, -1), start, end, self.left, self.right
-        if not transformed(tables):
+        if self._shared and not (self._rest._has_empty or transformed(tables)):
             with suppress(Unfit):
                 return _products.expectations(tables, scores.lengths, kept)
         dense = self.dense()
@@ -123,6 +130,8 @@ class LowRankChainCRF(TorchDistribution):
 
     @untraced
     def log_prob(self, value: Tensor) -> Tensor:
+        if not self._shared:
+            return self.dense().log_prob(value)
         tags, score, origin = self._rest._scored(value)
         terms = self.left[tags[..., :-1]].double() + self.right.T[tags[..., 1:]].double()
         score = score + Log.sum(terms).where(self._rest._real()[..., 1:], 0.0).sum(-1)
@@ -132,6 +141,10 @@ class LowRankChainCRF(TorchDistribution):
     def mode(self) -> Tensor:
         return self.dense().mode
 
+    @property
+    def max_marginals(self) -> Tensor:
+        return self.dense().max_marginals
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.dense().sample(sample_shape)
 
@@ -140,3 +153,10 @@ class LowRankChainCRF(TorchDistribution):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._rest.enumerate_support(expand)
+
+
+@register_kl(LowRankChainCRF, LowRankChainCRF)
+@register_kl(LowRankChainCRF, LinearChainCRF)
+@register_kl(LinearChainCRF, LowRankChainCRF)
+def _kl_low_rank(p: Any, q: Any) -> Tensor:
+    return kl_divergence(*(x.dense() if isinstance(x, LowRankChainCRF) else x for x in (p, q)))

@@ -1,7 +1,7 @@
-"""A CRF on any graph of pairwise scores, with approximate inference."""
+"""A CRF on any graph of pairwise scores, exact if that is small or has no cycle."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
 
 from . import _memory
-from ._belief_propagation import Graph, normalise, peel
+from ._belief_propagation import Graph, Propagated, peel
 from ._checks import (
     Structures,
     as_lengths,
@@ -22,10 +22,13 @@ from ._checks import (
     check_scores,
     expanded,
     first,
-    refuse_infer_discrete,
     require_structure,
 )
+from ._listing import Listed
+from ._sites import refuse_infer_discrete
 from ._structures.semirings import Log, Max
+
+_MOST_AXES = 24  # of a tensor that torch can reduce; only variables with one label come near it
 
 
 class PairwiseCRF(TorchDistribution):
@@ -33,10 +36,10 @@ class PairwiseCRF(TorchDistribution):
 
         sum_i unary[i, y[i]] + sum_{i < j} pairs[i, j, y[i], y[j]].
 
-    Every member but ``score`` comes from unrolled belief propagation, and those that return floats
-    are differentiable. All are **exact where the graph has no cycle** (see ``is_exact``). Elsewhere
-    all are **approximate**: ``log_partition`` and ``entropy`` are Bethe's estimates and no bounds,
-    ``log_prob`` need not sum to 1, and ``sample`` and ``mode`` may even use a forbidden pair.
+    Members that return floats are differentiable. All are **exact where the graph has no cycle, or
+    few assignments** (see ``is_exact``). Elsewhere they come from unrolled belief propagation, and
+    are **approximate**: ``log_partition`` and ``entropy`` are Bethe's estimates and no bounds,
+    ``sample`` and ``mode`` may even use a forbidden pair, and ``log_prob`` is refused.
 
     :param unary: ``[..., N, C]``; ``-inf`` forbids a label.
     :param pairs: ``[..., N, N, C, C]``. All but i < j is padding.
@@ -45,6 +48,8 @@ class PairwiseCRF(TorchDistribution):
         all pairs are edges.
     :param rounds: of message passing, on a graph with cycles.
     :param damping: the old message's share in the new, as probabilities, on a graph with cycles.
+    :param most_listed: a row with cycles is summed exactly if it has at most this many assignments,
+        C to the power of its length. 0 propagates beliefs at any size.
     """
 
     arg_constraints: dict[str, Constraint] = {}
@@ -58,6 +63,7 @@ class PairwiseCRF(TorchDistribution):
         edges: Tensor | None = None,
         rounds: int = 10,
         damping: float = 0.5,
+        most_listed: int = 2**16,
         validate_args: bool | None = None,
     ) -> None:
         if rounds < 1 or not 0 <= damping < 1:
@@ -73,7 +79,7 @@ class PairwiseCRF(TorchDistribution):
         if edges is None:
             edges = torch.ones(width, width, dtype=torch.bool, device=unary.device)
         check_mask("edges", edges, (width, width))
-        self.lengths = as_lengths(lengths, width, unary.device, "variables")
+        self.lengths = as_lengths(lengths, width, unary.device, "variables", least=0)
         shapes = {"unary": unary.shape[:-2], "pairs": pairs.shape[:-4], "edges": edges.shape[:-2]}
         shape = broadcast({**shapes, "lengths": self.lengths.shape})
         self._real = torch.arange(width, device=unary.device) < self.lengths[..., None]
@@ -82,7 +88,7 @@ class PairwiseCRF(TorchDistribution):
             pairs,
             edges.triu(1) & self._real[..., None, :],
         )
-        self.rounds, self.damping = rounds, damping
+        self.rounds, self.damping, self.most_listed = rounds, damping, most_listed
         super().__init__(shape, Size([width]), validate_args=validate_args)
         if self._validate_args:
             check_scores("unary", unary, lambda: self._real[..., None])
@@ -97,11 +103,12 @@ class PairwiseCRF(TorchDistribution):
 
     @property
     def is_exact(self) -> Tensor:
-        """``[...]``: whether the edges that have any score but 0 form no cycle.
+        """``[...]``: whether a row is listed, or its edges with any score but 0 form no cycle.
 
-        The gradient by the scores of an edge that has only zeros is approximate even then.
+        In the latter case, the gradient by the scores of an edge of zeros is still approximate.
         """
-        return self._result(peel(self._graph().linked())[0])
+        graph = self._graph()
+        return self._result(peel(graph.linked())[0] | (self._listed(graph) > 0))
 
     @property
     def marginals(self) -> Tensor:
@@ -116,13 +123,13 @@ class PairwiseCRF(TorchDistribution):
     @property
     def edge_marginals(self) -> Tensor:
         """Sum-product beliefs about pairs, shaped like ``pairs``; 0 in padding."""
-        graph, messages = self._run(Log)
-        beliefs = normalise(graph.pair_beliefs(messages)).exp().view_as(graph.pairs)
+        graph = self._graph()
+        beliefs = self._infer(graph, Log, lambda x: x.pair_beliefs()).exp().view_as(graph.pairs)
         return self._result(beliefs * graph.edges.triu()[..., None, None])
 
     @property
     def log_partition(self) -> Tensor:
-        return self._result(_log_partition(*self._run(Log)))
+        return self._result(self._infer(self._graph(), Log, lambda x: x.log_partition()))
 
     @property
     def mode(self) -> Tensor:
@@ -139,16 +146,23 @@ class PairwiseCRF(TorchDistribution):
         return self._tracked(self._score(self._graph(), value))
 
     def log_prob(self, value: Tensor) -> Tensor:
+        if not (exact := self.is_exact).all():
+            raise NotImplementedError(
+                f"The PairwiseCRF{first(~exact)} has cycles and over {self.most_listed:,} "
+                "assignments, so its log_prob is unknown. Raise most_listed, or put Bethe's "
+                "estimate in the loss yourself: pyro.factor(name, crf.approximate_log_prob(value))."
+            )
+        return self.approximate_log_prob(value)
+
+    def approximate_log_prob(self, value: Tensor) -> Tensor:
+        """``score`` less ``log_partition``. Unless ``is_exact``, it need not sum to 1."""
         graph = self._graph()
-        score, messages = self._score(graph, value), graph.propagate(Log, self.rounds, self.damping)
-        total = _log_partition(graph, messages).view(self.batch_shape)
+        score = self._score(graph, value)
+        total = self._infer(graph, Log, lambda x: x.log_partition()).view(self.batch_shape)
         return self._tracked((score - total).masked_fill(score == -torch.inf, -torch.inf))
 
     def entropy(self) -> Tensor:
-        graph, messages = self._run(Log)
-        logs = normalise(graph.beliefs(messages)), normalise(graph.pair_beliefs(messages))
-        parts = [-(log.exp() * log.where(log > -torch.inf, 0.0)).sum(-1) for log in logs]
-        return self._result(graph.bethe(*parts))
+        return self._result(self._infer(self._graph(), Log, lambda x: x.entropy()))
 
     def constrain(self, allowed: Tensor) -> "PairwiseCRF":
         """This distribution given that each variable has an ``allowed [..., N, C]`` label."""
@@ -173,23 +187,38 @@ class PairwiseCRF(TorchDistribution):
         flat = zip(parts, tails, strict=True)
         return Graph(*(part.expand(*shape, *tail).reshape(-1, *tail) for part, tail in flat))
 
-    def _run(self, semiring: Any) -> tuple[Graph, Tensor]:
-        graph = self._graph()
-        return graph, graph.propagate(semiring, self.rounds, self.damping)
+    def _listed(self, graph: Graph) -> Tensor:
+        """For each row, its length if it has a cycle and is small enough to list, or else 0."""
+        lengths = self.lengths.expand(self.batch_shape).flatten()
+        small = self._unary.size(-1) ** lengths.double() <= self.most_listed
+        small &= lengths <= _MOST_AXES
+        return lengths * (small & ~peel(graph.edges)[0]) if small.any() else 0 * lengths
+
+    def _infer(self, graph: Graph, semiring: Any, read: Callable[[Any], Tensor]) -> Tensor:
+        """What ``read`` finds in each row, by listing where that serves."""
+        listed, parts = self._listed(graph), []
+        for count in listed.unique().tolist() or [0]:
+            own = Graph(*(part[listed == count] for part in graph)) if listed.any() else graph
+            if count:
+                cells = len(own.unary) * self._unary.size(-1) ** count
+                _memory.require(24 * count * cells, f"{cells:,} assignments", listed.device)
+                parts.append(read(Listed(own, count, semiring)))
+            else:
+                parts.append(read(Propagated(own, semiring, self.rounds, self.damping)))
+        return torch.cat(parts)[listed.argsort(stable=True).argsort()]
 
     def _beliefs(self, semiring: Any) -> Tensor:
-        graph, messages = self._run(semiring)
-        return self._result(normalise(graph.beliefs(messages)).exp()) * self._real[..., None]
+        found = self._infer(self._graph(), semiring, lambda x: x.beliefs())
+        return self._result(found.exp()) * self._real[..., None]
 
     @torch.no_grad()
     def _assign(self, semiring: Any, count: int) -> Tensor:
-        graph, messages = self._run(semiring)
-        require_structure(
-            graph.beliefs(messages).amax(-1).amin(-1).view(self.batch_shape), "labels"
-        )
+        graph = self._graph()
+        beliefs = self._infer(graph, semiring, lambda x: x.beliefs())
+        require_structure(beliefs.amax(-1).amin(-1).view(self.batch_shape), "labels")
         _memory.require(24 * count * graph.unary.numel(), f"{count:,} samples", self._real.device)
-        labels = graph.assign(messages, count, semiring is Log)
-        return self._tracked(labels.view(self._extended_shape((count,))))
+        labels = self._infer(graph, semiring, lambda x: x.assign(count)).transpose(0, 1)
+        return self._tracked(labels.reshape(self._extended_shape((count,))))
 
     def _in_range(self, value: Tensor) -> Tensor:
         fits = (value >= 0) & (value < self._unary.size(-1)) & (value % 1 == 0)
@@ -220,9 +249,3 @@ class PairwiseCRF(TorchDistribution):
         return track_provenance(
             result.to(dtype) if result.is_floating_point() else result, self._provenance
         )
-
-
-def _log_partition(graph: Graph, messages: Tensor) -> Tensor:
-    totals = Log.sum(graph.beliefs(messages)), Log.sum(graph.pair_beliefs(messages))
-    empty = (totals[0] == -torch.inf).any(-1)
-    return graph.bethe(*totals).masked_fill(empty, -torch.inf)

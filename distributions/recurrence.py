@@ -5,24 +5,21 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar
+from itertools import chain
+from typing import Any, ClassVar, Self
 
 import torch
 from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Size, Tensor
 
-from . import _compiled
+from ._ambiguity import BONUS, is_structure, only, search_by_size, search_under
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, check_scores, first
 from ._crf import CRF, Backend
-from ._launch import Launch
-from ._structures import Scores
-from ._structures.written import Layout, Written
-from ._transforms import anywhere, beneath, outside_transforms, untraced
+from ._structures.written import Written, unpack
+from ._transforms import anywhere, transformed, untraced
 from .chart import Chart, Weights
 
 _AXIS = re.compile(r"([^\W\d]\w*)([+-]\d+)?|(\d+)")
-_BONUS = 1e4  # for each marked cell, so that structures which use fewer of them count for nothing
-_TRIALS = 16
 
 
 class RecurrenceCRF(CRF):
@@ -50,7 +47,7 @@ class RecurrenceCRF(CRF):
         """From a ``Chart``, and each table's ``Weights`` under its name: the sum of the weights of
         all structures. For rows of several lengths, a dict of those sums by length.
 
-        It runs once for each class and size of the tables, so an option is a subclass.
+        It runs once for each class and size, some smaller ones too, so an option is a subclass.
         """
         raise NotImplementedError("Write the static method recurrence(chart, *tables).")
 
@@ -68,18 +65,13 @@ class RecurrenceCRF(CRF):
         tables = dict(signature.bind(*arguments, **named).arguments)
         lengths = tables.pop("lengths", None)
         tables = {name: as_scores(name, tables[name]) for name in kind.axes}
-        shapes = _shapes(kind, tables, groups[0])
-        if len(groups) > 1 and not any(math.prod(shapes[name]) for name in groups[1]):
-            # The kernels take no empty table, so it gains a cell that nothing reads.
-            tables[""], shapes[""] = tables[groups[0][0]].new_zeros(1), (1,)
-            groups = [groups[0], [*groups[1], ""]]
+        sizes = _sizes(kind, tables, groups[0])
+        structure, self._sound = _structure(kind, sizes), _is_sound(kind, sizes)
+        layouts, shapes = structure.layouts, dict(chain.from_iterable(structure.layouts))
+        groups = [[name for name, _ in layout] for layout in layouts]
+        if "" in shapes:
+            tables[""] = tables[groups[0][0]].new_zeros(1)
         rows = {name: table.shape[: -len(shapes[name])] for name, table in tables.items()}
-        layouts = tuple(tuple((name, shapes[name]) for name in group) for group in groups)
-        packed = tuple(
-            x[0][1] if len(x) == 1 else (sum(math.prod(s) for _, s in x),) for x in layouts
-        )
-        structure = Written(packed, kind, layouts)
-        _check(structure)
         each, numbers = _goals(structure, lengths, tables[groups[0][0]].device)
         broadcast({**rows, "lengths": numbers.shape})
         joined = {", ".join(group): _pack(group, tables, rows) for group in groups}
@@ -89,32 +81,42 @@ class RecurrenceCRF(CRF):
         self._layouts = layouts
         self._validate_args = type(self)._validate_args if validate_args is None else validate_args
         for index, layout in enumerate(layouts if self._validate_args else ()):
-            for name, table in _unpack(layout, self._scores.tables[index]).items():
-                check_scores(name, table, lambda: _unpack(layout, self._usable(index))[name])  # noqa: B023
+            for name, table in unpack(layout, self._scores.tables[index]).items():
+                check_scores(name, table, lambda: unpack(layout, self._usable(index))[name])  # noqa: B023
         self._clear_padding()
+        self._search()
+
+    def _search(self) -> None:
+        if self._validate_args and not (self._sound or transformed(self._scores.tables)):
+            search_under(self._scores)
+
+    def constrain(self, allowed: Tensor) -> Self:
+        given = super().constrain(allowed)
+        given._search()
+        return given
 
     def split(self, value: Tensor) -> dict[str, Tensor]:
         """A value, or the marginals, as a tensor for each table of ``values``."""
-        return _unpack(self._layouts[0], value)
+        return unpack(self._layouts[0], value)
 
     @property
     @untraced
     def counts(self) -> dict[str, Tensor]:
         """How often each cell of each table is used, in expectation; differentiable."""
         counts = self._engine.expectations(self._scores, len(self._layouts))[1]
-        parts = map(_unpack, self._layouts, map(self._result, counts))
+        parts = map(unpack, self._layouts, map(self._result, counts))
         return {name: count for part in parts for name, count in part.items() if name}
 
     def _well_formed(self, value: Tensor) -> Tensor:
-        return _is_structure(self._engine, self._scores, value)
+        return is_structure(self._engine, self._scores, value)
 
     def _soft_score(self, parts: Tensor) -> Tensor:
         """The other tables' counts are those of a CRF whose scores are the parts' logits."""
         if len(self._layouts) == 1:
             return self._scores.soft_mean([parts])
         logits = parts.where((parts > 0) & (parts < 1), 0.5).logit()
-        logits = logits.where(parts > 0, -torch.inf).where(parts < 1, _BONUS)
-        _, (_, others) = self._engine.expectations(_only(self._scores, logits), 2)
+        logits = logits.where(parts > 0, -torch.inf).where(parts < 1, BONUS)
+        _, (_, others) = self._engine.expectations(only(self._scores, logits), 2)
         return self._scores.soft_mean([parts, others])
 
 
@@ -156,19 +158,41 @@ def _declared(
     return signature, axes, [group for group in (values, others) if group]
 
 
-def _shapes(
-    kind: Any, tables: Mapping[str, Tensor], values: Sequence[str]
-) -> dict[str, tuple[int, ...]]:
-    sizes, shapes = {"": 0}, {}
+Sizes = tuple[tuple[str, int], ...]  # of the named axes
+
+
+def _sizes(kind: Any, tables: Mapping[str, Tensor], values: Sequence[str]) -> Sizes:
+    sizes = {"": 0}
     for name, axes in _declared(kind)[1].items():
-        shapes[name] = shape = tuple(tables[name].shape[-len(axes) :])
+        shape = tables[name].shape[-len(axes) :]
         if len(shape) < len(axes) or (name in values and 0 in shape):
             raise bad_shape(name, tables[name], f"[..., {kind.axes[name]}], with cells in it")
         for (axis, offset), size in zip(axes, shape, strict=True):
             if sizes.setdefault(axis, size - offset) != size - offset:
                 known = f", where {axis} is {sizes[axis]}" if axis else ""
                 raise bad_shape(name, tables[name], f"[..., {kind.axes[name]}]{known}")
-    return shapes
+    return tuple(sizes.items())[1:]
+
+
+@lru_cache(1024)
+def _structure(kind: Any, sizes: Sizes) -> Written:
+    (_, axes, groups), size = _declared(kind), dict(sizes)
+    shapes = {x: tuple(size.get(axis, 0) + offset for axis, offset in axes[x]) for x in axes}
+    if any(n < (x in groups[0]) for x in axes for n in shapes[x]):
+        raise ValueError(f"{kind.__name__} has no cells at the sizes {size}.")
+    if len(groups) > 1 and not any(math.prod(shapes[name]) for name in groups[1]):
+        # The kernels take no empty table, so it gains a cell that nothing reads.
+        groups, shapes[""] = [groups[0], [*groups[1], ""]], (1,)
+    layouts = tuple(tuple((name, shapes[name]) for name in group) for group in groups)
+    packed = (x[0][1] if len(x) == 1 else (sum(math.prod(s) for _, s in x),) for x in layouts)
+    return Written(tuple(packed), kind, layouts)
+
+
+@lru_cache(128)
+def _is_sound(kind: Any, sizes: Sizes) -> bool:
+    """Whether that is proved. It raises if the opposite is."""
+    own = _structure(kind, sizes)
+    return search_by_size(own, dict(sizes), lambda small: _structure(kind, tuple(small.items())))
 
 
 def _pack(names: Sequence[str], tables: Mapping[str, Tensor], rows: Mapping[str, Size]) -> Tensor:
@@ -176,13 +200,6 @@ def _pack(names: Sequence[str], tables: Mapping[str, Tensor], rows: Mapping[str,
         return tables[names[0]]
     shape = broadcast({name: rows[name] for name in names})
     return torch.cat([tables[x].flatten(len(rows[x])).expand(*shape, -1) for x in names], -1)
-
-
-def _unpack(layout: Layout, packed: Tensor) -> dict[str, Tensor]:
-    if len(layout) == 1:
-        return {layout[0][0]: packed}
-    parts = packed.split([math.prod(shape) for _, shape in layout], -1)
-    return {name: x.unflatten(-1, shape) for (name, shape), x in zip(layout, parts, strict=True)}
 
 
 def _goals(
@@ -212,46 +229,3 @@ def _goals(
             "add its goal."
         )
     return tuple(each.values()), numbers.view(flat.shape)
-
-
-def _only(scores: Scores, marks: Tensor) -> Scores:
-    """With ``marks`` as the scores of the value's cells, and 0 for any others."""
-    structure = scores.structure
-    shape = torch.broadcast_shapes(marks.shape[: -len(structure.shapes[0])], scores.lengths.shape)
-    others = [marks.new_zeros(cells) for cells in structure.shapes[1:]]
-    return scores._replace(tables=(marks, *others), shape=shape)
-
-
-def _is_structure(engine: Any, scores: Scores, value: Tensor) -> Tensor:
-    """Raises ``ValueError`` where the value shows that the recurrence breaks its contract."""
-    structure: Any = scores.structure
-    axes, used = -len(structure.shapes[0]), value.detach() > 0
-    marks = torch.where(used, _BONUS, -torch.inf).double()
-    total, (counts,) = engine.expectations(_only(scores, marks), 1)
-    log_count, names = total - _BONUS * used.flatten(axes).sum(-1).double(), structure.layouts[0]
-    if anywhere(twice := counts > 1 + 1e-6):
-        cells = _unpack(names, beneath(twice).reshape(-1, *structure.shapes[0]).any(0))
-        name = next(f"{name}{first(x)}" for name, x in cells.items() if x.any())
-        raise ValueError(
-            f"A structure of {structure.kind.__name__} uses {name} more than once, so 0 and 1 "
-            "cannot describe it. Name other tables in `values`, or give that one an axis of "
-            "positions."
-        )
-    if anywhere(log_count > 0.5):
-        raise ValueError(
-            f"{structure.kind.__name__} derives a structure in several ways that use the same "
-            f"cells of {', '.join(name for name, _ in names)}, and would count each. Leave one "
-            "way, or add the tables that tell them apart to `values`."
-        )
-    return log_count > -0.5
-
-
-@lru_cache(128)
-def _check(structure: Written) -> None:
-    """Tries a few structures, of the greatest length and of others, with a seed of its own."""
-    with outside_transforms(), torch.no_grad(), torch.device("cpu"):
-        numbers = torch.linspace(-structure.width, structure.width - 1, _TRIALS).clamp(min=0)
-        tables = tuple(torch.zeros(shape) for shape in structure.shapes)
-        scores = Scores(structure, tables, structure.width - numbers.long(), Size([_TRIALS]))
-        _, choices = Launch(scores, 8 * _TRIALS * structure.lines).decode(1, 0)
-        _is_structure(_compiled, scores, (choices[0] >= 0).view(_TRIALS, *structure.shapes[0]))

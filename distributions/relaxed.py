@@ -15,7 +15,8 @@ from torch import Size, Tensor
 from torch.distributions import register_kl
 from torch.distributions.constraints import Constraint
 
-from ._checks import as_scores, expanded, first, refuse_infer_discrete
+from ._checks import as_scores, expanded, first
+from ._sites import refuse_infer_discrete
 from ._transforms import anywhere, untraced
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class RelaxedCategorical(OneHotCategorical):
 
 
 @register_kl(RelaxedCategorical, torch.distributions.OneHotCategorical)
-def _kl_relaxed_categorical(p: RelaxedCategorical, q: OneHotCategorical) -> Tensor:
+def categorical_kl(p: Any, q: Any) -> Tensor:
     """torch's own works with probabilities, which underflow, and has NaN gradients at -inf."""
     ours, theirs = p.logits > -torch.inf, q.logits > -torch.inf
     gap = p.logits.where(ours, 0.0) - q.logits.where(theirs, 0.0)

@@ -17,7 +17,7 @@ class SemiMarkovCRF(CRF):
 
     :param segments: ``[..., N, K, C]``: first token, length - 1, label.
     :param transitions: ``[..., C, C]``: from, to.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param start: ``[..., C]``, added for the first segment's label.
     :param end: ``[..., C]``, added for each row's last.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.

@@ -20,7 +20,7 @@ class SiblingDependencyCRF(CRF):
     :param siblings: ``[..., N, N+1, N]``: word, head, and that head's next nearer child on the same
         side. Words count from 0 and heads from 1. A sibling that does not lie between the word and
         its head is padding, and so are the root's under ``single_root``.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param single_root: whether exactly one word attaches to the root.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and plain torch elsewhere.
     :param enumerable: whether Pyro may enumerate all trees.

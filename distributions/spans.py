@@ -9,7 +9,8 @@ from pyro.distributions import Categorical, TorchDistribution, constraints
 from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
 
-from ._checks import expanded, refuse_infer_discrete
+from ._checks import expanded
+from ._sites import refuse_infer_discrete
 from .anchored import AnchoredCRF, Grammar, cell, span_ends
 from .tree import TreeCRF, _crosses
 

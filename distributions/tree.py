@@ -16,7 +16,7 @@ class TreeCRF(CRF):
     end before they start, or past a row's length, are padding.
 
     :param spans: ``[..., N, N, C]``: first word, last word, label.
-    :param lengths: ``[...]``, each from 1 to N. Every row is full by default.
+    :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all labelled trees.
     """

@@ -83,8 +83,8 @@ class Chain(Family):
 
     def build(self, tables, lengths=None, **options):
         emissions, steps, start, end = tables
-        steps = steps[None] if self.stepwise and steps.dim() == emissions.dim() else steps
-        return LinearChainCRF(emissions, steps, lengths, start=start, end=end, **options)
+        options |= {"start": start, "end": end, "by_step": True}
+        return LinearChainCRF(emissions, steps, lengths, **options)
 
     def uses(self, n):
         for y in itertools.product(range(self.size), repeat=n):

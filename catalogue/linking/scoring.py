@@ -142,7 +142,13 @@ class Linker(nn.Module):
         rounds, damping = self.config.rounds, self.config.damping
         scores = (unary + extra).double()
         return PairwiseCRF(
-            scores, pairs, batch.lengths, edges=others, rounds=rounds, damping=damping
+            scores,
+            pairs,
+            batch.lengths,
+            edges=others,
+            rounds=rounds,
+            damping=damping,
+            most_listed=0,
         )
 
 

@@ -21,6 +21,13 @@ from .builder import Builder
 Layout = tuple[tuple[str, tuple[int, ...]], ...]  # names and shapes of tables, packed end to end
 
 
+def unpack(layout: Layout, packed: Tensor) -> dict[str, Tensor]:
+    if len(layout) == 1:
+        return {layout[0][0]: packed}
+    parts = packed.split([math.prod(shape) for _, shape in layout], -1)
+    return {name: x.unflatten(-1, shape) for (name, shape), x in zip(layout, parts, strict=True)}
+
+
 class Graph:
     """A recurrence at one size. Goals are sorted by their lengths, and numbered from 1."""
 

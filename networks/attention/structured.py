@@ -214,7 +214,7 @@ class ChainAttention(_Attention):
         real = _real(lengths, memory.size(-2), memory.device)[..., None, :]
         unary = (self.scale * queries @ keys.mT)[..., 0, :].where(real, -torch.inf)
         pairs = self.scale * keys[..., :-1, :, :] @ keys[..., 1:, :, :].mT
-        return LinearChainCRF(unary, pairs, backend=self.backend)
+        return LinearChainCRF(unary, pairs, by_step=True, backend=self.backend)
 
     def given(self, chosen: Tensor, memory: Tensor) -> Attended:
         return self._read(F.one_hot(chosen, memory.size(-2)).to(memory.dtype), memory)

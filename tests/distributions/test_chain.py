@@ -24,7 +24,10 @@ def listed(emissions, transitions):
 @pytest.mark.parametrize("shape", [(2, 2), (1, 2), (1, 3, 2, 2), (3, 1, 2, 2), (3, 3, 2, 1)])
 def test_edge_marginals_and_kl_under_any_transitions(backend, shape):
     tables = [torch.randn(s).double().requires_grad_() for s in ((3, 4, 2), shape, (1, 3, 2, 2))]
-    chain, other = (LinearChainCRF(tables[0], t, LENGTHS, backend=backend) for t in tables[1:])
+    chain, other = (
+        LinearChainCRF(tables[0], t, LENGTHS, by_step=t.dim() > 2, backend=backend)
+        for t in tables[1:]
+    )
     p, q = listed(*tables[:2]), listed(tables[0], tables[2])
     edges = [torch.einsum("k,kni,knj->nij", log.exp(), hot[:, :-1], hot[:, 1:]) for hot, log in p]
     kl = [(a.exp() * (a - b)).sum() for (_, a), (_, b) in zip(p, q, strict=True)]
@@ -35,14 +38,16 @@ def test_edge_marginals_and_kl_under_any_transitions(backend, shape):
 
 
 def test_batch_axes_broadcast_against_each_other(backend):
-    emissions, transitions = torch.randn(3, 4, 2), torch.randn(2, 1, 1, 2, 2)
+    emissions, transitions = torch.randn(3, 4, 2), torch.randn(2, 1, 2, 2)
     found = LinearChainCRF(emissions, transitions, backend=backend).log_partition
     for i, j in itertools.product(range(2), range(3)):
-        assert_close(found[i, j], LinearChainCRF(emissions[j], transitions[i, 0, 0]).log_partition)
+        assert_close(found[i, j], LinearChainCRF(emissions[j], transitions[i, 0]).log_partition)
 
 
 def test_one_token_takes_a_matrix_for_each_of_no_steps(backend):
-    chain = LinearChainCRF(torch.zeros(2, 1, 3), torch.zeros(2, 0, 3, 3), backend=backend)
+    chain = LinearChainCRF(
+        torch.zeros(2, 1, 3), torch.zeros(2, 0, 3, 3), by_step=True, backend=backend
+    )
     assert_close(chain.log_partition, torch.full((2,), math.log(3)))
     assert chain.edge_marginals.shape == (2, 0, 3, 3)
 
@@ -54,7 +59,7 @@ def test_large_shared_transitions_get_their_gradient_without_a_copy_for_each_row
         torch.randn(s).double().requires_grad_() for s in ((120, 10, 100), (1, steps, 100, 100))
     ]
     weights = torch.randn(120).double()
-    found = LinearChainCRF(*tables).log_partition
+    found = LinearChainCRF(*tables, by_step=True).log_partition
     assert steps == 1 or found.grad_fn.launch is None
     forward = tables[0][:, 0]
     for t in range(1, 10):
@@ -71,28 +76,18 @@ def test_a_tag_that_is_hopeless_at_first_can_win_in_the_end(backend):
 
 
 @pytest.mark.parametrize("rows", [2, 3, 5])
-@pytest.mark.parametrize("by_row", [False, True])
-def test_an_axis_that_could_be_rows_or_steps_is_refused_whatever_the_sizes(rows, by_row):
-    emissions, matrices = torch.randn(rows, 4, 2), torch.randn(rows if by_row else 3, 2, 2)
-    with pytest.raises(ValueError, match=rf"row or a step.*\[{rows}, 1, 2, 2\].*\[1, 3, 2, 2\]"):
-        LinearChainCRF(emissions, matrices)
-    with pytest.raises(ValueError, match="row or a step"):
-        LinearChainCRF(emissions[0], matrices, torch.full([rows], 4))
-    spelt = LinearChainCRF(emissions, matrices.unsqueeze(-3) if by_row else matrices[None])
-    alone = LinearChainCRF(emissions[1], matrices[1] if by_row else matrices)
-    assert_close(spelt.tilt(torch.zeros(6, 1, 4, 2)).log_partition[5, 1], alone.log_partition)
+@pytest.mark.parametrize("by_step", [False, True])
+def test_by_step_alone_tells_steps_from_rows(rows, by_step):
+    emissions, matrices = torch.randn(rows, 4, 2), torch.randn(3 if by_step else rows, 2, 2)
+    chain = LinearChainCRF(emissions, matrices, by_step=by_step)
+    alone = LinearChainCRF(emissions[1], matrices if by_step else matrices[1], by_step=by_step)
+    assert_close(chain.tilt(torch.zeros(6, 1, 4, 2)).log_partition[5, 1], alone.log_partition)
+    assert torch.equal(chain.transitions, matrices)
 
 
-@pytest.mark.parametrize("batch", [(3,), (5, 3)])
-def test_a_matrix_for_each_particle_is_told_its_cure(batch):
-    emissions, matrices = torch.randn(*batch, 4, 2), torch.randn(5, 1, 2, 2)
-    with pytest.raises(ValueError, match=r"particle, pass transitions.unsqueeze\(-3\)"):
-        LinearChainCRF(emissions, matrices)
-    assert LinearChainCRF(emissions, matrices.unsqueeze(-3)).batch_shape == (5, batch[-1])
-
-
-@pytest.mark.parametrize("rows", [3, 4])
-def test_a_matrix_a_row_serves_any_number_of_particles(rows):
-    emissions, matrices = torch.randn(4, rows, 6, 2), torch.randn(rows, 1, 2, 2)
-    found = LinearChainCRF(emissions, matrices).log_partition
-    assert_close(found[1], LinearChainCRF(emissions[1], matrices).log_partition)
+@pytest.mark.parametrize("shape", [(3, 1), (1, 3), (3, 3)])
+def test_axes_that_look_meant_for_steps_are_pointed_out(shape):
+    with pytest.warns(UserWarning, match="by_step=True"):
+        LinearChainCRF(torch.zeros(3, 4, 2), torch.zeros(*shape, 2, 2))
+    with pytest.raises(ValueError, match="by_step=True"):
+        LinearChainCRF(torch.zeros(2, 4, 2), torch.zeros(*shape[:1], 3, 2, 2))

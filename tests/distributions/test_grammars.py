@@ -10,7 +10,7 @@ from enumeration import Grammar, gradients
 from torch.distributions import kl_divergence
 from torch.testing import assert_close
 
-from pyro_nlp.distributions import PCFG, LowRankPCFG, grammar
+from pyro_nlp.distributions import PCFG, LowRankPCFG
 
 FAMILY, LENGTHS = Grammar("two of each", 2, 2), torch.tensor([4, 2, 3])
 
@@ -102,8 +102,9 @@ def test_a_large_low_rank_grammar_forms_no_rules(monkeypatch):
     shapes = (2, 6, 1000), (500, 10), (10, 1500), (10, 1500), (500,)
     trees = LowRankPCFG(*map(torch.randn, shapes))
     assert trees.marginals.sum().item() == pytest.approx(2 * 11)
-    with pytest.warns(UserWarning, match="approximate"):
-        assert (trees.log_prob(trees.mode) > trees.log_prob(trees.sample())).all()
+    with pytest.raises(NotImplementedError, match="approximate_mode"):
+        _ = trees.mode
+    assert (trees.log_prob(trees.approximate_mode) > trees.log_prob(trees.sample())).all()
     with pytest.raises(MemoryError, match="1,125,000,000 rules"):
         trees.dense()
     for request in trees.entropy, lambda: trees.top_k(2), lambda: kl_divergence(trees, trees):
@@ -111,13 +112,10 @@ def test_a_large_low_rank_grammar_forms_no_rules(monkeypatch):
             request()
 
 
-def test_the_approximate_mode_is_exact_at_rank_one(monkeypatch):
+def test_the_approximate_mode_is_exact_at_rank_one():
     terminals, head, left, right, root = factors(3.0)
     trees = LowRankPCFG(terminals, head[:, :1], left[:1], right[:1], root, LENGTHS)
-    exact = trees.mode
-    monkeypatch.setattr(grammar, "_MOST_FORMED", 0)
-    with pytest.warns(UserWarning, match="approximate"):
-        assert_close(trees.log_prob(trees.mode), trees.log_prob(exact))
+    assert_close(trees.log_prob(trees.approximate_mode), trees.log_prob(trees.mode))
 
 
 def test_hard_and_distinct_draws_of_a_low_rank_grammar():

@@ -18,7 +18,8 @@ LENGTHS = [4, 1, 3]
 OBSERVATIONS = {  # the shape of a parameter, and its distribution
     "shared": ((2, 5), lambda x: dist.Categorical(logits=x)),
     "by step": ((4, 2), lambda x: torch.distributions.LogNormal(x, 1.0)),
-    "vectors by row": ((3, 1, 2, 2), lambda x: dist.Normal(x, 1.0).to_event(1)),
+    "words by row": ((3, 2, 5), lambda x: dist.Categorical(logits=x)),
+    "vectors by row": ((3, 2, 2), lambda x: dist.Normal(x, 1.0).to_event(1)),
 }
 
 
@@ -27,12 +28,13 @@ OBSERVATIONS = {  # the shape of a parameter, and its distribution
 def test_against_enumeration(backend, kind, rows):
     shape, make = OBSERVATIONS[kind]
     tables = [torch.randn(s).double().requires_grad_() for s in ((2,), (*rows, 2, 2), shape)]
-    hmm = HiddenMarkov(*tables[:2], make(tables[2]), torch.tensor(LENGTHS), backend=backend)
+    options = {"lengths": torch.tensor(LENGTHS), "by_step": kind == "by step", "backend": backend}
+    hmm = HiddenMarkov(*tables[:2], make(tables[2]), **options)
     value = hmm.sample()
     assert value.shape[:2] == (3, 4) and not value[1, 1:].any()
-    each, expected = make(tables[2]).expand([3, 4, 2]), []
+    each, expected = make(tables[2][:, None] if "row" in kind else tables[2]).expand([3, 4, 2]), []
     fits = each.log_prob(value.where(value != 0, int(kind == "by step")).unsqueeze(2))
-    value[1, 1:] = -100 if kind == "shared" else math.nan
+    value[1, 1:] = math.nan if value.is_floating_point() else -100
     for b, n in enumerate(LENGTHS):
         paths = torch.cartesian_prod(*[torch.arange(2)] * n).view(-1, n)
         moves = tables[1].expand(3, 2, 2)[b].log_softmax(-1)[paths[:, :-1], paths[:, 1:]].sum(1)
@@ -42,17 +44,8 @@ def test_against_enumeration(backend, kind, rows):
         assert_close(hmm.posterior(value).log_prob(states)[:, b], joint.log_softmax(0))
     found, expected = hmm.log_prob(value), torch.stack(expected)
     assert_close([found, *gradients(found, tables)], [expected, *gradients(expected, tables)])
-    assert (
-        pickle.loads(
-            pickle.dumps(
-                HiddenMarkov(
-                    *(t.detach() for t in tables[:2]), make(tables[2].detach()), LENGTHS
-                ).support
-            )
-        )
-        .check(value)
-        .all()
-    )
+    plain = HiddenMarkov(*(t.detach() for t in tables[:2]), make(tables[2].detach()), **options)
+    assert pickle.loads(pickle.dumps(plain.support)).check(value).all()
 
 
 def test_against_discrete_hmm_whose_initial_state_comes_a_step_earlier():
@@ -103,10 +96,43 @@ def test_states_with_supports_of_their_own():
         hmm.log_prob(torch.tensor([0.5, 4.0]))
 
 
-def test_latent_means_under_as_many_particles_as_rows():
-    seen, means, given = torch.randn(4, 6), torch.randn(4, 1, 2), (torch.zeros(2), torch.eye(2))
-    found = HiddenMarkov(*given, dist.Normal(means.unsqueeze(-2), 1.0)).log_prob(seen)
-    assert_close(found[1], HiddenMarkov(*given, dist.Normal(means[1, 0], 1.0)).log_prob(seen))
+def joint(initial, moves, fits):
+    """Every path over ``fits [N, C]``, with its log-probability."""
+    paths = torch.cartesian_prod(*[torch.arange(len(initial))] * len(fits)).view(-1, len(fits))
+    steps = moves.log_softmax(-1)[paths[:, :-1], paths[:, 1:]].sum(1)
+    return paths, initial.log_softmax(0)[paths[:, 0]] + steps + fits[range(len(fits)), paths].sum(1)
+
+
+@pytest.mark.parametrize("kind", ["numbers", "words", "components", "masked"])
+def test_missing_readings_are_summed_out(kind):
+    initial, moves, own = tables = [torch.randn(x).requires_grad_() for x in (2, (2, 2), (2, 3))]
+    value, gaps = torch.tensor([1.0, 0.0, 2.0, 1.0]), torch.tensor([True, False, True, False])
+    law = dist.Categorical(logits=own) if kind == "words" else dist.LogNormal(own[:, 0], 1.0)
+    value = value + (kind != "words")
+    fits = law.log_prob(value[:, None]) * ~gaps[:, None]
+    if kind == "components":
+        law, value, gaps = dist.Normal(own, 1.0), torch.randn(4, 3), torch.rand(4, 3) < 0.5
+        fits, law = (law.log_prob(value[:, None]) * ~gaps[:, None]).sum(-1), law.to_event(1)
+    law = law.mask(~gaps[:, None]) if kind == "masked" else law
+    found = HiddenMarkov(initial, moves, law).log_prob(value.masked_fill(gaps, math.nan))
+    expected = joint(initial, moves, fits)[1].logsumexp(0)
+    assert_close([found, *gradients(found, tables)], [expected, *gradients(expected, tables)])
+
+
+def test_filtered_states_and_the_next_reading_follow_from_each_prefix():
+    initial, moves, law = torch.randn(3), torch.randn(3, 3), dist.Normal(torch.randn(3), 1.0)
+    value, lengths, following = torch.randn(3, 4), [4, 0, 2], torch.tensor(0.3)
+    hmm = HiddenMarkov(initial, moves, law, torch.tensor(lengths))
+    filtered, ahead = hmm.filtered(value), hmm.forecast(value).log_prob(following)
+    for row, n in enumerate(lengths):
+        fits, total = law.log_prob(torch.cat([value[row, :n], following[None]])[:, None]), 0.0
+        for t in range(n):
+            paths, logs = joint(initial, moves, fits[: t + 1])
+            assert_close(filtered[row, t], logs.softmax(0) @ torch.eye(3)[paths[:, -1]])
+            total = logs.logsumexp(0)
+        assert_close(ahead[row], joint(initial, moves, fits)[1].logsumexp(0) - total)
+        assert not filtered[row, n:].any()
+    assert hmm.log_prob(value)[1] == 0
 
 
 def test_bad_arguments():
@@ -114,8 +140,9 @@ def test_bad_arguments():
     for make, message in [
         (lambda: HiddenMarkov(z(3), z(3, 3), normal), r"batch shape \[4, 2\].*to_event"),
         (lambda: HiddenMarkov(z(2), z(2, 2).log(), normal), r"transitions\[0\] holds"),
-        (lambda: HiddenMarkov(z(2), z(2, 2), normal, 5), "lengths is 5"),
-        (lambda: HiddenMarkov(z(2), z(2, 2), normal).log_prob(z(3)), r"pass \[..., 4\]"),
+        (lambda: HiddenMarkov(z(2), z(2, 2), normal, 5, by_step=True), "lengths is 5"),
+        (lambda: HiddenMarkov(z(2), z(2, 2), normal, by_step=True).log_prob(z(3)), r"\[..., 4\]"),
+        (lambda: HiddenMarkov(z(2), z(2, 2), normal).log_prob(z(3, 4)), "by_step=True"),
         (lambda: HiddenMarkov(z(2), z(2, 2), dist.Normal(z(2), 1.0), 5).log_prob(z(3)), "is 5"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -269,7 +269,7 @@ def test_sampled_transitions_with_vectorised_particles(backend):
     def model():
         transitions = pyro.sample("transitions", dist.Normal(0 * loc.detach(), 1.0).to_event(2))
         with pyro.plate("rows", 3):
-            chain = LinearChainCRF(emissions, transitions.unsqueeze(-3), lengths, backend=backend)
+            chain = LinearChainCRF(emissions, transitions, lengths, backend=backend)
             pyro.sample("tags", chain, obs=tags)
 
     def guide():

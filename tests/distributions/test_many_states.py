@@ -149,7 +149,7 @@ def test_a_low_rank_never_forms_its_matrix(monkeypatch):
 
 @pytest.mark.parametrize(
     "left, right, message",
-    [((4, 2), (2, 3), "left has shape"), ((3, 2), (3, 2), r"right has shape .* \[2, 3\]")],
+    [((4, 2), (2, 3), "left has shape"), ((3, 2), (3, 2), r"right has shape .* \[..., 2, 3\]")],
 )
 def test_factors_of_the_wrong_shape(left, right, message):
     with pytest.raises(ValueError, match=message):

@@ -15,12 +15,13 @@ VALUES = torch.tensor(list(itertools.product(range(3), repeat=5)))
 HOT = torch.eye(3).double()[VALUES]
 
 
-def forest(seed, scale=1.0, forbid=0.0):
+def forest(seed, scale=1.0, forbid=0.0, loops=False):
     """Five variables in a random forest, numbered at random, with NaN off its edges."""
     torch.manual_seed(seed)
     edges, order = torch.zeros(5, 5, dtype=torch.bool), torch.randperm(5).tolist()
     for k in range(1, 5 - seed % 2):
         edges[tuple(sorted([order[k], order[k - 1 if seed < 2 else torch.randint(k, ())]]))] = True
+    edges |= (torch.rand(5, 5) < 0.6 * loops).triu(1)
     unary, pairs = scale * torch.randn(5, 3).double(), scale * torch.randn(5, 5, 3, 3).double()
     for table in unary, pairs:
         table[..., 1:][torch.rand(table[..., 1:].shape) < forbid] = -math.inf
@@ -37,9 +38,11 @@ def scores(unary, pairs, edges):
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("scale, forbid", [(1.0, 0.0), (1.0, 0.4), (1e6, 0.2)])
-def test_forests_are_exact_whatever_the_rounds(seed, scale, forbid):
-    *tables, edges = forest(seed, scale, forbid)
-    crf, totals = PairwiseCRF(*tables, edges=edges, rounds=1), scores(*tables, edges)
+@pytest.mark.parametrize("loops", [False, True])
+def test_forests_and_small_graphs_are_exact_whatever_the_rounds(seed, scale, forbid, loops):
+    *tables, edges = forest(seed, scale, forbid, loops)
+    crf = PairwiseCRF(*tables, edges=edges, rounds=1, most_listed=3**5 * loops)
+    totals = scores(*tables, edges)
     allowed = totals.isfinite()
     log_p, hot = totals[allowed].log_softmax(0), HOT[allowed]
     both = torch.einsum("k,kia,kjb->ijab", log_p.exp(), hot, hot) * edges[..., None, None]
@@ -60,8 +63,9 @@ def test_forests_are_exact_whatever_the_rounds(seed, scale, forbid):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_samples_from_a_forest_are_exact(seed):
-    *tables, edges = forest(seed, forbid=0.2)
+@pytest.mark.parametrize("loops", [False, True])
+def test_samples_from_a_forest_or_a_small_graph_are_exact(seed, loops):
+    *tables, edges = forest(seed, forbid=0.2, loops=loops)
     drawn = PairwiseCRF(*tables, edges=edges).sample([20_000])
     seen = (drawn * 3 ** torch.arange(4, -1, -1)).sum(-1).bincount(minlength=len(VALUES))
     assert_frequencies(seen, 20_000, scores(*tables, edges).softmax(0))
@@ -94,7 +98,8 @@ def test_cycles_follow_the_damped_update(member, reduce):
             new[i, j] = 0.3 * messages[i, j] + 0.7 * sent / sent.sum()
         messages = new
     expected = torch.stack([heard(i) / heard(i).sum() for i in range(4)])
-    crf, weights = PairwiseCRF(unary, pairs, rounds=3, damping=0.3), torch.randn(4, 3)
+    crf = PairwiseCRF(unary, pairs, rounds=3, damping=0.3, most_listed=0)
+    weights = torch.randn(4, 3)
     found = getattr(crf, member)
     assert_close(found, expected)
     assert_close(gradients(found, tables, weights), gradients(expected, tables, weights))
@@ -104,18 +109,24 @@ def test_cycles_follow_the_damped_update(member, reduce):
 def test_weak_cycles_are_nearly_exact():
     tables = torch.randn(5, 3).double(), 0.2 * torch.randn(5, 5, 3, 3).double()
     totals = scores(*tables, torch.ones(5, 5).triu(1))
-    assert 1e-6 < abs(PairwiseCRF(*tables, rounds=30).log_partition - totals.logsumexp(0)) < 0.01
+    crf = PairwiseCRF(*tables, rounds=30, most_listed=3**5 - 1)
+    assert 1e-6 < abs(crf.log_partition - totals.logsumexp(0)) < 0.01
+    assert_close(crf.approximate_log_prob(VALUES), totals - crf.log_partition)
+    with pytest.raises(NotImplementedError, match="approximate_log_prob"):
+        pyro.poutine.trace(lambda: pyro.sample("y", crf)).get_trace().log_prob_sum()
 
 
 def test_each_row_is_as_if_alone_in_any_precision_and_mode():
-    unary, pairs = torch.randn(2, 3, 6, 2).bfloat16(), torch.randn(3, 6, 6, 2, 2).bfloat16()
-    unary[:, 1, 2:], lengths = math.nan, torch.tensor([6, 2, 1])
+    unary, pairs = torch.randn(2, 5, 6, 2).bfloat16(), torch.randn(5, 6, 6, 2, 2).bfloat16()
+    unary[:, 1, 2:], lengths = math.nan, torch.tensor([6, 2, 4, 1, 3])
     with torch.inference_mode(), torch.autocast(unary.device.type, torch.bfloat16):
-        crf = PairwiseCRF(unary, pairs, lengths, rounds=1)
+        crf = PairwiseCRF(unary, pairs, lengths, rounds=1, most_listed=16)
         found = crf.log_partition, crf.entropy(), crf.marginals, crf.mode
-    assert crf.is_exact.tolist() == [[False, True, True]] * 2
+    assert crf.is_exact.tolist() == [[False, True, True, True, True]] * 2
     for b, n in enumerate(lengths.tolist()):
-        alone = PairwiseCRF(unary[1, b, :n].float(), pairs[b, :n, :n].float(), rounds=1)
+        alone = PairwiseCRF(
+            unary[1, b, :n].float(), pairs[b, :n, :n].float(), rounds=1, most_listed=16
+        )
         expected = alone.log_partition, alone.entropy(), alone.marginals, alone.mode
         assert_close([x[1, b] if x.dim() == 2 else x[1, b, :n] for x in found], list(expected))
         assert not found[2][:, b, n:].any() and not found[3][:, b, n:].any()

@@ -248,7 +248,7 @@ z = torch.zeros
     "make, message",
     [
         (lambda: LinearChainCRF(z(2, 4, 3), z(3, 3), torch.tensor([2, 5])), r"lengths\[1\] is 5"),
-        (lambda: TreeCRF(z(2, 4, 4, 1), torch.tensor([0, 1])), r"lengths\[0\] is 0"),
+        (lambda: TreeCRF(z(2, 4, 4, 1), torch.tensor([-1, 1])), r"lengths\[0\] is -1"),
         (lambda: TreeCRF(z(2, 4, 4, 1), torch.tensor([1.0, 2.0])), "lengths is torch.float32"),
         (lambda: DependencyCRF(z(2, 4, 5), torch.tensor([1, 1, 1])), "do not broadcast"),
         (lambda: LinearChainCRF(z(4), z(4, 4)), "emissions has shape"),

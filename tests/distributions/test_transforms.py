@@ -40,7 +40,7 @@ def test_each_examples_gradient(family):
 def test_vmap_over_the_transitions_alone():
     family = BY_NAME["chain"]
     (emissions, _, *ends), stack = family.scores(4), torch.randn(5, 3, 3).double()
-    found = vmap(lambda x: family.build([emissions, x, *ends]).marginals)(stack)
+    found = vmap(lambda x: family.build([emissions, x[None], *ends]).marginals)(stack)
     assert_close(found, family.build([emissions, stack[:, None], *ends]).marginals)
 
 

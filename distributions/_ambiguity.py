@@ -1,0 +1,128 @@
+"""The search for structures that a recurrence derives twice, or whose value has a cell twice.
+
+No quick test finds every one. This lists all derivations where they are few, and otherwise draws
+some: at random, from the cells that two draws have between them, and under the user's own scores.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _compiled
+from ._checks import first
+from ._launch import Launch
+from ._structures import Scores
+from ._structures.written import Written, unpack
+from ._transforms import anywhere, beneath, outside_transforms
+
+BONUS = 1e4  # for each marked cell, so that structures which use fewer of them count for nothing
+_TRIALS, _PAIRS, _MIXED = 16, 64, 4  # random draws; pairs of draws, and draws from each pair
+_MOST_LISTED, _MOST_CELLS = 5000, 4_000_000  # derivations, and the cells of all their values
+_MOST_TERMS = 20_000  # of a recurrence that is searched beyond its random draws
+_SMALL_SIZES = 2, 3, 4, 6, 8
+
+
+def only(scores: Scores, marks: Tensor) -> Scores:
+    """With ``marks`` as the scores of the value's cells, and 0 for any others."""
+    structure = scores.structure
+    shape = torch.broadcast_shapes(marks.shape[: -len(structure.shapes[0])], scores.lengths.shape)
+    others = [marks.new_zeros(cells) for cells in structure.shapes[1:]]
+    return scores._replace(tables=(marks, *others), shape=shape)
+
+
+def is_structure(engine: Any, scores: Scores, value: Tensor) -> Tensor:
+    """Raises ``ValueError`` where the value shows that the recurrence breaks its contract."""
+    structure: Any = scores.structure
+    axes, used = -len(structure.shapes[0]), value.detach() > 0
+    marks = torch.where(used, BONUS, -torch.inf).double()
+    total, (counts,) = engine.expectations(only(scores, marks), 1)
+    log_count, names = total - BONUS * used.flatten(axes).sum(-1).double(), structure.layouts[0]
+    if anywhere(twice := counts > 1 + 1e-6):
+        cells = unpack(names, beneath(twice).reshape(-1, *structure.shapes[0]).any(0))
+        name = next(f"{name}{first(x)}" for name, x in cells.items() if x.any())
+        raise ValueError(
+            f"A structure of {structure.kind.__name__} uses {name} more than once, so 0 and 1 "
+            "cannot describe it. Name other tables in `values`, or give that one an axis of "
+            "positions."
+        )
+    if anywhere(log_count > 0.5):
+        raise ValueError(
+            f"{structure.kind.__name__} derives a structure in several ways that use the same "
+            f"cells of {', '.join(name for name, _ in names)}, and would count each. Leave one "
+            "way, or add the tables that tell them apart to `values`."
+        )
+    return log_count > -0.5
+
+
+def _decoded(scores: Scores, count: int, seed: int = 0) -> Tensor:
+    """Values ``[count, ...]``, with a seed of their own. A negative one gives the best."""
+    size = 8 * count * math.prod(scores.shape) * scores.structure.lines
+    choices = Launch(scores, size).decode(count, seed)[1]
+    return (choices >= 0).view(count, *scores.shape, *scores.structure.shapes[0])
+
+
+def _uniform(structure: Written, goals: Tensor) -> Scores:
+    return Scores(structure, tuple(map(torch.zeros, structure.shapes)), goals, goals.shape)
+
+
+@torch.no_grad()
+def search_under(scores: Scores) -> None:
+    """Tries each row's best structure, and a draw."""
+    with torch.device("cpu"):
+        scores = scores._replace(lengths=scores.lengths.cpu())
+        is_structure(_compiled, scores, torch.cat([_decoded(scores, 1, x) for x in (-1, 0)]))
+
+
+def search_by_size(
+    structure: Written, sizes: Mapping[str, int], resized: Callable[[Mapping[str, int]], Written]
+) -> bool:
+    """Whether the recurrence is now known to be sound at these ``sizes`` of its axes.
+
+    Otherwise it is tried at smaller ones too, with at most one axis left as it is.
+    """
+    if _search(structure):
+        return True
+    for most, kept in product(_SMALL_SIZES, ["", *sizes]):
+        small = {axis: n if axis == kept else min(n, most) for axis, n in sizes.items()}
+        try:
+            other = resized(small)
+            worthwhile = other.terms <= _MOST_TERMS
+        except Exception:  # The recurrence was not written for such a size, and may say so itself.
+            continue
+        if worthwhile:
+            _search(other)
+    return False
+
+
+@lru_cache(1024)
+def _search(structure: Written) -> bool:
+    """Whether every derivation was listed."""
+    with outside_transforms(), torch.no_grad(), torch.device("cpu"):
+        numbers = torch.linspace(-structure.width, structure.width - 1, _TRIALS).clamp(min=0)
+        scores = _uniform(structure, structure.width - numbers.long())
+        is_structure(_compiled, scores, _decoded(scores, 1))
+        if structure.terms > _MOST_TERMS:
+            return False
+        if _all_differ(_uniform(structure, torch.arange(structure.width) + 1)):
+            return True
+        # Two rare patterns seldom meet in one draw, but often among the cells of two.
+        scores = _uniform(structure, torch.tensor(structure.width))
+        pairs = _decoded(scores, 2 * _PAIRS).unflatten(0, (2, _PAIRS)).any(0)
+        is_structure(_compiled, scores, _decoded(only(scores, pairs.double().log()), _MIXED))
+        return False
+
+
+def _all_differ(scores: Scores) -> bool:
+    """False if the derivations are too many to list. It raises if two have one value."""
+    structure, log_count = scores.structure, _compiled.expectations(scores, 0)[0].max()
+    count = max(round(float(log_count.clamp(max=20).exp())), 1)
+    if count > _MOST_LISTED or count * structure.width * structure.slots > _MOST_CELLS:
+        return False
+    _, choices = _compiled.k_best(scores, count)
+    is_structure(_compiled, scores, (choices >= 0).view(count, -1, *structure.shapes[0]))
+    return True

@@ -1,0 +1,91 @@
+"""Uses at a Pyro site that would give a wrong number, and which Pyro does not notice."""
+
+import traceback
+import warnings
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+from pyro.infer.discrete import _sample_posterior
+from pyro.poutine import broadcast_messenger, runtime
+from pyro.poutine.condition_messenger import ConditionMessenger
+from pyro.poutine.enum_messenger import EnumMessenger
+from pyro.poutine.trace_messenger import TraceMessenger
+from torch import Size
+from torch.distributions import Independent
+
+# The plates of an ELBO's particles, of `Predictive` and of our own objectives.
+_PREDICTIVE = "_num_predictive_samples"
+_PARTICLES = "num_particles_vectorized", _PREDICTIVE, "_samples"
+
+
+def _enumerating() -> bool:
+    return any(type(handler) is EnumMessenger for handler in runtime._PYRO_STACK)
+
+
+def _callers() -> set[CodeType]:
+    return {frame.f_code for frame, _ in traceback.walk_stack(None)}
+
+
+def refuse_infer_discrete(distribution: object) -> None:
+    """At a site it would draw from the prior, or fail to enumerate values that are tensors."""
+    if _enumerating() and {_sample_posterior.__code__, runtime.apply_stack.__code__} <= _callers():
+        raise NotImplementedError(
+            f"infer_discrete cannot find the posterior of a {type(distribution).__name__}. Add "
+            "the evidence's log-likelihoods to its scores, and take that CRF's mode or sample. "
+            "Or sample an index into its top_k, at a Categorical site."
+        )
+
+
+def refuse_moved_particles(distribution: object, own: Size) -> None:
+    """As a plate expands a site's distribution. Particles that an extra axis has pushed left of all
+    plates would be counted once for each particle, which Pyro lets pass."""
+    plates = runtime.get_plates() if own and runtime.am_i_wrapped() else ()
+    if not any(plate.name in _PARTICLES for plate in plates):
+        return
+    refuse_flat_samples(own)
+    edge = min(plate.dim for plate in plates if plate.dim is not None)
+    if own[:edge].numel() > 1 and not _enumerating():
+        callers = _callers()
+        by_a_plate = any(code.co_filename == broadcast_messenger.__file__ for code in callers)
+        if by_a_plate and Independent.expand.__code__ not in callers:
+            raise ValueError(
+                f"This {type(distribution).__name__} has the batch shape {list(own)}, with an axis "
+                f"left of the particles' at dim={edge}. Pass a latent as pyro.sample gives it, "
+                "with no unsqueeze."
+            )
+
+
+def refuse_flat_samples(*shapes: Sequence[int]) -> None:
+    """``Predictive(parallel=True)`` takes a latent's event axes for plates, and so puts samples
+    ``[S, C, C]``, as MCMC returns them, where the rows are."""
+    stack: Any = runtime._PYRO_STACK
+    given = {x for handler in stack if type(handler) is ConditionMessenger for x in handler.data}
+    sites = (
+        site
+        for handler in stack * bool(given)
+        if type(handler) is TraceMessenger
+        for name, site in handler.trace.nodes.items()
+        if name in given and any(x.name == _PREDICTIVE for x in site["cond_indep_stack"])
+    )
+    for site in sites:
+        value, wanted = site["value"], site["fn"].shape()
+        own = value.shape[: value.dim() - site["fn"].event_dim]
+        flat = value.dim() < len(wanted) and own[:1] == wanted[:1] and wanted[0] > 1
+        if flat and any(len(x) >= len(own) and x[-len(own)] == wanted[0] for x in shapes):
+            raise ValueError(
+                f"Predictive has put the samples of {site['name']!r} on an axis of rows. Reshape "
+                f"them from {list(value.shape)} to {list(wanted)}, or pass parallel=False."
+            )
+
+
+def warn_of_steps(name: str, own: Sequence[int], rows: Sequence[int], steps: int) -> None:
+    """Outside Pyro, a last batch axis that was meant for the steps may still broadcast."""
+    lines_up = all(a in (1, b) for a, b in zip(own[-2::-1], rows[::-1], strict=False))
+    suspect = len(own) > len(rows) and own[-1] in (1, steps) and lines_up and max(own) > 1
+    if suspect and not runtime.am_i_wrapped():
+        warnings.warn(
+            f"The axes {list(own)} of {name} are batch axes, beside rows of {list(rows)}. If the "
+            "last is for the steps, pass by_step=True. If not, give the rows as many axes.",
+            stacklevel=4,
+        )
