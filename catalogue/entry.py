@@ -8,6 +8,7 @@ from inspect import get_annotations
 from typing import Any, Generic, NamedTuple
 
 from torch import nn
+from torch.optim import Optimizer
 from typing_extensions import TypeVar
 
 from ..data import InputError
@@ -45,6 +46,7 @@ class Entry(Generic[C, T, B, M, G]):
     :param predict: from the system and a batch, what the task's ``decode`` takes.
     :param objective: of a single phase that trains every weight, or a function that makes it.
     :param budget: of that phase.
+    :param optimizer: of that phase, if not Adam.
     :param schedule: from the system and the labelled and unlabelled examples, any phases.
     :param estimators: the names that ``pyro-nlp list --json`` shows.
     :param abilities: what else it can do.
@@ -59,6 +61,7 @@ class Entry(Generic[C, T, B, M, G]):
     predict: Callable[[System[C, T, M, G], B], object]
     objective: Objective | Callable[[System[C, T, M, G]], Objective] | None = None
     budget: Budget = Budget(steps=500, epochs=30)
+    optimizer: Callable[..., Optimizer] | None = None
     schedule: Callable[[System[C, T, M, G], Examples, Examples], Schedule] | None = None
     estimators: tuple[str, ...] = ()
     abilities: Sequence[Ability[System[C, T, M, G]]] = ()
@@ -86,7 +89,8 @@ class Entry(Generic[C, T, B, M, G]):
         objective = copy.deepcopy(given) if isinstance(given, Objective) else given(system)
         streams = [Stream(part, config.batch_size) for part in (labeled, unlabeled) if part]
         groups = {"all": Group(nn.ModuleList([model, guide]), config.learning_rate)}
-        return Schedule(groups, [Phase(objective.name, objective, streams, self.budget)])
+        phase = Phase(objective.name, objective, streams, self.budget, optimizer=self.optimizer)
+        return Schedule(groups, [phase])
 
 
 AnyEntry = Entry[Any, Any, Any, Any, Any]

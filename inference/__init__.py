@@ -18,12 +18,12 @@ from .objectives import (
     Marginalized,
     Objective,
     Pathwise,
-    ScoreFunction,
     SelfTraining,
 )
 from .registration import register
 from .rewards import ExpectedReward
 from .schedule import Budget, Group, Phase, Schedule, Stream, TrainingOptions
+from .score_function import ScoreFunction
 from .strategies import Aggressive, Alternating, Periodic, Solved, Strategy
 from .structured import ExactEvidence, Surrogate
 from .watch import NonFiniteLoss

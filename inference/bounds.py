@@ -1,55 +1,87 @@
 """The importance-weighted bound, taken for each example on its own."""
 
 import math
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple, Unpack
 
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import Delta
 from torch import Tensor
 from torch.distributions import kl_divergence
 
+from ..distributions._structures.semirings import Log
+from .audit import SAMPLES, Audit, prior_is_settled
 from .objectives import Common, Objective
-from .traces import Batch, Program, Site, latents, log_prob, masked, run
-
-Drawn = tuple[dict[str, Site], dict[str, Site]]
-
-
-def _draw(model: Program, guide: Program, batch: Batch, samples: int, nesting: int) -> Drawn:
-    """The model's sites and the guide's latent ones. The guide's factors are no part of q."""
-    with pyro.plate("_importance_samples", samples, dim=-1 - nesting):
-        guide_trace = poutine.trace(guide).get_trace(batch)
-        return run(poutine.replay(model, guide_trace), batch), latents(guide_trace)
+from .traces import Batch, Program, Site, log_prob, masked, run, sites
+from .weights import common_plates, shared_scale, summed_to, weighted
 
 
-def _by_example(terms: Tensor, site: Site, samples: int) -> Tensor:
-    if not any(frame.dim == -1 for frame in site["cond_indep_stack"]):
-        raise ValueError(f"A bound per example needs {site['name']!r} in the plate at dim=-1.")
-    return terms.reshape(samples, -1, terms.size(-1)).sum(1)
+class Drawn:
+    """The sites of several draws for each example. Its sums are ``[samples, examples]``.
+
+    :param joint: the sites whose terms make up log p.
+    :param proposal: the latent sites that make up log q.
+    :param by_row: whether an example is a row of the plate at ``dim=-1``. Otherwise it is a cell
+        of all the plates that every site lies in.
+    """
+
+    def __init__(
+        self, joint: Iterable[Site], proposal: Iterable[Site], by_row: bool = False
+    ) -> None:
+        self.joint, self.proposal = list(joint), list(proposal)
+        self.plates = common_plates(self.joint + self.proposal)
+        if by_row:
+            self.plates = frozenset(x for x in self.plates if x[0] == SAMPLES or x[1] == -1)
+        sizes = {x.dim: x.size for x in self.joint[0]["cond_indep_stack"]}
+        self.dims = {dim for _, dim in self.plates}
+        self.shape = [sizes[dim] if dim in self.dims else 1 for dim in range(min(self.dims), 0)]
+
+    def total(self, terms: Iterable[Tensor]) -> Tensor:
+        zero = self.joint[0]["value"].new_zeros((), dtype=torch.get_default_dtype())
+        return self.spread(sum((summed_to(x, self.dims, len(self.shape)) for x in terms), zero))
+
+    def spread(self, terms: Tensor) -> Tensor:
+        return terms.expand(self.shape).reshape(self.shape[0], -1)
+
+    def scale(self) -> Tensor | float:
+        """Each example's."""
+        found = shared_scale(self.joint + self.proposal, self.plates)
+        return self.spread(found)[0] if isinstance(found, Tensor) else found
+
+    def log_weights(self, in_weights: bool = True) -> tuple[Tensor, Tensor]:
+        """log p - log q, and the discrete sites' part of log q, which no mask hides.
+
+        :param in_weights: if not, log q cancels terms that ``joint`` has left out.
+        """
+        q = [(site, site["fn"].log_prob(site["value"])) for site in self.proposal]
+        own = [-masked(terms, site) for site, terms in q if in_weights]
+        scores = (terms for site, terms in q if not site["fn"].has_rsample)
+        return self.total([*map(log_prob, self.joint), *own]), self.total(scores)
+
+    def divergence(self) -> Tensor:
+        """Of guide from prior: in closed form at each site that has one."""
+        priors, terms = {x["name"]: x for x in self.joint if not x["is_observed"]}, []
+        in_guide, in_model = [site["name"] for site in self.proposal], list(priors)
+        for site in self.proposal:
+            name, prior = site["name"], priors.get(site["name"])
+            closed = prior is not None and not isinstance(site["fn"], Delta)
+            if closed and prior_is_settled(name, in_guide, in_model[: in_model.index(name)]):
+                with suppress(NotImplementedError):
+                    terms.append(masked(kl_divergence(site["fn"], priors[name]["fn"]), site))
+                    continue
+            terms += [log_prob(site), *([] if prior is None else [-log_prob(prior)])]
+        return self.total(terms)
 
 
-def _log_weights(drawn: Drawn, samples: int) -> tuple[Tensor, Tensor]:
-    """log p - log q, and the discrete sites' part of log q; both ``[samples, B]``."""
-    p, q = ([_by_example(log_prob(x), x, samples) for x in side.values()] for side in drawn)
-    discrete = (
-        x for x, site in zip(q, drawn[1].values(), strict=True) if not site["fn"].has_rsample
-    )
-    zero = torch.zeros_like(p[0])
-    return sum([*p, *(-x for x in q)], zero), sum(discrete, zero)
-
-
-def _divergence(drawn: Drawn, samples: int) -> Tensor:
-    """Of guide from prior, ``[samples, B]``: in closed form at each site that has one."""
-    total = torch.zeros(())
-    for name, site in drawn[1].items():
-        if (prior := drawn[0].get(name)) is None:  # an auxiliary site
-            continue
-        try:
-            terms = masked(kl_divergence(site["fn"], prior["fn"]), site)
-        except NotImplementedError:
-            terms = log_prob(site) - log_prob(prior)
-        total = total + _by_example(terms, site, samples)
-    return total
+def draw(model: Program, guide: Program, batch: Batch) -> tuple[list[Site], list[Site], list[Site]]:
+    """The model's sites, the guide's latent ones, and its factors, which are no part of q."""
+    trace = poutine.trace(guide).get_trace(batch)
+    own, joint = sites(trace).values(), run(poutine.replay(model, trace), batch)
+    factors = [site for site in own if site["is_observed"] and site["name"] not in joint]
+    return list(joint.values()), [site for site in own if not site["is_observed"]], factors
 
 
 class Estimates(NamedTuple):
@@ -65,9 +97,13 @@ def estimate(
     weights, divergences = [], []
     for done in range(0, samples, at_once):
         size = min(at_once, samples - done)
-        drawn = _draw(model, guide, batch, size, nesting)
-        weights.append(_log_weights(drawn, size)[0])
-        divergences.append(_divergence(drawn, size).to(weights[-1]).expand_as(weights[-1]))
+        plate = pyro.plate(SAMPLES, size, dim=-1 - nesting)
+        with Audit(nesting, True) as audit:
+            found = draw(plate(audit.following(model)), plate(guide), batch)
+        drawn = Drawn(*found[:2], by_row=True)
+        drawn.scale()  # It is no part of a row's own figure, unless it differs within the row.
+        weights.append(drawn.log_weights()[0])
+        divergences.append(drawn.divergence().to(weights[-1]))
     return Estimates(torch.cat(weights), torch.cat(divergences))
 
 
@@ -86,7 +122,12 @@ def importance_bound(
 
 
 class ImportanceWeighted(Objective):
-    """That bound as a loss. Discrete sites get VIMCO's gradient (Mnih and Rezende, 2016)."""
+    """That bound as a loss. Discrete sites get VIMCO's gradient (Mnih and Rezende, 2016).
+
+    A draw that the model forbids has weight 0. The loss is ``inf`` if all of an example's are such.
+    """
+
+    adds_axes = True
 
     def __init__(self, samples: int = 5, **common: Unpack[Common]) -> None:
         super().__init__(**common)
@@ -96,35 +137,38 @@ class ImportanceWeighted(Objective):
             raise ValueError("This bound has no KL term to weigh; leave out kl, or use an ELBO.")
         self.samples = samples
 
-    def _draw(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
-        drawn = _draw(model, guide, batch, self.samples, self.max_plate_nesting)
-        return _log_weights(drawn, self.samples)
-
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
-        count = self.samples
-        weights, scores = self._draw(model, guide, batch)
-        total = weights.logsumexp(0)
-        with torch.no_grad():  # A sample's baseline puts the others' mean in its place.
-            others = (weights.sum(0) - weights) / (count - 1)
-            own = torch.eye(count, dtype=torch.bool, device=weights.device)[..., None]
-            credit = total - torch.where(own, others, weights).logsumexp(1)
-        return -(total - math.log(count) + (credit * (scores - scores.detach())).sum(0)).sum()
+        model, guide = (self.drawing(self.samples, program) for program in (model, guide))
+        joint, proposal, factors = draw(model, guide, batch)
+        drawn = Drawn(joint, proposal)
+        extra = sum(weighted(x["fn"].log_prob(x["value"]), x).sum() for x in factors)
+        return extra / self.samples - (drawn.scale() * _vimco(*drawn.log_weights())).sum()
 
 
 class PriorSamples(ImportanceWeighted):
-    """That bound with the prior over discrete latents as its proposal, in one run of the model.
-
-    It needs no guide. All sites lie in the plate at ``dim=-1``, and in no other.
-    """
+    """That bound with the prior as its proposal, in one run of the model. It needs no guide."""
 
     uses_guide = False
 
-    def _draw(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
-        drawn = poutine.trace(pyro.plate("_importance_samples", self.samples, dim=-2)(model))
-        trace: Any = poutine.util.prune_subsample_sites(drawn.get_trace(batch))
-        trace.compute_log_prob()
-        weights, scores = (
-            torch.as_tensor(sum(trace.nodes[name]["log_prob"] for name in names))
-            for names in (trace.observation_nodes, trace.stochastic_nodes)
-        )
-        return weights, scores
+    def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
+        found = run(self.drawing(self.samples, model), batch).values()
+        seen = [site for site in found if site["is_observed"]]
+        if not seen:
+            raise ValueError("The model observes nothing, so it has no bound. Give a site obs=.")
+        drawn = Drawn(seen, (site for site in found if not site["is_observed"]))
+        return -(drawn.scale() * _vimco(*drawn.log_weights(in_weights=False))).sum()
+
+
+def _vimco(weights: Tensor, scores: Tensor) -> Tensor:
+    """Each example's bound, with the gradient of its mean over the draws."""
+    count, total = len(weights), Log.sum(weights, 0)
+    with torch.no_grad():  # A draw's baseline puts the mean of the possible others in its place.
+        possible = weights > -torch.inf
+        finite, others = weights.where(possible, 0.0), possible.sum(0) - possible.long()
+        guess = ((finite.sum(0) - finite) / others.clamp(min=1)).where(others > 0, -torch.inf)
+        ends = torch.full_like(weights[:1], -torch.inf)
+        before = torch.cat([ends, weights[:-1].logcumsumexp(0)])
+        after = torch.cat([weights[1:].flip(0).logcumsumexp(0).flip(0), ends])
+        credit = total - before.logaddexp(after).logaddexp(guess)
+        credit = credit.where(others > 0, math.log(count) * possible)  # It stood in for them all.
+    return total - math.log(count) + (credit * (scores - scores.detach())).sum(0)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 Tensors = dict[str, Tensor]
+_LAYOUT = "layout"
 
 
 def weights_of(module: nn.Module) -> Tensors:
@@ -95,9 +96,8 @@ class Checkpoint:
         )
 
     def to_bytes(self) -> bytes:
-        text = bytearray(json.dumps(asdict(self.progress)).encode())
         flat = {f"{s}/{name}": x for s, part in self.sections.items() for name, x in part.items()}
-        return to_bytes({**flat, "progress": torch.frombuffer(text, dtype=torch.uint8)})
+        return to_bytes({**flat, "progress": _as_tensor(asdict(self.progress))})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
@@ -111,8 +111,27 @@ class Checkpoint:
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> Tensors:
+    """Lists and numbers, as L-BFGS has, go into JSON that names the tensors among them."""
+    found: Tensors = {}
+
+    def described(part: Any, name: str) -> Any:
+        if isinstance(part, Tensor):
+            found[name] = part.to_dense() if part.is_sparse else part
+            return {"tensor": name}
+        if isinstance(part, list):
+            return [described(x, f"{name}.{number}") for number, x in enumerate(part)]
+        return part
+
     state = optimizer.state_dict()["state"]
-    return {f"{i}.{key}": x for i, slots in state.items() for key, x in slots.items()}
+    each = {f"{i}.{key}": x for i, slots in state.items() for key, x in slots.items()}
+    layout = {name: described(part, name) for name, part in each.items()}
+    if all(isinstance(part, Tensor) for part in each.values()):
+        return found
+    return copied(found) | {_LAYOUT: _as_tensor(layout)}
+
+
+def _as_tensor(content: Any) -> Tensor:
+    return torch.frombuffer(bytearray(json.dumps(content).encode()), dtype=torch.uint8)
 
 
 def _fits_optimizer(optimizer: torch.optim.Optimizer | None, tensors: Tensors) -> bool:
@@ -122,8 +141,16 @@ def _fits_optimizer(optimizer: torch.optim.Optimizer | None, tensors: Tensors) -
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
-    state: dict[int, Tensors] = {}
-    for name, tensor in tensors.items():
+    def built(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(built, part))
+        return tensors[part["tensor"]].clone() if isinstance(part, dict) else part
+
+    layout = {name: {"tensor": name} for name in tensors}
+    if _LAYOUT in tensors:
+        layout = json.loads(tensors[_LAYOUT].numpy().tobytes())
+    state: dict[int, dict[str, Any]] = {}
+    for name, part in layout.items():
         index, key = name.split(".")
-        state.setdefault(int(index), {})[key] = tensor.clone()
+        state.setdefault(int(index), {})[key] = built(part)
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})

@@ -2,18 +2,16 @@
 
 from typing import Unpack
 
-import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
-from pyro.distributions.util import scale_and_mask
 from torch import Tensor
 
 from ..distributions._crf import CRF
 from ..distributions.relaxed import gumbel
-from .bounds import _by_example
+from .bounds import Drawn, draw
 from .objectives import Common, Objective, _RequirePathwise
-from .traces import Batch, Law, Program, Site, SiteNames, run, sites
+from .traces import Batch, Law, Program, Site, SiteNames, is_latent
+from .weights import weighted
 
 
 class WithoutReplacement(Objective):
@@ -24,6 +22,8 @@ class WithoutReplacement(Objective):
     any other latent site, and those are reparameterised.
     """
 
+    adds_axes = True
+
     def __init__(self, site: str, samples: int = 4, **common: Unpack[Common]) -> None:
         super().__init__(**common)
         if samples < 2:
@@ -33,21 +33,20 @@ class WithoutReplacement(Objective):
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         distinct = _Distinct(self.site, self.samples, self.max_plate_nesting)
-        with pyro.plate("_distinct_samples", self.samples, dim=-1 - self.max_plate_nesting):
-            drawn = poutine.trace(distinct(guide)).get_trace(batch)
-            joint = run(poutine.replay(model, drawn), batch)
-        p, q = (sum(self._terms(x) for x in side.values()) for side in (joint, sites(drawn)))
-        costs, log_q = torch.as_tensor(q - p), distinct.log_probs
+        model, guide = (self.drawing(self.samples, program) for program in (model, distinct(guide)))
+        joint, proposal, factors = draw(model, guide, batch)
+        drawn = Drawn(joint, proposal + factors, by_row=True)
+        p, q = (
+            drawn.total(weighted(site["fn"].log_prob(site["value"]), site) for site in side)
+            for side in (drawn.joint, drawn.proposal)
+        )
+        costs, log_q = q - p, distinct.log_probs
         if log_q is None:
             return costs.mean(0).sum()
         weights, pairs = set_weights(log_q.detach())
         credit = (weights * costs - (pairs * costs).sum(1)).detach()
         log_q = log_q.where(weights > 0, 0.0)
         return (weights * costs + credit * (log_q - log_q.detach())).sum().to(costs.dtype)
-
-    def _terms(self, site: Site) -> Tensor:
-        terms = scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"])
-        return _by_example(terms, site, self.samples)
 
 
 class _Distinct(_RequirePathwise):
@@ -58,7 +57,7 @@ class _Distinct(_RequirePathwise):
         self.site, self.count, self.nesting, self.first = site, count, nesting, True
 
     def _pyro_sample(self, msg: Site) -> None:
-        if msg["is_observed"] or poutine.util.site_is_subsample(msg):
+        if not is_latent(msg):
             return
         law, first, self.first = msg["fn"], self.first, False
         if msg["name"] != self.site:

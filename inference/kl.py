@@ -6,14 +6,19 @@ from functools import cached_property
 from typing import Any, Literal
 
 import pyro
-from pyro.distributions.util import scale_and_mask
-from pyro.ops.provenance import get_provenance
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import effectful
 from torch import Tensor
-from torch.distributions import Independent, kl_divergence
+from torch.distributions import Categorical, Independent, OneHotCategorical, kl_divergence
 
-from .traces import Program, Site, SiteNames
+from ..distributions.relaxed import categorical_kl
+from .traces import Law, Program, Site, SiteNames
+
+
+def divergence(q: Law, p: Law) -> Tensor:
+    """``kl_divergence``, with a finite gradient where a categorical's logits are ``-inf``."""
+    listed = any(isinstance(q, x) and isinstance(p, x) for x in (Categorical, OneHotCategorical))
+    return categorical_kl(q, p) if listed else kl_divergence(q, p)
 
 
 def annealed(step: int, steps: int | None) -> float:
@@ -102,36 +107,7 @@ class _Weigh(Messenger):
         rank = len(p.batch_shape)
         while isinstance(q, Independent) and isinstance(p, Independent):
             q, p = q.base_dist, p.base_dist
-        shortfall = (self.control.free_bits - kl_divergence(q, p)).relu()
+        shortfall = (self.control.free_bits - divergence(q, p)).relu()
         for _ in range(len(p.batch_shape) - rank):
             shortfall = shortfall.sum(-1)
         pyro.factor(f"{msg['name']}_free_bits", -self.weight * shortfall)
-
-
-def use_exact_terms(model_trace: Any, guide_trace: Any) -> None:
-    """Replace log q and log p at each discrete site by their means under q, where those are known.
-
-    The site's score function stays, for the costs that depend on its value.
-    """
-    for name in guide_trace.nonreparam_stochastic_nodes:
-        site, prior = guide_trace.nodes[name], model_trace.nodes.get(name)
-        if prior is None:
-            continue
-        try:
-            entropy = site["fn"].entropy()
-        except NotImplementedError:
-            continue
-        _replace_log_prob(site, -entropy)
-        site["score_parts"] = site["score_parts"]._replace(entropy_term=site["log_prob"])
-        try:
-            divergence = kl_divergence(site["fn"], prior["fn"])
-        except NotImplementedError:
-            continue
-        # If the guide draws the prior's parameters given this site, they are not constant under q.
-        if name not in get_provenance(divergence):
-            _replace_log_prob(prior, -divergence - entropy)
-
-
-def _replace_log_prob(site: Site, mean: Tensor) -> None:
-    site["log_prob"] = scale_and_mask(mean, site["scale"], site["mask"])
-    site["log_prob_sum"] = site["log_prob"].sum()

@@ -4,21 +4,35 @@ Programs keep their examples in a plate at ``dim=-1``. A loss is summed over the
 is the quantity minimised, and its gradient is the estimator's.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, TypedDict, Unpack
 
+import pyro
 import torch
 from pyro import poutine
-from pyro.infer import Trace_ELBO, TraceEnum_ELBO, TraceGraph_ELBO, TraceMeanField_ELBO
-from pyro.infer.util import MultiFrameTensor
-from pyro.ops.provenance import detach_provenance, get_provenance
+from pyro.infer import Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
+from pyro.infer.util import is_validation_enabled
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
-from .baselines import Baseline, LeaveOneOut
-from .kl import KLControl, use_exact_terms
-from .traces import Batch, Program, Site, SiteNames, check_match, check_shapes, returned
+from ..networks.layers import evaluating
+from .audit import SAMPLES, Audit, SampledWhereUnsafe
+from .kl import KLControl
+from .traces import (
+    Batch,
+    Program,
+    Site,
+    SiteNames,
+    check_match,
+    check_shapes,
+    is_latent,
+    latents,
+    mode_of,
+)
+from .watch import NonFiniteLoss, Watch
 
 
 class Common(TypedDict, total=False):
@@ -42,6 +56,7 @@ class Objective(nn.Module):
     """
 
     uses_guide: ClassVar[bool] = True
+    adds_axes = False  # whether it enumerates or draws along axes left of the programs' plates
     names: SiteNames | None = None  # the sites that its arguments name
 
     def __init__(
@@ -64,7 +79,24 @@ class Objective(nn.Module):
         model, guide = self.handler(model), self.handler(guide)
         for control in self.kl:
             model, guide = control.apply(model, guide, step)
-        return self.loss(model, guide, batch, step)
+        with (
+            Watch() as watch,
+            Audit(self.max_plate_nesting if self.adds_axes else None, self.uses_guide) as audit,
+        ):
+            loss = self.loss(audit.following(model), guide, batch, step)
+        if is_validation_enabled() and loss.isnan():
+            place = f" at the site {site!r}" if (site := watch.culprit()) else ""
+            raise NonFiniteLoss(
+                f"A log-probability{place} is not finite. If the model forbids values that the "
+                "guide can draw, the ELBO is -inf: constrain the guide too, or use "
+                "ImportanceWeighted."
+            )
+        return loss
+
+    def drawing(self, samples: int, program: Program) -> Program:
+        """The program in a plate of several draws for each example."""
+        dim = -1 - self.max_plate_nesting
+        return pyro.plate(SAMPLES, samples, dim=dim)(program) if self.adds_axes else program
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         raise NotImplementedError
@@ -91,9 +123,13 @@ class Pathwise(Objective):
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         guide = _RequirePathwise(self.advice())(guide)
-        kind = TraceMeanField_ELBO if self.exact_kl else Trace_ELBO
-        elbo = kind(max_plate_nesting=self.max_plate_nesting)
-        return elbo.differentiable_loss(model, guide, batch)
+        nesting = self.max_plate_nesting
+        if not self.exact_kl:
+            return Trace_ELBO(max_plate_nesting=nesting).differentiable_loss(model, guide, batch)
+        with SampledWhereUnsafe() as terms, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Failed to verify mean field")
+            elbo = TraceMeanField_ELBO(max_plate_nesting=nesting)
+            return elbo.differentiable_loss(terms.following(model), guide, batch)
 
     def advice(self) -> str:
         """What to do about a discrete site."""
@@ -107,114 +143,60 @@ class _RequirePathwise(Messenger):
         self.advice = advice
 
     def _pyro_sample(self, msg: Site) -> None:
-        if not (msg["is_observed"] or poutine.util.site_is_subsample(msg) or msg["fn"].has_rsample):
+        if is_latent(msg) and not msg["fn"].has_rsample:
             raise ValueError(f"The site {msg['name']!r} cannot be reparameterised; {self.advice}.")
 
 
 class Enumerated(Objective):
-    """Sums exactly over each guide site that can list its support."""
+    """Sums exactly over each discrete site of the guide, which must list its support.
+
+    A site with ``infer={"enumerate": None}`` is drawn instead, with an unbiased gradient.
+    """
+
+    adds_axes = True
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         elbo = TraceEnum_ELBO(
             max_plate_nesting=self.max_plate_nesting, strict_enumeration_warning=False
         )
-        return elbo.differentiable_loss(model, poutine.infer_config(guide, _enumerate), batch)
+        listed = poutine.infer_config(guide, partial(_enumerate, every=False))
+        return elbo.differentiable_loss(model, listed, batch)
 
 
 class Marginalized(Objective):
-    """The exact -log p(x), summed over each latent that can list its support. It has no guide."""
+    """The exact -log p(x), summed over each latent, which must list its support. No guide."""
 
-    uses_guide = False
+    uses_guide, adds_axes = False, True
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         elbo = TraceEnum_ELBO(max_plate_nesting=self.max_plate_nesting)
-        listed = poutine.infer_config(model, _enumerate)
-        return elbo.differentiable_loss(listed, lambda _: None, batch)
+        listed = poutine.infer_config(model, partial(_enumerate, every=True))
+        try:
+            return elbo.differentiable_loss(listed, lambda _: None, batch)
+        except ValueError as error:
+            if "poutine.scale" not in str(error):
+                raise
+            raise ValueError(
+                f"{str(error).rstrip('.')}. Give a latent and the sites that depend on it one "
+                "number as their scale, or use Enumerated with a guide."
+            ) from None
 
 
-def _enumerate(site: Site) -> Any:
-    latent = site["type"] == "sample" and not site["is_observed"]
-    listed = latent and getattr(site["fn"], "has_enumerate_support", False)
-    return {"enumerate": "parallel", "expand": False} if listed else {}
-
-
-class ScoreFunction(Objective):
-    """REINFORCE for each discrete site, on the costs that depend on it.
-
-    :param baselines: a baseline for each site that is to have one.
-    :param samples: draws per example, taken at once along a new plate left of the others.
-    :param exact_kl: put a discrete site's closed-form KL, or else its entropy, in place of the
-        sampled term, so that only the costs that follow from the site are estimated.
-    :param beam: where a site has a ``beam_search``, take its best results in place of draws, with
-        equal weights. The gradient is biased.
-    :param floor: the least that a reward less its baseline may count. The gradient is biased.
-    """
-
-    def __init__(
-        self,
-        baselines: Mapping[str, Baseline] | None = None,
-        samples: int = 1,
-        *,
-        exact_kl: bool = False,
-        beam: bool = False,
-        floor: float | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(**common)
-        self.baselines, self.samples, self.exact_kl = nn.ModuleDict(baselines), samples, exact_kl
-        self.beam, self.floor = beam, floor
-        self.names = SiteNames("A baseline", list(self.baselines))
-        if samples < 2 and any(isinstance(b, LeaveOneOut) for b in self.baselines.values()):
-            raise ValueError(f"samples is {samples}; a leave-one-out baseline needs 2 or more.")
-
-    def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
-        elbo = TraceGraph_ELBO(self.samples, self.max_plate_nesting, vectorize_particles=True)
-        guide = _Beam(self.samples, self.max_plate_nesting)(guide) if self.beam else guide
-        (traces,) = elbo._get_traces(model, guide, (batch,), {})
-        if self.exact_kl:
-            use_exact_terms(*traces)
-        value, surrogate = elbo._loss_and_surrogate_loss_particle(*traces)
-        # Pyro's own baselines use the global store and fail on some batch sizes, so ours enter
-        # as control variates, beside its surrogate.
-        for name in traces[1].nonreparam_stochastic_nodes:
-            if name not in self.baselines and self.floor is None:
-                continue
-            if isinstance(reward := _reward(name, *traces), Tensor):
-                score = detach_provenance(traces[1].nodes[name]["score_parts"].score_function)
-                offset, error = torch.zeros_like(reward), 0.0
-                if name in self.baselines:
-                    baseline: Any = self.baselines[name]
-                    inputs = baseline.inputs(batch, returned(traces[0]))
-                    offset, error = baseline(reward.expand(score.shape), inputs)
-                if self.floor is not None:
-                    offset = torch.minimum(offset, reward - self.floor)
-                surrogate = surrogate + (score * offset).sum() + error
-        return (surrogate - surrogate.detach() - value.detach()) / self.samples
-
-
-class _Beam(Messenger):
-    """Fills the plate of samples with a beam. Where that runs out, the best result repeats."""
-
-    def __init__(self, size: int, nesting: int = 0) -> None:
-        self.size, self.nesting = size, nesting
-
-    def _pyro_sample(self, msg: Site) -> None:
-        if not msg["is_observed"] and hasattr(msg["fn"], "beam_search"):
-            values, log_probs = msg["fn"].beam_search(self.size)
-            values = values.where(log_probs.isfinite()[..., None], values[0])
-            values = values[:, *[None] * (self.nesting - len(msg["fn"].batch_shape))]
-            msg["value"] = values if self.size > 1 else values[0]
-
-
-def _reward(name: str, model_trace: Any, guide_trace: Any) -> Tensor | float:
-    """The terms of the ELBO that depend on a site, as TraceGraph_ELBO weighs its score by them."""
-    terms = MultiFrameTensor()
-    for trace, sign in (model_trace, 1), (guide_trace, -1):
-        for site in trace.nodes.values():
-            if site["type"] == "sample" and name in get_provenance(site["log_prob_sum"]):
-                log_prob = detach_provenance(site["log_prob"]).detach()
-                terms.add((site["cond_indep_stack"], sign * log_prob))
-    return terms.sum_to(guide_trace.nodes[name]["cond_indep_stack"])
+def _enumerate(site: Site, every: bool) -> Any:
+    """:param every: whether reparameterised sites and the user's own choices get no exception."""
+    if site["type"] != "sample" or not is_latent(site):
+        return {}
+    if not every and "enumerate" in site["infer"]:
+        return {}
+    if getattr(site["fn"], "has_enumerate_support", False):
+        return {"enumerate": "parallel", "expand": False}
+    if not every and site["fn"].has_rsample:
+        return {}
+    raise ValueError(
+        f"The site {site['name']!r} cannot list its values, so they cannot be summed. Give a small "
+        "CRF enumerable=True, and leave rows out with poutine.mask. Otherwise use ScoreFunction or "
+        "Pathwise with a guide, or ExactEvidence with the posterior."
+    )
 
 
 class FromPrior(Objective):
@@ -243,24 +225,51 @@ class FromPrior(Objective):
 
 
 class SelfTraining(Objective):
-    """Leaves the model out: the guide learns its own best guess at each latent sequence.
+    """Leaves the model out: the guide learns its own best guess at each discrete latent.
 
-    The guess is the best of a beam of ``beam_size``, made without dropout. The guide is a module.
+    The guess is the mode or, for a sequence, the best of a beam of ``beam_size``. It is made
+    without dropout if the guide is a module.
     """
 
     def __init__(self, beam_size: int = 5, **common: Unpack[Common]) -> None:
         super().__init__(**common)
         self.beam_size = beam_size
 
-    def loss(self, model: Program, guide: Any, batch: Batch, step: int) -> Tensor:
-        training = guide.training
-        with torch.no_grad():
-            beams = poutine.trace(_Beam(self.beam_size)(guide.eval())).get_trace(batch)
-        guide.train(training)
-        sites: Any = poutine.util.prune_subsample_sites(beams)
-        guesses = {name: sites.nodes[name]["value"] for name in sites.stochastic_nodes}
-        best = {name: x[0] if self.beam_size > 1 else x for name, x in guesses.items()}
-        trace = poutine.trace(poutine.condition(guide, best)).get_trace(batch)
+    def forward(self, model: Program, guide: Program, batch: Batch, step: int = 0) -> Tensor:
+        parts = [guide] if isinstance(guide, nn.Module) else []
+        with evaluating(*parts), _Best(self.beam_size):
+            guessed = latents(poutine.trace(self.handler(guide)).get_trace(batch))
+        best = {name: site["value"] for name, site in guessed.items()}
+        return super().forward(model, _Given(best)(guide), batch, step)
+
+    def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
+        trace = poutine.trace(guide).get_trace(batch)
         # A guide's own factors are losses, where its latents' terms are log-probabilities.
-        guessed = trace.log_prob_sum(lambda name, _: name in best)
-        return torch.as_tensor(trace.log_prob_sum(lambda name, _: name not in best) - guessed)
+        guessed = trace.log_prob_sum(lambda _, site: not site["is_observed"])
+        return torch.as_tensor(trace.log_prob_sum(lambda _, site: site["is_observed"]) - guessed)
+
+
+class _Best(Messenger):
+    def __init__(self, beam_size: int) -> None:
+        self.beam_size = beam_size
+
+    def _pyro_sample(self, msg: Site) -> None:
+        if not is_latent(msg):
+            return
+        if (law := msg["fn"]).has_rsample:
+            raise ValueError(f"The site {msg['name']!r} is continuous; use an ELBO objective.")
+        searches = hasattr(law, "beam_search")
+        msg["value"] = (
+            law.beam_search(self.beam_size)[0][0] if searches else mode_of(law, msg["name"])
+        )
+
+
+class _Given(Messenger):
+    """Unlike ``poutine.condition``, it leaves the sites latent."""
+
+    def __init__(self, values: dict[str, Tensor]) -> None:
+        self.values = values
+
+    def _pyro_sample(self, msg: Site) -> None:
+        if msg["name"] in self.values:
+            msg["value"] = self.values[msg["name"]]

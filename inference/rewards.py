@@ -3,26 +3,28 @@
 from collections.abc import Callable
 from typing import Unpack
 
-import pyro
 import torch
 from pyro import poutine
+from pyro.infer.util import MultiFrameTensor
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from .baselines import Baseline
 from .objectives import Common, Objective
-from .traces import Batch, Program, Site, SiteNames, returned
+from .traces import Batch, Program, Site, SiteNames, is_latent, latents, masked, returned
+from .weights import weighted
 
 
 class ExpectedReward(Objective):
-    """Leaves the guide out: REINFORCE on the model's choice at ``site``.
+    """Leaves the guide out: REINFORCE on the model's choice at ``site``, and at any other latent.
 
-    The loss is the negative reward.
+    The loss is the negative reward, under that site's scale and mask.
 
     :param reward: from the model's trace and the batch, ``[samples, B]``.
     :param samples: draws per example, taken at once along a new plate left of the others.
     """
 
-    uses_guide = False
+    uses_guide, adds_axes = False, True
 
     def __init__(
         self,
@@ -37,12 +39,25 @@ class ExpectedReward(Objective):
         self.names = SiteNames("ExpectedReward", [site], observed=True)
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
-        with pyro.plate("_reward_samples", self.samples, dim=-1 - self.max_plate_nesting):
-            trace = poutine.trace(model).get_trace(batch)
+        with _Undifferentiated():
+            trace = poutine.trace(self.drawing(self.samples, model)).get_trace(batch)
         site: Site = trace.nodes[self.site]
-        score = site["fn"].log_prob(site["value"])
         with torch.no_grad():
             rewards = self.reward(trace, batch)
-        offset, error = self.baseline(rewards, self.baseline.inputs(batch, returned(trace)))
-        surrogate = error - (score * (rewards - offset)).sum()
-        return (surrogate - surrogate.detach() - rewards.sum()) / self.samples
+        shape = site["fn"].batch_shape
+        rewards = rewards.reshape(shape) if rewards.numel() == shape.numel() else rewards
+        rewards = masked(rewards, site)
+        offset, surrogate = self.baseline(rewards, self.baseline.inputs(batch, returned(trace)))
+        signal = MultiFrameTensor((site["cond_indep_stack"], weighted(rewards - offset, site)))
+        for each in ({self.site: site} | latents(trace)).values():
+            score = each["fn"].log_prob(each["value"])
+            surrogate = surrogate - (score * signal.sum_to(each["cond_indep_stack"])).sum()
+        return (surrogate - surrogate.detach() - weighted(rewards, site).sum()) / self.samples
+
+
+class _Undifferentiated(Messenger):
+    """A reward has no gradient to pass back along a draw, so every latent is scored instead."""
+
+    def _pyro_sample(self, msg: Site) -> None:
+        if is_latent(msg) and msg["value"] is None and msg["fn"].has_rsample:
+            msg["value"] = msg["fn"].sample()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pyro import poutine
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ..data.options import Count, OnResume, Passes, Positive, Rate
 from ..tasks import Example, TaskOptions
@@ -27,7 +28,7 @@ class TrainingOptions(TaskOptions):
     epochs: OnResume[Passes | None] = None  # passes over the data; by default the model chooses
     batch_size: Count = 32  # examples in a batch
     max_minutes: OnResume[Positive | None] = None  # stop after this long, with the best so far
-    learning_rate: OnResume[Positive] = 0.002  # of Adam
+    learning_rate: OnResume[Positive] = 0.002  # of the optimiser, which is usually Adam
     clip_norm: Positive = 5.0  # limit on the joint norm of all gradients
     average: Rate = 0.0  # the saved weights are a running average that decays at this rate
     patience: OnResume[Count] = 5  # stop after this many epochs without a better development score
@@ -35,7 +36,11 @@ class TrainingOptions(TaskOptions):
 
 @dataclass(frozen=True)
 class Stream:
-    """Examples that give a batch to every update. Their mean loss counts ``weight`` times."""
+    """Examples that give a batch to every update. Their mean loss counts ``weight`` times.
+
+    If the programs have global sites, each example of each stream counts that many times instead,
+    and those sites once.
+    """
 
     examples: Sequence[Example]
     batch_size: int
@@ -139,6 +144,8 @@ class Phase:
     :param frozen: parts that have neither dropout nor gradients in it.
     :param strategy: chooses the groups step by step.
     :param ends_on_average: the next phase starts from the averaged weights.
+    :param optimizer: a class of torch's, or a ``partial`` of one, in place of Adam. Each group gets
+        one, with the group's rate unless ``lr`` is given. A function of the parameters serves too.
     """
 
     name: str
@@ -149,6 +156,7 @@ class Phase:
     frozen: Sequence[nn.Module] = ()
     strategy: Strategy | None = None
     ends_on_average: bool = False
+    optimizer: Callable[..., Optimizer] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Objectives for a structured site. Each runs the model once, and leaves the guide program out."""
 
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import Unpack
 
 import torch
@@ -9,7 +10,8 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from .objectives import Common, Objective
-from .traces import Batch, Law, Program, Site, SiteNames
+from .traces import Batch, Law, Program, Site, SiteNames, latents, mode_of, sites
+from .weights import plates_of, shared_scale, weighted
 
 Posterior = Callable[[Law, Batch], Law]  # the model's distribution at a site, and the batch
 
@@ -17,7 +19,8 @@ Posterior = Callable[[Law, Batch], Law]  # the model's distribution at a site, a
 class ExactEvidence(Objective):
     """The exact -log p(x), where the posterior over ``site`` is known. Nothing is sampled.
 
-    log p(x) = log p(x, z) - log p(z | x) for any possible z, and the likeliest serves.
+    log p(x) = log p(x, z) - log p(z | x) for any possible z, and the likeliest serves. The site is
+    the model's only latent.
 
     :param posterior: from the model's own distribution at the site and the batch.
     :param hard: minimise -log p(x, z) at the likeliest z instead, as hard EM does.
@@ -34,10 +37,31 @@ class ExactEvidence(Objective):
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         with _Likeliest(self.site, lambda prior: self.posterior(prior, batch)) as found:
-            loss = -torch.as_tensor(poutine.trace(model).get_trace(batch).log_prob_sum())
+            trace = poutine.trace(model).get_trace(batch)
+        for name in sorted(latents(trace).keys() - {self.site}):
+            raise ValueError(
+                f"ExactEvidence sums over {self.site!r} alone, but {name!r} is latent too. Observe "
+                "it, or give both a guide and use an ELBO objective."
+            )
+        loss = -torch.as_tensor(trace.log_prob_sum())
         if self.hard or found.posterior is None:
             return loss
-        return loss + found.posterior.log_prob(found.value).sum()
+        site, *later = dropwhile(lambda x: x["name"] != self.site, sites(trace).values())
+        later = [other for other in later if plates_of(site) <= plates_of(other)]
+        shared_scale([site, *later], plates_of(site))
+        for other in (other for other in later if not _masked_with(site, other)):
+            raise ValueError(
+                f"The sites {self.site!r} and {other['name']!r} have different masks, which the "
+                "posterior cannot know of. Put poutine.mask round both."
+            )
+        terms = found.posterior.log_prob(site["value"]).expand(site["fn"].batch_shape)
+        return loss + weighted(terms, site).sum()
+
+
+def _masked_with(site: Site, other: Site) -> bool:
+    """A site in further plates may also mask its padding."""
+    own, theirs = (torch.as_tensor(x["mask"] is None or x["mask"]) for x in (site, other))
+    return bool((own | ~theirs if plates_of(site) < plates_of(other) else own == theirs).all())
 
 
 class _Likeliest(Messenger):
@@ -49,7 +73,7 @@ class _Likeliest(Messenger):
     def _pyro_sample(self, msg: Site) -> None:
         if msg["name"] == self.site and not msg["is_observed"]:
             self.posterior = self.given(msg["fn"])
-            self.value = msg["value"] = self.posterior.mode
+            msg["value"] = mode_of(self.posterior, self.site)
 
 
 class Surrogate(Objective):
@@ -71,4 +95,9 @@ class Surrogate(Objective):
         trace = poutine.trace(model).get_trace(batch)
         site: Site = trace.nodes[self.site]
         rest = trace.log_prob_sum(lambda name, other: other["is_observed"] and name != self.site)
-        return self.replacement(site["fn"], site["value"]).sum() - rest
+        losses = self.replacement(site["fn"], site["value"])
+        if losses.dim():
+            losses = losses.expand(site["fn"].batch_shape)
+        elif any(isinstance(site[key], Tensor) for key in ("scale", "mask")):
+            raise ValueError("Under a mask or scales, replacement must return each example's loss.")
+        return weighted(losses, site).sum() - rest

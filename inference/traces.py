@@ -29,6 +29,10 @@ def sites(trace: Trace) -> dict[str, Site]:
     return {name: x for name, x in nodes if x["type"] == "sample" and not site_is_subsample(x)}
 
 
+def is_latent(site: Site) -> bool:
+    return not (site["is_observed"] or site_is_subsample(site))
+
+
 def latents(trace: Trace) -> dict[str, Site]:
     return {name: site for name, site in sites(trace).items() if not site["is_observed"]}
 
@@ -49,6 +53,15 @@ def log_prob(site: Site) -> Tensor:
 def masked(terms: Tensor, site: Site) -> Tensor:
     mask = site["mask"]
     return terms if mask is None else terms.where(torch.as_tensor(mask), 0.0)
+
+
+def mode_of(law: Law, site: str) -> Tensor:
+    try:
+        return law.mode
+    except NotImplementedError:
+        raise ValueError(
+            f"The {type(law).__name__} for the site {site!r} has no mode. Use ScoreFunction."
+        ) from None
 
 
 def log_likelihood(model: Program, batch: Batch) -> Tensor:

@@ -8,13 +8,17 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pyro
 import torch
 from torch import nn
+from torch.optim import Optimizer
 from tqdm.auto import tqdm
 
 from ..data import InputError
@@ -23,8 +27,10 @@ from ..tasks import Example
 from . import checkpoint as saved
 from . import parallel
 from .checkpoint import Checkpoint, Progress, Tensors
+from .optimizers import clip, needs_closure, optimizer_of
 from .schedule import Group, Phase, Schedule, Stream, TrainingOptions, epoch_steps
 from .seeding import reseed, seeded
+from .sharing import Shared, shared_by
 from .strategies import Step, Strategy
 from .traces import Batch
 from .watch import NonFiniteLoss, Watch
@@ -82,9 +88,12 @@ class Trainer:
         self.objectives = nn.ModuleList(p.objective for p in self.phases).to(options.device)
         self.strategies = [p.strategy or Strategy() for p in self.phases]
         self.groups, self.held_out = schedule.groups, held_out
-        self.optimizers = {name: _adam(group) for name, group in self.groups.items()}
+        self.optimizers = {name: optimizer_of(group) for name, group in self.groups.items()}
+        for phase, (name, group) in product(self.phases, self.groups.items()):
+            if phase.optimizer is not None:
+                self.optimizers[_own(phase, name)] = optimizer_of(group, phase.optimizer)
         if baselines := list(self.objectives.parameters()):
-            self.optimizers["objective"] = _adam(Group(baselines, options.learning_rate))
+            self.optimizers["objective"] = optimizer_of(Group(baselines, options.learning_rate))
         self.parameters = [*programs.parameters(), *baselines]
         self.synchronized = parallel.Synchronized(programs, self.objectives)
         self.weights = saved.weights_of(programs)
@@ -94,6 +103,8 @@ class Trainer:
         self.progress, self.interrupted, self._signalled = Progress(), False, False
         self.saved_at, self.scoring_seconds = -math.inf, 0.0
         self.validated = False  # whether this phase has had its first update
+        self.plates: set[str] = set()  # of the examples, if this phase has global sites too
+        self.passes: list[int] = []  # the batches in a pass over each of its streams
 
     def fit(self) -> None:
         """Train, and leave the best weights in place. After Ctrl-C, ``interrupted`` is true."""
@@ -217,9 +228,7 @@ class Trainer:
 
         def solve(solution: Callable[[], float]) -> None:
             if not self.validated:
-                with pyro.validation_enabled():
-                    for rows in map(next, own):
-                        self._check(phase, self.collate(rows[:_CHECKED_ROWS]))
+                self._start(phase, [rows[:_CHECKED_ROWS] for rows in map(next, own)])
             with torch.no_grad():
                 loss, self.validated = solution(), True
             if not math.isfinite(loss):
@@ -243,31 +252,37 @@ class Trainer:
         progress.step += 1
 
     def _update(self, phase: Phase, batches: list[list[Example]]) -> float:
-        for parameter in self.parameters:
-            parameter.grad = None
         for part in phase.frozen:
             part.eval()
-        names = self.optimizers if phase.groups is None else [*phase.groups, "objective"]
+        groups = self.groups if phase.groups is None else phase.groups
+        names = [*(_own(phase, name) for name in groups), "objective"]
         optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
-        model, guide = self.programs["model"], self.programs["guide"]
-        objective, step = phase.objective, self.progress.step
-        if step < (settling := self.settling[self.progress.phase]):
-            delay = self.strategies[self.progress.phase].delay()
-            used = (self._time_used() - delay) / (1 - delay)
-            step = max(step, int(settling * used / _SETTLED_BY))
+        searching = list(filter(needs_closure, optimizers))
+        if not self.validated:
+            self._start(phase, batches)
+        # A search must meet the same function at every point, and no clipping.
+        seed = int(torch.randint(2**31, ())) if searching else 0
+        values, most = [], math.inf if searching else self.options.clip_norm
 
-        def stream_loss(stream: Stream, rows: list[Example]) -> torch.Tensor:
-            own = parallel.share(rows)  # A process that is left with none still takes part.
-            weight = stream.weight * parallel.size() / len(rows) if own else 0.0
-            batch = stream.augment(self.collate(own or rows))
-            if not self.validated:
-                self._check(phase, batch)
-            return weight * objective(model, guide, batch, step)
+        def evaluate() -> float:
+            with seeded(seed, self.options.device) if searching else nullcontext():
+                values.append(self._backward(phase, batches, optimizers, most))
+            return values[-1]
 
-        def whole_loss() -> torch.Tensor:
-            first, *rest = map(stream_loss, phase.streams, batches)
-            return sum([*rest, objective.penalty()] if objective.penalty else rest, first)
+        if plain := [x for x in optimizers if x not in searching]:
+            evaluate()
+        for optimizer in plain:
+            optimizer.step()
+        for optimizer in searching:
+            optimizer.step(evaluate)
+        return values[0] if values else evaluate()
 
+    def _backward(
+        self, phase: Phase, batches: list[list[Example]], optimizers: list[Optimizer], most: float
+    ) -> float:
+        """The loss, whose gradients it leaves clipped to the norm ``most``."""
+        for parameter in self.parameters:
+            parameter.grad = None
         try:
             with (
                 Watch() as watch,
@@ -275,35 +290,69 @@ class Trainer:
                 pyro.validation_enabled(not self.validated),
             ):
                 warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
-                loss = self.synchronized(whole_loss)
+                loss = self.synchronized(lambda: self._loss(phase, batches))
+        except NonFiniteLoss:
+            raise self._failure(self._cause(watch)) from None
         except InputError:
             raise
-        except (RuntimeError, ValueError):  # Sampling from NaN fails before there is a loss.
-            if watch.culprit() is None:
+        except (RuntimeError, ValueError) as error:  # A draw from NaN fails before there is a loss.
+            if watch.culprit() is not None:
+                raise self._failure(self._cause(watch)) from None
+            if self.validated or not isinstance(error, ValueError):
                 raise
-            raise self._failure(self._cause(watch)) from None
+            raise _cannot_start(phase, error) from error
         self.validated = True
         loss.backward()
         self.synchronized.share_buffers()
         value = parallel.summed(loss.item()) / parallel.size()
-        parameters = [p for o in optimizers for group in o.param_groups for p in group["params"]]
-        norm = nn.utils.clip_grad_norm_(parameters, self.options.clip_norm, foreach=True)
-        if not (math.isfinite(value) and norm.isfinite()):
+        if not (clip(optimizers, most).isfinite() and math.isfinite(value)):
             raise self._failure(self._cause(watch))
-        for optimizer in optimizers:
-            optimizer.step()
         return value
 
-    def _check(self, phase: Phase, batch: Batch) -> None:
-        """A run of its own, which changes neither the networks' statistics nor the generators."""
+    def _loss(self, phase: Phase, batches: list[list[Example]]) -> torch.Tensor:
+        model, guide = self.programs["model"], self.programs["guide"]
+        objective, step, terms = phase.objective, self.progress.step, []
+        if step < (settling := self.settling[self.progress.phase]):
+            delay = self.strategies[self.progress.phase].delay()
+            used = (self._time_used() - delay) / (1 - delay)
+            step = max(step, int(settling * used / _SETTLED_BY))
+        total = sum(stream.weight * len(stream.examples) for stream in phase.streams)
+        for stream, rows, count in zip(phase.streams, batches, self.passes, strict=True):
+            own = parallel.share(rows)  # A process that is left with none still takes part.
+            weight, shared = stream.weight * parallel.size() / len(rows), nullcontext[Any]()
+            if self.plates:  # Over a pass, each example counts once, whatever its batch's size.
+                weight = stream.weight * parallel.size() * count / total
+                share = len(own or rows) / len(rows) * len(stream.examples) / (count * total)
+                shared = Shared(self.plates, share)
+            batch = stream.augment(self.collate(own or rows))
+            with shared:
+                terms.append(weight * bool(own) * objective(model, guide, batch, step))
+        first, *rest = [*terms, objective.penalty()] if objective.penalty else terms
+        return sum(rest, first)
+
+    def _start(self, phase: Phase, batches: list[list[Example]]) -> None:
+        """Checks the programs, and finds any global sites. These runs change neither the networks'
+        statistics nor the generators."""
+
+        def check(stream: Stream, rows: list[Example]) -> None:
+            batch = stream.augment(self.collate(rows))
+            phase.objective.check(self.programs["model"], self.programs["guide"], batch)
+
+        self.plates, self.passes = set(), [len(stream.sizes()) for stream in phase.streams]
         try:
-            with evaluating(self.programs), seeded(0, self.options.device):
-                phase.objective.check(self.programs["model"], self.programs["guide"], batch)
+            with (
+                evaluating(self.programs),
+                seeded(0, self.options.device),
+                pyro.validation_enabled(),
+                warnings.catch_warnings(),
+            ):
+                warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
+                for stream, rows in zip(phase.streams, batches, strict=True):
+                    self.plates |= shared_by(partial(check, stream), rows, self.parameters)
         except InputError:
             raise
-        except ValueError as error:
-            fault = re.split("Trace Shapes|, but found invalid", str(error))[0].strip()
-            raise InputError(f"The phase {phase.name!r} cannot start. {fault}") from error
+        except (ValueError, NotImplementedError) as error:
+            raise _cannot_start(phase, error) from error
 
     def _cause(self, watch: Watch) -> str:
         if site := watch.culprit():
@@ -393,11 +442,11 @@ def _without_gradients(frozen: Iterable[nn.Parameter]) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
-def _adam(group: Group) -> torch.optim.Optimizer:
-    """A parameter with a ``learning_rate`` of its own, as a pretrained encoder's has, keeps it."""
-    by_rate: dict[float, list[nn.Parameter]] = {}
-    for parameter in group.parameters:
-        rate = getattr(parameter, "learning_rate", group.learning_rate)
-        by_rate.setdefault(rate, []).append(parameter)
-    parts = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
-    return torch.optim.Adam(parts, betas=(group.momentum, 0.999), fused=True)
+def _own(phase: Phase, group: str) -> str:
+    """The name of a group's optimiser in a phase. Adam serves all the phases that name none."""
+    return group if phase.optimizer is None else f"{group} in {phase.name}"
+
+
+def _cannot_start(phase: Phase, error: Exception) -> InputError:
+    fault = re.split("Trace Shapes|, but found invalid", str(error))[0].strip()
+    return InputError(f"The phase {phase.name!r} cannot start. {fault}")

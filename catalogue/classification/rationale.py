@@ -133,11 +133,11 @@ class Generator(nn.Module):
     def forward(self, batch: Documents) -> None:
         choices = self.gates(batch.text)
         with pyro.plate("documents", len(batch), dim=-1):
-            with poutine.mask(mask=False):  # This drops log q from the loss, but not its score.
-                pyro.sample("gates", choices)
-            if isinstance(choices, LinearChainCRF):
+            if isinstance(choices, LinearChainCRF):  # Before the draw, it is none of its reward.
                 cost = self.budget.of_chain(choices, batch.text)
                 pyro.factor("expected_cost", cost, has_rsample=True)
+            with poutine.mask(mask=False):  # This drops log q from the loss, but not its score.
+                pyro.sample("gates", choices)
 
 
 Built = System[Config, Rationales, Predictor, Generator]
