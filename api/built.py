@@ -23,6 +23,7 @@ from ..networks.layers import evaluating
 from ..tasks import Example, Task
 from .folder import Json
 from .host import usable_device
+from .pyro_modules import adopt
 from .sources import Source, open_table
 
 
@@ -35,6 +36,8 @@ class Built:
         self._system = System(config, task, self.model, self.guide)
         self._programs = nn.ModuleDict({"model": self.model, "guide": self.guide})
         self._programs.to(usable_device(config.device)).eval()
+        with seeded(config.seed, config.device):
+            adopt(self.model, self.guide, task)
         self._summary: Json = {}  # from the entry's `Summary`, once training has ended
         self._reading = Reading()
 

@@ -12,6 +12,7 @@ from pyro.poutine.runtime import am_i_wrapped
 from torch.distributions import Distribution
 
 from ..data import InputError
+from .pyro_modules import own_parameters
 
 # Pyro's handlers, torch's generators and a module's mode belong to the whole process.
 _turn = threading.RLock()
@@ -38,6 +39,7 @@ def guest() -> Iterator[None]:
         torch.set_default_dtype(torch.float32)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(own_parameters())
         # Each of these slows every operation under it, so it is entered only where it is needed.
         for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(device, enabled=False))

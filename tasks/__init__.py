@@ -21,7 +21,9 @@ from .parsing.syntax import ParserOptions, SyntaxOptions
 from .pretraining import EncoderOptions
 from .sentences.edits import EditOptions, Edits, SentenceEditing
 from .sentences.modelling import LanguageModelling, SentenceOptions
+from .tagging.answers import Tagged, from_chain, from_segments
 from .tagging.autoencoding import FewTagsOptions, Regenerated, SemiSupervisedTagging
+from .tagging.induction import InductionOptions, TagInduction
 from .tagging.partial import PartialOptions, PartialSentences, PartialTagging
 from .tagging.segmentation import Segmentation, Segmented, SegmentOptions
 from .tagging.tokens import FeatureOptions, Sentences, Tagging, TaggingOptions
@@ -58,6 +60,7 @@ __all__ = [
     "FeatureOptions",
     "FewTagsOptions",
     "GrammarParsing",
+    "InductionOptions",
     "Labelled",
     "LanguageModelling",
     "Linkable",
@@ -92,6 +95,8 @@ __all__ = [
     "Sentences",
     "Stories",
     "SyntaxOptions",
+    "TagInduction",
+    "Tagged",
     "Tagging",
     "TaggingOptions",
     "Task",
@@ -105,4 +110,6 @@ __all__ = [
     "TranslationOptions",
     "Treebanked",
     "Turns",
+    "from_chain",
+    "from_segments",
 ]

@@ -105,6 +105,7 @@ class Task(Generic[C, B]):
     classifies_texts: ClassVar[bool] = False  # whether a row is one text, with one class
     takes_several: ClassVar[bool] = False  # whether it can `combine` files
     from_files: ClassVar[tuple[str, ...]] = ()  # the schema's keys that `other_inputs` covers
+    made_up_row: ClassVar[dict[str, Any]] = {"text": "a b"}  # the least that `predict` takes
     shows_words: ClassVar[bool] = True  # If no model writes or lists its words, all are hashed.
 
     def __init__(self, config: C, schema: Schema) -> None:
@@ -295,6 +296,11 @@ class Task(Generic[C, B]):
     def collate(self, examples: Examples) -> B:
         """A batch of encoded examples. It has labels if every example has."""
         raise NotImplementedError
+
+    def made_up(self, count: int) -> B:
+        """A batch of unlabelled rows that come from no data."""
+        table = Table(pd.DataFrame([self.made_up_row] * count), fixed_columns=True)
+        return self.collate(self.encode(self.examples(self.config, table, False)))
 
     def decode(self, output: Any, examples: Examples) -> list[Row]:
         """Predictions, from what an entry's ``predict`` returns for a batch."""

@@ -57,6 +57,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
     """An entry's ``predict`` gives a list of ``Reply`` for each dialogue."""
 
     name = corpus_task = "dialogue"
+    made_up_row = {"turns": ["a b"]}
     min_labels_for_dev, from_files = 300, ("domain",)
 
     def __init__(self, config: DialogueOptions, schema: Schema) -> None:

@@ -124,6 +124,10 @@ class TextPairs(Task[C, B]):
         found = self.symbols.symbols[number]
         return RESERVED[UNKNOWN] if self._hides(found) else found
 
+    def unnamed(self) -> list[int]:
+        """The symbols that are shown as unknown."""
+        return [i for i in range(len(self.symbols)) if self.symbol(i) == RESERVED[UNKNOWN]]
+
     def stored(self) -> Schema:
         return super().stored() | {"symbols": self.symbols.concealed(self._hides)}
 

@@ -47,6 +47,7 @@ class Compared:
 
 class Entailment(ClassTask[EntailmentOptions, Compared]):
     name = corpus_task = "entailment"
+    made_up_row = {"source": "a b", "target": "a"}
 
     @classmethod
     def parse(cls, config: EntailmentOptions, table: Table, labels: bool) -> list[Example]:

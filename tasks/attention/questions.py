@@ -73,6 +73,7 @@ class QuestionAnswering(ClassTask[QuestionOptions, Stories]):
     """An entry's ``predict`` gives an ``Answered``."""
 
     name = corpus_task = "question-answering"
+    made_up_row = {"facts": ["a b", "b a"], "question": "a"}
 
     @classmethod
     def read(cls, config: QuestionOptions, path: Path, size: int | None = None) -> Iterator[Table]:

@@ -55,6 +55,7 @@ class Linking(Task[LinkingOptions, Linkable]):
     """An entry's ``predict`` gives a ``Linked``."""
 
     name = corpus_task = "linking"
+    made_up_row = {"mentions": [{"text": "a", "candidates": ["a", "b"]}]}
     min_labels_for_dev, from_files, shows_words = 100, ("entities",), False
 
     def __init__(self, config: LinkingOptions, schema: Schema) -> None:

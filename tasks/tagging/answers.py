@@ -11,6 +11,8 @@ from ...distributions import LinearChainCRF, SemiMarkovCRF
 
 
 class Tagged(NamedTuple):
+    """What a tagging entry's ``predict`` returns. ``from_chain`` and ``from_segments`` make one."""
+
     best: Tensor  # [B, N]
     marginals: Tensor  # [B, N, C]
     # From a row, a start and an end, the probability that those tokens all have their best tags.
@@ -18,6 +20,7 @@ class Tagged(NamedTuple):
 
 
 def from_chain(crf: LinearChainCRF) -> Tagged:
+    """The best tagging under a CRF, such as a ``HiddenMarkov``'s posterior, and its marginals."""
     best, marginals = crf.mode, crf.marginals
     own = marginals.gather(-1, best[..., None])[..., 0].cpu().numpy()
     pairs: list[Sequence[float]] = []
