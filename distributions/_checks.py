@@ -11,7 +11,8 @@ from pyro.ops.provenance import detach_provenance
 from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
 
-from ._sites import refuse_flat_samples, refuse_moved_particles
+from ._predictive import aligned, refuse_flat_samples
+from ._sites import refuse_moved_particles
 from ._transforms import anywhere, beneath, in_torch_func
 
 _FEW = 256
@@ -50,6 +51,7 @@ def as_scores(name: str, scores: Any, layout: str = "", rank: int = 0) -> Tensor
     if not isinstance(scores, Tensor):
         raise TypeError(f"{name} is a {type(scores).__name__}; pass a torch tensor.")
     refuse_tracing()
+    scores = aligned(scores)
     if rank and (scores.dim() < rank or 0 in scores.shape[-rank:]):
         raise bad_shape(name, scores, layout)
     if scores.dtype in (torch.float32, torch.float64):

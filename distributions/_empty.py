@@ -24,13 +24,13 @@ class Engine(NamedTuple):
         return _where_real(scores, self.engine.max_marginals(_filled(scores)), -torch.inf)
 
     def best(self, scores: Scores) -> tuple[Tensor, Tensor]:
-        return _searched(scores, *self.engine.best(_filled(scores)), 0.0)
+        return _searched(scores, self.engine.best(_filled(scores)), 0.0)
 
     def sample(self, scores: Scores, count: int) -> tuple[Tensor, Tensor]:
-        return _searched(scores, *self.engine.sample(_filled(scores), count), 0.0)
+        return _searched(scores, self.engine.sample(_filled(scores), count), 0.0)
 
     def k_best(self, scores: Scores, k: int) -> tuple[Tensor, Tensor]:
-        return _searched(scores, *self.engine.k_best(_filled(scores), k), 1)
+        return _searched(scores, self.engine.k_best(_filled(scores), k), 1)
 
 
 def _filled(scores: Scores) -> Scores:
@@ -53,9 +53,10 @@ def _where_real(scores: Scores, found: Tensor, otherwise: float) -> Tensor:
 
 
 def _searched(
-    scores: Scores, each: Tensor, choices: Tensor, otherwise: float
+    scores: Scores, found: tuple[Tensor, Tensor], otherwise: float
 ) -> tuple[Tensor, Tensor]:
-    """:param each: a number for each row, which is ``otherwise`` for an empty one."""
+    """:param found: a number for each row, ``otherwise`` for an empty one, and the choices."""
+    each, choices = found
     real = (scores.lengths > 0).expand(scores.shape)
     return (
         each.where(real.reshape(each.shape).to(each.device), otherwise),

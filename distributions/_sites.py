@@ -4,19 +4,17 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from types import CodeType
-from typing import Any
 
 from pyro.infer.discrete import _sample_posterior
 from pyro.poutine import broadcast_messenger, runtime
-from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.enum_messenger import EnumMessenger
-from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Size
 from torch.distributions import Independent
 
+from ._predictive import PLATE, refuse_flat_samples
+
 # The plates of an ELBO's particles, of `Predictive` and of our own objectives.
-_PREDICTIVE = "_num_predictive_samples"
-_PARTICLES = "num_particles_vectorized", _PREDICTIVE, "_samples"
+_PARTICLES = "num_particles_vectorized", PLATE, "_samples"
 
 
 def _enumerating() -> bool:
@@ -53,29 +51,6 @@ def refuse_moved_particles(distribution: object, own: Size) -> None:
                 f"This {type(distribution).__name__} has the batch shape {list(own)}, with an axis "
                 f"left of the particles' at dim={edge}. Pass a latent as pyro.sample gives it, "
                 "with no unsqueeze."
-            )
-
-
-def refuse_flat_samples(*shapes: Sequence[int]) -> None:
-    """``Predictive(parallel=True)`` takes a latent's event axes for plates, and so puts samples
-    ``[S, C, C]``, as MCMC returns them, where the rows are."""
-    stack: Any = runtime._PYRO_STACK
-    given = {x for handler in stack if type(handler) is ConditionMessenger for x in handler.data}
-    sites = (
-        site
-        for handler in stack * bool(given)
-        if type(handler) is TraceMessenger
-        for name, site in handler.trace.nodes.items()
-        if name in given and any(x.name == _PREDICTIVE for x in site["cond_indep_stack"])
-    )
-    for site in sites:
-        value, wanted = site["value"], site["fn"].shape()
-        own = value.shape[: value.dim() - site["fn"].event_dim]
-        flat = value.dim() < len(wanted) and own[:1] == wanted[:1] and wanted[0] > 1
-        if flat and any(len(x) >= len(own) and x[-len(own)] == wanted[0] for x in shapes):
-            raise ValueError(
-                f"Predictive has put the samples of {site['name']!r} on an axis of rows. Reshape "
-                f"them from {list(value.shape)} to {list(wanted)}, or pass parallel=False."
             )
 
 

@@ -14,6 +14,7 @@ from torch.distributions.constraints import Constraint
 from ._belief_propagation import normalise
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, expanded, first
 from ._crf import Backend
+from ._predictive import aligned_law
 from ._sites import warn_of_steps
 from ._structures.semirings import Log
 from ._transforms import anywhere, beneath, untraced
@@ -80,6 +81,7 @@ class HiddenMarkov(TorchDistribution):
             raise TypeError(
                 f"observations is a {type(observations).__name__}; pass a torch distribution."
             )
+        observations = aligned_law(observations)
         self.by_step = by_step or isinstance(observations, MaskedDistribution)
         *rows, states = observations.batch_shape or [1]
         if states not in (1, size):

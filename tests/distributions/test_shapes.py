@@ -6,6 +6,7 @@ import pytest
 import torch
 from pyro import poutine
 from pyro.infer import Predictive, Trace_ELBO, TraceEnum_ELBO
+from pyro.infer.autoguide import AutoNormal
 from pyro.infer.mcmc.util import initialize_model
 from torch.testing import assert_close
 
@@ -92,22 +93,47 @@ def test_enumeration(make, count):
     assert elbo.loss(model, lambda: None) == pytest.approx(-expected.item())
 
 
+def assert_predicts(make, predictive, matrices):
+    seen = make(MOVES).sample()
+    assert predictive()["seen"].shape == (len(matrices), *seen.shape)
+    law = predictive.get_vectorized_trace().nodes["seen"]["fn"]
+    assert_close(law.log_prob(seen), torch.stack([make(x).log_prob(seen) for x in matrices]))
+
+
 @pytest.mark.parametrize("count", [ROWS, WIDTH, 2])
 def test_predictive_in_parallel(make, count):
-    seen, matrices = make(MOVES).sample(), torch.randn(count, 2, 2).double()
-    model = model_of(make, None)
+    matrices = torch.randn(count, 2, 2).double()
+    given = {"matrix": matrices[:, None]}
+    assert_predicts(make, Predictive(model_of(make, None), given, parallel=True), matrices)
 
-    def guide():
-        value = matrices[:, None] if poutine.runtime.get_plates() else MOVES
-        pyro.sample("matrix", dist.Delta(value, event_dim=2))
 
-    for given in {"posterior_samples": {"matrix": matrices[:, None]}}, {"guide": guide}:
-        predictive = Predictive(model, num_samples=count, parallel=True, **given)
-        assert predictive()["seen"].shape == (count, *seen.shape)
-        law = predictive.get_vectorized_trace().nodes["seen"]["fn"]
-        assert_close(law.log_prob(seen), torch.stack([make(x).log_prob(seen) for x in matrices]))
-    with pytest.raises(ValueError, match=rf"Reshape them .* to \[{count}, 1, 2, 2\]"):
-        Predictive(model, {"matrix": matrices}, parallel=True)()
+@pytest.mark.parametrize("count", [ROWS, WIDTH, 2])
+@pytest.mark.parametrize("change", [lambda x: x, torch.sin])
+def test_samples_as_mcmc_gives_them_are_aligned_or_refused(make, count, change):
+    """They are known by their shape, and where the rows have their count only by identity."""
+    matrices = torch.randn(count, 2, 2).double()
+    predictive = Predictive(
+        model_of(make, None, change=change), {"matrix": matrices}, parallel=True
+    )
+    sliced = make in (KINDS["start"], KINDS["grammar"], KINDS["hidden means"])
+    if sliced or (count == ROWS and (change is torch.sin or make is KINDS["hidden words"])):
+        with pytest.raises(ValueError, match=rf"Reshape them .* to \[{count}, 1, 2, 2\]"):
+            predictive()
+    else:
+        assert_predicts(make, predictive, change(matrices))
+
+
+def test_an_autoguide_gives_a_hidden_markov_models_parameters_to_predictive():
+    def model(seen=None):
+        moves = pyro.sample("moves", dist.Dirichlet(torch.ones(2, 2)).to_event(1))
+        means = pyro.sample("means", dist.Normal(torch.zeros(2), 100.0).to_event(1))
+        with pyro.plate("rows", ROWS):
+            readings = dist.Normal(means, 1e-3)
+            pyro.sample("seen", HiddenMarkov(torch.zeros(2), moves.log(), readings, 1), obs=seen)
+
+    (guide := AutoNormal(model, init_scale=50.0))(torch.zeros(ROWS, 1))
+    drawn = Predictive(model, guide=guide, num_samples=5, parallel=True)()
+    assert ((drawn["seen"] - drawn["means"]).abs().amin(-1) < 0.01).all()
 
 
 def test_the_potential_of_mcmc(make):
