@@ -38,6 +38,9 @@ class Built:
         self._programs.to(usable_device(config.device)).eval()
         with seeded(config.seed, config.device):
             adopt(self.model, self.guide, task)
+        # Some autoguides start from an expanded tensor, past whose end fused Adam would write.
+        for parameter in (x for x in self._programs.parameters() if 0 in x.stride()):
+            parameter.data = parameter.data.contiguous()
         self._summary: Json = {}  # from the entry's `Summary`, once training has ended
         self._reading = Reading()
 

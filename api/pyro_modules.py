@@ -23,8 +23,10 @@ def own_parameters() -> Any:
 
 def adopt(model: nn.Module, guide: nn.Module, task: Task) -> None:
     """Make their parameters their own wherever they are called, and make any that are lazy."""
-    for program in filter(_has_pyro_modules, dict.fromkeys([model, guide])):
-        _around(program, own_parameters)
+    if _has_pyro_modules(model) or _has_pyro_modules(guide):
+        # Both, since a GuideMessenger has no hooks, and reads its parameters while the model runs.
+        for program in dict.fromkeys([model, guide]):
+            _around(program, own_parameters)
     if _has_pyro_modules(guide):
         _set_up(model, guide, task)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple, Unpack
 
 import pyro
 import torch
-from pyro import poutine
 from pyro.distributions import Delta
 from torch import Tensor
 from torch.distributions import kl_divergence
@@ -15,7 +14,7 @@ from torch.distributions import kl_divergence
 from ..distributions._structures.semirings import Log
 from .audit import SAMPLES, Audit, prior_is_settled
 from .objectives import Common, Objective
-from .traces import Batch, Program, Site, log_prob, masked, run, sites
+from .traces import Batch, Program, Site, log_prob, masked, paired, run, sites
 from .weights import common_plates, shared_scale, summed_to, weighted
 
 
@@ -78,10 +77,9 @@ class Drawn:
 
 def draw(model: Program, guide: Program, batch: Batch) -> tuple[list[Site], list[Site], list[Site]]:
     """The model's sites, the guide's latent ones, and its factors, which are no part of q."""
-    trace = poutine.trace(guide).get_trace(batch)
-    own, joint = sites(trace).values(), run(poutine.replay(model, trace), batch)
-    factors = [site for site in own if site["is_observed"] and site["name"] not in joint]
-    return list(joint.values()), [site for site in own if not site["is_observed"]], factors
+    joint, own = (list(sites(trace).values()) for trace in paired(model, guide, batch))
+    factors, proposal = ([x for x in own if x["is_observed"] == seen] for seen in (True, False))
+    return joint, proposal, factors
 
 
 class Estimates(NamedTuple):

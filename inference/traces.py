@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from pyro import poutine
 from pyro.poutine import Trace
+from pyro.poutine.guide import GuideMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from pyro.util import check_model_guide_match, check_site_shape
@@ -39,6 +40,15 @@ def latents(trace: Trace) -> dict[str, Site]:
 
 def run(program: Program, batch: Batch) -> dict[str, Site]:
     return sites(poutine.trace(program).get_trace(batch))
+
+
+def paired(model: Program, guide: Program, batch: Batch) -> tuple[Trace, Trace]:
+    """The model's trace under the guide's draws, and the guide's."""
+    if isinstance(own := poutine.unwrap(guide), GuideMessenger):  # It runs the model itself.
+        guide(batch)
+        return own.get_traces()
+    trace = poutine.trace(guide).get_trace(batch)
+    return poutine.trace(poutine.replay(model, trace)).get_trace(batch), trace
 
 
 def returned(trace: Trace) -> Any:
@@ -173,8 +183,7 @@ def check_match(model: Program, guide: Program, batch: Batch, whole: bool) -> No
 
     :param whole: the guide must propose every latent that the model does not enumerate.
     """
-    guide_trace = poutine.trace(guide).get_trace(batch)
-    model_trace = poutine.trace(poutine.replay(model, guide_trace)).get_trace(batch)
+    model_trace, guide_trace = paired(model, guide, batch)
     wanted, proposed = latents(model_trace), latents(guide_trace)
     extra = [x for x in proposed if not (x in wanted or proposed[x]["infer"].get("is_auxiliary"))]
     missing = [x for x in wanted if not (x in proposed or wanted[x]["infer"].get("enumerate"))]

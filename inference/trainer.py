@@ -8,11 +8,10 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pyro
@@ -319,7 +318,8 @@ class Trainer:
         total = sum(stream.weight * len(stream.examples) for stream in phase.streams)
         for stream, rows, count in zip(phase.streams, batches, self.passes, strict=True):
             own = parallel.share(rows)  # A process that is left with none still takes part.
-            weight, shared = stream.weight * parallel.size() / len(rows), nullcontext[Any]()
+            weight = stream.weight * parallel.size() / len(rows)
+            shared: AbstractContextManager[object] = nullcontext()
             if self.plates:  # Over a pass, each example counts once, whatever its batch's size.
                 weight = stream.weight * parallel.size() * count / total
                 share = len(own or rows) / len(rows) * len(stream.examples) / (count * total)

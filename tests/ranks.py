@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import bayesian
 import planted
 import torch
 from planted.structures import SMALL
@@ -36,6 +37,13 @@ def first_counts():
         **CERTAIN | {"learning_rate": 1e-30},
     )  # fmt: skip
     return run.model.theta.frequencies
+
+
+def global_mode():
+    """In one update of three rows, of which the processes get unequal shares."""
+    own = bayesian.entry(optimizer=torch.optim.LBFGS)
+    run = pyro_nlp.train(own, bayesian.rows(1, 2, 5), epochs=1, learning_rate=1.0, quiet=True)
+    return run.guide.loc.detach()
 
 
 def work(out):
@@ -71,6 +79,7 @@ def work(out):
     assert rationale(epochs=2, out=out / "broken").interrupted
     trainer.Trainer._update = update
     found["resumed"] = outcome(rationale(epochs=2, out=out / "broken", resume=True))
+    found["global"] = global_mode()
     torch.save(found, out / f"{os.environ['RANK']}.pt")
 
 

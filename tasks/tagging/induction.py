@@ -1,15 +1,18 @@
 """Tagging with no tags: each token gets one of some numbered states."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import pandas as pd
+from torch import Tensor
 
-from ...data import InputError, Words
+from ...data import InputError, Table, Words
 from ...data.options import Count, Size
-from ..base import Answers, Example, Examples, Row
+from ...data.vocabulary import UNKNOWN
+from ..base import Answers, Example, Examples, Row, Schema
 from .tokens import Sentences, TaggingOptions, TokenTask
 
 
@@ -29,8 +32,14 @@ class TagInduction(TokenTask[InductionOptions, Sentences]):
     name, needs_labels = "tag-induction", False
 
     @classmethod
+    def to_learn(
+        cls, config: InductionOptions, table: Table, labels: bool, notes: Counter[str]
+    ) -> list[Example]:
+        return super().to_learn(config, table, False, notes)
+
+    @classmethod
     def hide_labels(cls, config: InductionOptions, examples: list[Example]) -> list[Example]:
-        return [replace(example, label=None) for example in examples]
+        return list(examples)  # Another list says that a corpus's development tags are hidden too.
 
     @classmethod
     def fewest_for_dev(cls, config: InductionOptions) -> float:
@@ -46,8 +55,15 @@ class TagInduction(TokenTask[InductionOptions, Sentences]):
         if not words.counts:
             raise InputError(f"No word occurs {config.min_count} times. Lower --min-count.")
         states = list(range(config.states))
-        own = {"words": words.counts, "tags": list(map(str, states)), "values": states}
+        own: Schema = {"words": words.counts, "tags": list(map(str, states)), "values": states}
+        own["unknown"] = sum(map(len, examples)) - sum(words.counts.values())
         return cls(config, cls.vocabularies(examples) | own | {"scheme": None})
+
+    def frequencies(self) -> Tensor:
+        """``[V]``: each word's count in training, the unknown word's too."""
+        found = self.words.frequencies()
+        found[UNKNOWN] = self.schema["unknown"]
+        return found
 
     def collate(self, examples: Sequence[Example]) -> Sentences:
         return Sentences(self.spelled(examples, self.characters), None)

@@ -33,6 +33,7 @@ def test_two_processes_train_every_entry_as_one(tmp_path):
     assert_close(first["gradient"], ranks.gradient(7))
     assert_close(second["lone"], ranks.gradient(1))
     assert_close(first["counts"], ranks.first_counts())
+    assert_close(first["global"], torch.full([8], (1 + 2 + 5) / 4))
     for name in *entries(), "stopped", "timed", "resumed":
         assert_close(first[name][0], second[name][0], rtol=0, atol=0, msg=name)
         assert first[name][1] == second[name][1], name
