@@ -1,6 +1,7 @@
 """The tutorials on real corpora, each run on a small planted corpus in that corpus's files."""
 
 import ast
+import json
 import random
 import re
 from pathlib import Path
@@ -24,7 +25,7 @@ def write(tmp_path, monkeypatch):
 
 
 def run(name, **constants):
-    cells, found = jupytext.read(TUTORIALS / name).cells, {}
+    cells, found = jupytext.read(TUTORIALS / name).cells, {"__name__": "__main__"}
     code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
     for constant, value in constants.items():
         code, count = re.subn(rf"(?m)^{constant} = .*", f"{constant} = {value}", code)
@@ -114,3 +115,28 @@ def test_alignments_find_planted_sounds_and_ctc_a_distant_rule(write):
     said = {"same": "B A", "swapped": "B O", "short": "A", "long": "B A L O", "mute": ""}
     rates = found["error_rates"](lambda word: said[word].split(), [(x, ["B", "A"]) for x in said])
     assert rates == pytest.approx({"words": 4 / 5, "phones": (0 + 1 + 1 + 2 + 2) / 10})
+
+
+def tagged_sentence():
+    """Three tags follow one another in a circle, each with words of its own."""
+    line, start = "{0}\t{1}{2}\t_\t{1}\t_\t_\t{3}\tdep\t_\t_\n", random.randrange(3)
+    tags = [["DET", "NOUN", "VERB"][(start + i) % 3] for i in range(random.randint(3, 8))]
+    return "".join(line.format(i + 1, x, random.choice("abcd"), i) for i, x in enumerate(tags))
+
+
+def test_both_hidden_markov_models_find_planted_tags(write, command, monkeypatch):
+    monkeypatch.setattr("pyro_nlp.catalogue.registry._added", {})
+    for split, count in ("train", 500), ("test", 50):
+        write(
+            f"ud-english-partut/en_partut-ud-{split}.conllu",
+            [tagged_sentence() for _ in range(count)],
+        )
+    found = run("bayesian_hmm.py", SEEDS=1, EPOCHS=40)
+    assert (found["table"].many_to_one > 0.95).all() and (found["table"].v_measure > 0.45).all()
+
+    write("words.txt", ["the cat sat", "the dog sat"] * 5)
+    monkeypatch.setattr("pyro_nlp.catalogue.registry._added", {})
+    entry = f"--entry {TUTORIALS / 'bayesian_hmm.py'}"
+    command(f"train bayesian-hmm {entry} --train words.txt --states 1 --epochs 2 --out run")
+    figures = json.loads(command(f"evaluate run {entry} --data ud-english-partut --json"))
+    assert figures["v_measure"] == 0 and figures["many_to_one"] == pytest.approx(1 / 3, abs=0.05)
