@@ -2,37 +2,29 @@
 
 import logging
 import math
-import re
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from itertools import product
 
 import numpy as np
 import pyro
 import torch
 from torch import nn
-from torch.optim import Optimizer
 from tqdm.auto import tqdm
 
-from ..data import InputError
-from ..networks.layers import evaluating
 from ..tasks import Example
 from . import checkpoint as saved
 from . import parallel
 from .checkpoint import Checkpoint, Progress, Tensors
-from .optimizers import clip, needs_closure, optimizer_of
-from .schedule import Group, Phase, Schedule, Stream, TrainingOptions, epoch_steps
-from .seeding import reseed, seeded
-from .sharing import Shared, shared_by
+from .schedule import Phase, Schedule, TrainingOptions, epoch_steps
+from .seeding import reseed
 from .strategies import Step, Strategy
 from .traces import Batch
-from .watch import NonFiniteLoss, Watch
+from .updates import Updater
+from .watch import NonFiniteLoss
 
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
@@ -51,7 +43,6 @@ Batches = list[Iterator[list[Example]]]  # for each stream
 class Trainer:
     """Runs a schedule on ``programs``, which holds a "model" and a "guide".
 
-    Pyro validates each phase's first update, and for speed no other.
     Several processes each take a share of every batch, and follow the first's clock and scores.
 
     :param collate: makes a batch from examples.
@@ -87,23 +78,13 @@ class Trainer:
         self.objectives = nn.ModuleList(p.objective for p in self.phases).to(options.device)
         self.strategies = [p.strategy or Strategy() for p in self.phases]
         self.groups, self.held_out = schedule.groups, held_out
-        self.optimizers = {name: optimizer_of(group) for name, group in self.groups.items()}
-        for phase, (name, group) in product(self.phases, self.groups.items()):
-            if phase.optimizer is not None:
-                self.optimizers[_own(phase, name)] = optimizer_of(group, phase.optimizer)
-        if baselines := list(self.objectives.parameters()):
-            self.optimizers["objective"] = optimizer_of(Group(baselines, options.learning_rate))
-        self.parameters = [*programs.parameters(), *baselines]
-        self.synchronized = parallel.Synchronized(programs, self.objectives)
+        self.updater = Updater(programs, self.objectives, schedule, options, collate, self._failure)
         self.weights = saved.weights_of(programs)
         self.averaged = saved.copied(self.weights) if options.average else self.weights
         self.best: Tensors = {}
         self.moving: list[tuple[torch.Tensor, torch.Tensor]] = []  # averages, and their weights
         self.progress, self.interrupted, self._signalled = Progress(), False, False
         self.saved_at, self.scoring_seconds = -math.inf, 0.0
-        self.validated = False  # whether this phase has had its first update
-        self.plates: set[str] = set()  # of the examples, if this phase has global sites too
-        self.passes: list[int] = []  # the batches in a pass over each of its streams
 
     def fit(self) -> None:
         """Train, and leave the best weights in place. After Ctrl-C, ``interrupted`` is true."""
@@ -128,7 +109,9 @@ class Trainer:
             "objectives": saved.weights_of(self.objectives),
             "strategies": self._strategy_state,
         }
-        if not checkpoint.fits([phase.name for phase in self.phases], state, self.optimizers):
+        if not checkpoint.fits(
+            [phase.name for phase in self.phases], state, self.updater.optimizers
+        ):
             _log.warning(
                 "The model's schedule has changed since this checkpoint was saved. It starts "
                 "again, from the saved weights."
@@ -143,7 +126,7 @@ class Trainer:
         saved.assign(saved.weights_of(self.objectives), sections.get("objectives", {}))
         saved.assign(self._strategy_state, sections.get("strategies", {}))
         self.best = saved.copied(sections.get("best", {}))
-        for name, optimizer in self.optimizers.items():
+        for name, optimizer in self.updater.optimizers.items():
             saved.restore_optimizer(optimizer, sections.get(f"adam-{name}", {}))
         torch.set_rng_state(sections["random"]["cpu"])
 
@@ -161,7 +144,7 @@ class Trainer:
         seed = self.options.seed, progress.phase
         own = [s.batches((*seed, n), progress.step) for n, s in enumerate(streams)]
         extra = [s.batches((*seed, n), progress.extra_updates) for n, s in enumerate(streams, 100)]
-        total, self.validated = self.epochs[progress.phase] * per_epoch, False
+        total, self.updater.validated = self.epochs[progress.phase] * per_epoch, False
         self.programs.train()
         self._settle(phase)
         with tqdm(
@@ -226,10 +209,10 @@ class Trainer:
             return loss * len(batches[0]) / max(sum(e.size for e in batches[0]), 1)
 
         def solve(solution: Callable[[], float]) -> None:
-            if not self.validated:
-                self._start(phase, [rows[:_CHECKED_ROWS] for rows in map(next, own)])
+            if not self.updater.validated:
+                self.updater.start(phase, [rows[:_CHECKED_ROWS] for rows in map(next, own)])
             with torch.no_grad():
-                loss, self.validated = solution(), True
+                loss, self.updater.validated = solution(), True
             if not math.isfinite(loss):
                 raise self._failure("The loss")
             progress.losses += loss
@@ -251,115 +234,12 @@ class Trainer:
         progress.step += 1
 
     def _update(self, phase: Phase, batches: list[list[Example]]) -> float:
-        for part in phase.frozen:
-            part.eval()
-        groups = self.groups if phase.groups is None else phase.groups
-        names = [*(_own(phase, name) for name in groups), "objective"]
-        optimizers = [self.optimizers[name] for name in names if name in self.optimizers]
-        searching = list(filter(needs_closure, optimizers))
-        if not self.validated:
-            self._start(phase, batches)
-        # A search must meet the same function at every point, and no clipping.
-        seed = int(torch.randint(2**31, ())) if searching else 0
-        values, most = [], math.inf if searching else self.options.clip_norm
-
-        def evaluate() -> float:
-            with seeded(seed, self.options.device) if searching else nullcontext():
-                values.append(self._backward(phase, batches, optimizers, most))
-            return values[-1]
-
-        if plain := [x for x in optimizers if x not in searching]:
-            evaluate()
-        for optimizer in plain:
-            optimizer.step()
-        for optimizer in searching:
-            optimizer.step(evaluate)
-        return values[0] if values else evaluate()
-
-    def _backward(
-        self, phase: Phase, batches: list[list[Example]], optimizers: list[Optimizer], most: float
-    ) -> float:
-        """The loss, whose gradients it leaves clipped to the norm ``most``."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        try:
-            with (
-                Watch() as watch,
-                warnings.catch_warnings(),
-                pyro.validation_enabled(not self.validated),
-            ):
-                warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
-                loss = self.synchronized(lambda: self._loss(phase, batches))
-        except NonFiniteLoss:
-            raise self._failure(self._cause(watch)) from None
-        except InputError:
-            raise
-        except (RuntimeError, ValueError) as error:  # A draw from NaN fails before there is a loss.
-            if watch.culprit() is not None:
-                raise self._failure(self._cause(watch)) from None
-            if self.validated or not isinstance(error, ValueError):
-                raise
-            raise _cannot_start(phase, error) from error
-        self.validated = True
-        loss.backward()
-        self.synchronized.share_buffers()
-        value = parallel.summed(loss.item()) / parallel.size()
-        if not (clip(optimizers, most).isfinite() and math.isfinite(value)):
-            raise self._failure(self._cause(watch))
-        return value
-
-    def _loss(self, phase: Phase, batches: list[list[Example]]) -> torch.Tensor:
-        model, guide = self.programs["model"], self.programs["guide"]
-        objective, step, terms = phase.objective, self.progress.step, []
+        step = self.progress.step
         if step < (settling := self.settling[self.progress.phase]):
             delay = self.strategies[self.progress.phase].delay()
             used = (self._time_used() - delay) / (1 - delay)
             step = max(step, int(settling * used / _SETTLED_BY))
-        total = sum(stream.weight * len(stream.examples) for stream in phase.streams)
-        for stream, rows, count in zip(phase.streams, batches, self.passes, strict=True):
-            own = parallel.share(rows)  # A process that is left with none still takes part.
-            weight = stream.weight * parallel.size() / len(rows)
-            shared: AbstractContextManager[object] = nullcontext()
-            if self.plates:  # Over a pass, each example counts once, whatever its batch's size.
-                weight = stream.weight * parallel.size() * count / total
-                share = len(own or rows) / len(rows) * len(stream.examples) / (count * total)
-                shared = Shared(self.plates, share)
-            batch = stream.augment(self.collate(own or rows))
-            with shared:
-                terms.append(weight * bool(own) * objective(model, guide, batch, step))
-        first, *rest = [*terms, objective.penalty()] if objective.penalty else terms
-        return sum(rest, first)
-
-    def _start(self, phase: Phase, batches: list[list[Example]]) -> None:
-        """Checks the programs, and finds any global sites. These runs change neither the networks'
-        statistics nor the generators."""
-
-        def check(stream: Stream, rows: list[Example]) -> None:
-            batch = stream.augment(self.collate(rows))
-            phase.objective.check(self.programs["model"], self.programs["guide"], batch)
-
-        self.plates, self.passes = set(), [len(stream.sizes()) for stream in phase.streams]
-        try:
-            with (
-                evaluating(self.programs),
-                seeded(0, self.options.device),
-                pyro.validation_enabled(),
-                warnings.catch_warnings(),
-            ):
-                warnings.filterwarnings("ignore", "Encountered (NaN|.inf)")
-                for stream, rows in zip(phase.streams, batches, strict=True):
-                    self.plates |= shared_by(partial(check, stream), rows, self.parameters)
-        except InputError:
-            raise
-        except (ValueError, NotImplementedError) as error:
-            raise _cannot_start(phase, error) from error
-
-    def _cause(self, watch: Watch) -> str:
-        if site := watch.culprit():
-            return f"The log-probability at the site {site!r}"
-        named = self.programs.named_parameters()
-        wrong = (name for name, p in named if p.grad is not None and not p.grad.isfinite().all())
-        return f"The gradient of {next(wrong, 'the loss')}"
+        return self.updater.update(phase, batches, step)
 
     def _failure(self, what: str, fault: str = "is not finite") -> NonFiniteLoss:
         kept = " The last good checkpoint is kept." if self.saved_at > -math.inf else ""
@@ -407,7 +287,10 @@ class Trainer:
             "objectives": saved.weights_of(self.objectives),
             "strategies": self._strategy_state,
             "random": {"cpu": torch.get_rng_state()},
-            **{f"adam-{name}": saved.optimizer_state(o) for name, o in self.optimizers.items()},
+            **{
+                f"adam-{name}": saved.optimizer_state(o)
+                for name, o in self.updater.optimizers.items()
+            },
         }
         self.save(Checkpoint(self.progress, sections), self.best or self.averaged)
         self.saved_at = time.monotonic()
@@ -440,13 +323,3 @@ def _without_gradients(frozen: Iterable[nn.Parameter]) -> Iterator[None]:
     finally:
         for parameter in parameters:
             parameter.requires_grad_(True)
-
-
-def _own(phase: Phase, group: str) -> str:
-    """The name of a group's optimiser in a phase. Adam serves all the phases that name none."""
-    return group if phase.optimizer is None else f"{group} in {phase.name}"
-
-
-def _cannot_start(phase: Phase, error: Exception) -> InputError:
-    fault = re.split("Trace Shapes|, but found invalid", str(error))[0].strip()
-    return InputError(f"The phase {phase.name!r} cannot start. {fault}")

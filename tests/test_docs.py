@@ -12,6 +12,7 @@ import pytest
 import pyro_nlp.api
 from pyro_nlp.catalogue import entries
 from pyro_nlp.cli.options import meaning
+from pyro_nlp.tasks import InductionOptions
 
 ROOT = Path(__file__).parents[1]
 
@@ -106,7 +107,8 @@ def test_documented_flags_exist():
     from pyro_nlp.cli.parsing import COMMANDS
     from pyro_nlp.cli.scripts import Script
 
-    owners = [*COMMANDS.values(), Script, *(entry.config for entry in entries().values())]
+    owners = [*COMMANDS.values(), Script, InductionOptions]
+    owners += [entry.config for entry in entries().values()]
     known = {field.name for owner in owners for field in fields(owner)}
     known |= {"help", "again", "nproc_per_node"}
     for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
