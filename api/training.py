@@ -111,9 +111,16 @@ def train(
     for warning in run._summary.get("warnings", ()):
         _log.warning("Warning: %s", warning)
     if not (quiet or parallel.rank()):
-        for finding in run._summary.get("findings", ()):
-            findings_log.warning("%s", finding)
+        for line in closing_lines(run):
+            findings_log.warning("%s", line)
     return run
+
+
+def closing_lines(run: Run) -> list[str]:
+    """What training found, and then the recipe that does the same job, if there is one."""
+    recipe = run._entry.recipe
+    advice = f"{run.name} is its paper's model. Our best model for this job is the recipe {recipe}."
+    return [*run._summary.get("findings", ()), *[advice] * bool(recipe)]
 
 
 _ARGUMENTS = {*inspect.signature(train).parameters, "entry"} - {"options"}
@@ -125,6 +132,7 @@ def entry_of(model: str | AnyEntry, options: Mapping[str, object]) -> AnyEntry:
         add_entry(model)
         model = model.name
     entry = find_entry(checked("model", model, str))
+    entry.refuse_moved(" ".join(f"{as_flag(name)} {x}" for name, x in options.items()))
     known = [field.name for field in fields(entry.config)]
     for name in sorted(_ARGUMENTS.intersection(known)):
         raise InputError(f"{entry.name} has an option {name!r}, as train has. Rename the field.")

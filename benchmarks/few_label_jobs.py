@@ -52,7 +52,7 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
 def _ours(train: pd.DataFrame, test: pd.DataFrame, **options: Any) -> dict[str, Any]:
     with encoding_once() as encoding:
         start = time.process_time()
-        run = pyro_nlp.train("ssvae", train, quiet=True, **options)
+        run = pyro_nlp.train("classifier", train, quiet=True, **options)
         seconds = time.process_time() - start - sum(encoding)
         found = run.predict(test)
     right = (found.prediction == found.label).to_numpy()
@@ -84,11 +84,13 @@ def compared(corpus: str, encoder: str | None, labels: int | None = 0, draws: in
         known = train.sample(frac=1, random_state=seed).groupby("label").head(labels)
         given = train.assign(label=known.label)
         fitted = LogisticRegression(C=100).fit(features(known.text), known.label)
-        systems["`ssvae`"].append(_ours(given, test, seed=seed, encoder=encoder))
+        systems["`classifier`"].append(_ours(given, test, seed=seed, encoder=encoder))
         systems["Logistic regression"].append({"accuracy": fitted.score(asked, test.label)})
         if few:
             systems["Naive Bayes EM"].append(peers.naive_bayes_em(given, test))
-            systems["`ssvae`, labels alone"].append(_ours(known, test, seed=seed, encoder=encoder))
+            systems["`classifier`, labels alone"].append(
+                _ours(known, test, seed=seed, encoder=encoder)
+            )
     return systems
 
 

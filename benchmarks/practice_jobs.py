@@ -17,13 +17,13 @@ import pyro_nlp
 from pyro_nlp.data import find_corpus
 
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
-_NETWORK = {"character_size": 50, "hidden_size": 100, "feature_share": 0}
+_NETWORK = {"character_size": 50, "hidden_size": 100}
 _FAMILIES = {  # a model, its corpus and its options
-    "classification": ("ssvae", "ag-news", {"labels_per_class": 10}),
+    "classification": ("classifier", "ag-news", {"labels_per_class": 10}),
     "topics": ("prodlda", "20ng", {}),
     "sentences": ("vmf-vae", "trec", {}),
     "language": ("structvae", "geoquery", {}),
-    "tagging": ("lstm-crf", "wnut17", {}),
+    "tagging": ("tagger", "wnut17", {}),
     "parsing": ("perturb-and-parse", "ud-english-partut", {}),
     "transitions": ("global-transition-tagger", "ud-english-partut", {}),
     "linking": ("entity-linker", "aida-pprforned", {}),
@@ -48,7 +48,7 @@ def with_and_without(model: str, corpus: str, **options: Any) -> Systems:
 
 def fine_tuned() -> Systems:
     options = {"fine_tune": True, "encoder_rate": 1e-4, "feature_share": 0.25, "epochs": 5}
-    return {named("lstm-crf", options): [trained("lstm-crf", "bc5cdr", encoder=MINILM, **options)]}
+    return {named("tagger", options): [trained("tagger", "bc5cdr", encoder=MINILM, **options)]}
 
 
 def _cost(code: str) -> dict[str, float]:
@@ -74,14 +74,14 @@ def tenfold_prediction() -> Systems:
     frame = find_corpus("ag-news").load("train").frame
     with tempfile.TemporaryDirectory() as name:
         run, out = str(Path(name) / "run"), str(Path(name) / "out.csv")
-        pyro_nlp.train("ssvae", frame, epochs=1, out=run, quiet=True)
+        pyro_nlp.train("classifier", frame, epochs=1, out=run, quiet=True)
 
         def code(copies: int) -> str:
             path = str(Path(name) / "in.csv")
             pd.concat([frame] * 3 * copies).to_csv(path, index=False)
             return f"import pyro_nlp; pyro_nlp.load({run!r}).predict_file({path!r}, {out!r})"
 
-        return {f"`predict` with `ssvae`, {3 * len(frame):,} rows": _both(code)}
+        return {f"`predict` with `classifier`, {3 * len(frame):,} rows": _both(code)}
 
 
 _MANY_CLASSES = """
@@ -92,7 +92,7 @@ own = [draw.sample(words, 15) for _ in range(1000)]
 texts = [" ".join(draw.choices(words, k=8) + draw.choices(x, k=4)) for x in own * 10]
 frame = pandas.DataFrame({"text": texts, "label": [*range(1000)] * 5 + [None] * 5000})
 with tempfile.TemporaryDirectory() as out:
-    pyro_nlp.train("ssvae", frame, out=out, quiet=True)
+    pyro_nlp.train("classifier", frame, out=out, quiet=True)
 """
 
 _SAME_FEATURES = """
@@ -117,10 +117,10 @@ def many_labels() -> Systems:
     with tempfile.TemporaryDirectory() as name:
         path, out = str(Path(name) / "in.csv"), str(Path(name) / "run")
         pd.DataFrame(draw.sample(rows, len(rows)), columns=["text", "label"]).to_csv(path)
-        ours = f"import pyro_nlp; pyro_nlp.train('ssvae', {path!r}, out={out!r}, quiet=True)"
+        ours = f"import pyro_nlp; pyro_nlp.train('classifier', {path!r}, out={out!r}, quiet=True)"
         size = {"input_megabytes": Path(path).stat().st_size / 1e6}
         return {
-            "`ssvae`": [_cost(ours) | size],
+            "`classifier`": [_cost(ours) | size],
             "scikit-learn": [_cost(_SAME_FEATURES.format(path=path))],
         }
 
@@ -133,7 +133,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
         with_and_without, "perturb-and-parse", "ud-english-partut", epochs=10, ignore_upos=True
     ),
     **{f"tenfold-{family}": partial(tenfold, *case) for family, case in _FAMILIES.items()},
-    "thousand-classes": lambda: {"`ssvae`": [_cost(_MANY_CLASSES)]},
+    "thousand-classes": lambda: {"`classifier`": [_cost(_MANY_CLASSES)]},
     "many-labels": many_labels,
     "tenfold-prediction": tenfold_prediction,
 }

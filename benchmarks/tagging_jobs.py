@@ -15,15 +15,15 @@ from pyro_nlp.data import find_corpus
 BIOMEDICAL = ["bc5cdr", "ncbi-disease", "bc2gm", "bionlp13cg"]
 INDONESIAN = "ud-indonesian-gsd-1.4"
 _SIZES = {"character_size": 48, "hidden_size": 96}
-_TAGGERS = {"semi-markov-crf": _SIZES, "lstm-crf": _SIZES | {"feature_share": 0}}
+_TAGGERS = {"semi-markov-crf": _SIZES, "lstm-crf": _SIZES}
 _SAME_TYPES = "Gene_or_gene_product=GENE,Simple_chemical=Chemical"
 
 
-def lstm_crf(corpus: str, labels: int | None, seed: int) -> dict[str, float]:
+def ours(model: str, corpus: str, labels: int | None, seed: int) -> dict[str, float]:
     """Only the whole corpus comes with its development set."""
     data = peers.some_sentences(corpus, labels, seed) if labels else corpus
     start = time.process_time()
-    run = pyro_nlp.train("lstm-crf", data, seed=seed, quiet=True)
+    run = pyro_nlp.train(model, data, seed=seed, quiet=True)
     figures = {"seconds": time.process_time() - start, "epochs": run.history.epoch.iloc[-1]}
     figures["words"] = peers.words_a_second(run.predict, find_corpus(corpus).load("test").frame)
     return figures | run.evaluate(corpus)
@@ -74,8 +74,9 @@ def all_tags(name: str, **options: Any) -> Systems:
     return {name: [trained("crf-autoencoder", INDONESIAN, max_minutes=15, **options)]}
 
 
+_PAPER = {"`lstm-crf`": partial(ours, "lstm-crf"), "CRFsuite": peers.crfsuite}
 _RIVALS = {
-    "entities": {"`lstm-crf`": lstm_crf, "CRFsuite": peers.crfsuite},
+    "entities": {"`tagger`": partial(ours, "tagger"), "CRFsuite": peers.crfsuite},
     "spacy": {"spaCy": peers.spacy_ner},
 }
 JOBS: dict[str, Callable[[], Systems]] = {
@@ -84,7 +85,9 @@ JOBS: dict[str, Callable[[], Systems]] = {
         for name, taggers in _RIVALS.items()
         for labels, corpus in product((200, 1000, None), ("wnut17", "ncbi-disease", "bc5cdr"))
     },
-    "lstm-crf-indonesian": partial(entities, _RIVALS["entities"], INDONESIAN, None),
+    "tagger-indonesian": partial(entities, _RIVALS["entities"], INDONESIAN, None),
+    "lstm-crf-bc5cdr": partial(entities, _PAPER, "bc5cdr", None),
+    "lstm-crf-bc5cdr-200": partial(entities, _PAPER, "bc5cdr", 200),
     "partial-joint": partial(joint, "`partial-crf`"),
     "partial-pooled": partial(joint, "`--pool`", pool=True),
     "partial-separate": separate,

@@ -16,6 +16,7 @@ from torch.distributions import Bernoulli, Dirichlet, kl_divergence
 
 import pyro_nlp
 from pyro_nlp.data import find_corpus
+from pyro_nlp.networks.topics.ranking import less_rivals
 from pyro_nlp.tasks.topics.coherence import coherence, diversity
 
 CORPUS, TOPICS = "20ng", 50
@@ -72,13 +73,13 @@ def lda() -> Systems:
     weights = (gamma.digamma() - gamma.sum(1, keepdim=True).digamma()).exp()
     kl = kl_divergence(Dirichlet(gamma), Dirichlet(torch.full_like(gamma, alpha)))
     figures = _perplexities((counts * (weights @ topics).log()).sum(1) - kl, counts)
-    figures |= _readability(topics, train, test, words) | {"kl": kl.mean().item()}
+    figures |= _scored(_gains(topics, train), test, words) | {"kl": kl.mean().item()}
     return {"Online LDA": [{"seconds": seconds, "num_topics": TOPICS, **figures}]}
 
 
 def gibbs_lda() -> Systems:
     """tomotopy's collapsed Gibbs sampler, with its default priors and 1,000 sweeps."""
-    (train, test, words), runs = _counts(), []
+    (train, test, words), runs, reranked = _counts(), [], []
     for seed in SEEDS:
         model, start = tomotopy.LDAModel(k=TOPICS, seed=seed), time.monotonic()
         for row in train:
@@ -87,8 +88,10 @@ def gibbs_lda() -> Systems:
         order = sorted(range(len(words)), key=list(model.used_vocabs).__getitem__)
         rows = [torch.tensor(model.get_topic_word_dist(k))[order] for k in range(TOPICS)]
         cost = {"seconds": time.monotonic() - start, "num_topics": TOPICS}
-        runs.append(cost | _readability(torch.stack(rows).double(), train, test, words))
-    return {"Gibbs LDA": runs}
+        gains = _gains(torch.stack(rows).double(), train)
+        runs.append(cost | _scored(gains, test, words))
+        reranked.append(cost | _scored(less_rivals(gains), test, words))
+    return {"Gibbs LDA": runs, "Gibbs LDA, re-ranked as `topics` is": reranked}
 
 
 def nmf() -> Systems:
@@ -115,9 +118,9 @@ def bernoulli_mixture() -> Systems:
     return {"A mixture of 50": [{"elbo": -nll, "nll": nll}]}
 
 
-def _readability(topics: torch.Tensor, train: Any, test: Any, words: Any) -> dict[str, float]:
-    gains = topics * (topics / (_dense(train).sum(0) / train.sum())).log()  # as we rank a mixture's
-    return _scored(gains, test, words)
+def _gains(topics: torch.Tensor, train: Any) -> torch.Tensor:
+    """As we rank a mixture's words."""
+    return topics * (topics / (_dense(train).sum(0) / train.sum())).log()
 
 
 def _scored(gains: torch.Tensor, test: Any, words: Any) -> dict[str, float]:
@@ -158,4 +161,5 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "short-others": partial(short_texts, "banking77", _OTHERS, 1),
     "20ng-gsm-document": partial(bags, "gsm", minutes=5, decoder="document"),
     "20ng-prodlda": partial(bags, "prodlda", minutes=5, seeds=3),
+    "20ng-topics": partial(bags, "topics", minutes=10, seeds=3),
 }

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from pyro.distributions import TorchDistribution
+from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
 from ..data import InputError
@@ -41,8 +41,8 @@ from ..inference import (
 from ..inference.bounds import estimate
 from ..inference.diagnostics import active_units
 from ..inference.schedule import epoch_steps
-from ..inference.traces import distribution, log_likelihood
-from ..networks import Decoder, Encoder, Enriched
+from ..inference.traces import Site, distribution, log_likelihood
+from ..networks import Encoder, Enriched
 from ..tasks import EncoderOptions, Task, Texts
 from ..tasks.base import Examples
 from ..tasks.texts import TextModelling
@@ -77,30 +77,54 @@ class CodeOptions(EncoderOptions, TrainingOptions):
 
 
 class Autoencoder(nn.Module):
-    """What an autoencoder's story is told with. The story is its subclass's ``forward``.
+    """A model with a latent vector at the site "code". A subclass's ``forward`` is its story.
+
+    ``--posterior vmf`` changes a Gaussian prior from outside the story, by ``OnSphere``.
 
     :param size: of the code.
-    :param scale: of a Gaussian prior.
+    :param scale: the prior's standard deviation.
     :ivar origin: the code 0.
-    :ivar spherical: whether ``--posterior vmf`` asks for the prior ``sphere()``.
-    :ivar radius: multiplies the code, so that a decoder sees codes of one length under either.
+    :ivar radius: under ``--posterior vmf``, the typical length of that Gaussian; otherwise 1.
     """
 
     origin: Tensor
 
-    def __init__(
-        self, config: CodeOptions, decoder: Decoder, size: int, scale: float = 1.0
-    ) -> None:
+    def __init__(self, config: CodeOptions, size: int, scale: float = 1.0) -> None:
         super().__init__()
-        self.decoder, self.scale, self.spherical = decoder, scale, config.posterior == "vmf"
+        self.scale, self.spherical = scale, config.posterior == "vmf"
         if self.spherical and size < 2:
             raise InputError("--posterior vmf needs a code of 2 or more dimensions.")
         self.radius = scale * size**0.5 if self.spherical else 1.0
         self.register_buffer("origin", torch.zeros(size), persistent=False)
 
-    def sphere(self) -> TorchDistribution:
-        origin = self.origin
-        return HypersphericalUniform(len(origin), dtype=origin.dtype, device=origin.device)
+    def __call__(self, batch: Texts) -> Tensor:
+        with OnSphere(self.origin, self.radius) if self.spherical else nullcontext():
+            return super().__call__(batch)
+
+    def sizes(self, text: Any) -> Tensor:
+        """``[B]``: how many tokens of each text the model predicts."""
+        raise NotImplementedError
+
+
+class OnSphere(Messenger):
+    """Makes the code's prior uniform on the unit sphere, unless it is so already.
+
+    The story then gets the code times ``radius``, so that its decoder sees the usual lengths.
+    """
+
+    def __init__(self, origin: Tensor, radius: float) -> None:
+        self.origin, self.radius, self.changed = origin, radius, False
+
+    def _pyro_sample(self, msg: Site) -> None:
+        self.changed = msg["name"] == "code" and not isinstance(msg["fn"], HypersphericalUniform)
+        if self.changed:
+            size, like = len(self.origin), self.origin
+            sphere = HypersphericalUniform(size, dtype=like.dtype, device=like.device)
+            msg["fn"] = sphere.expand(msg["fn"].batch_shape)
+
+    def _pyro_post_sample(self, msg: Site) -> None:
+        if self.changed:  # Outer handlers, and so traces, have already seen the unit vector.
+            msg["value"] = self.radius * msg["value"]
 
 
 Autoencoding = System[CodeOptions, TextModelling[Any], Autoencoder]
@@ -169,7 +193,7 @@ def figures(system: Autoencoding, examples: Examples, thorough: bool) -> dict[st
         at_once = min(_ROWS // len(batch), _TOKENS // max(int(batch.text.lengths.sum()), 1))
         weights, kls = estimate(model, proposal, batch, draws, max(at_once, 1))
         both = weights.mean(0), weights.logsumexp(0) - math.log(draws)
-        blind, sizes = log_likelihood(model, batch), model.decoder.sizes(batch.text)
+        blind, sizes = log_likelihood(model, batch), model.sizes(batch.text)
         parts.append((*both, kls.mean(0), blind, sizes))
         with suppress(NotImplementedError):
             means.append(posterior.mean * model.radius)

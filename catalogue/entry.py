@@ -50,6 +50,9 @@ class Entry(Generic[C, T, B, M, G]):
     :param schedule: from the system and the labelled and unlabelled examples, any phases.
     :param estimators: the names that ``pyro-nlp list --json`` shows.
     :param abilities: what else it can do.
+    :param job: what it is for, if it is a recipe. A recipe has no ``paper``.
+    :param recipe: the name of the recipe for the same job, which training mentions as it ends.
+    :param moved: options that only that recipe has, as a user types them.
     """
 
     name: str
@@ -65,6 +68,9 @@ class Entry(Generic[C, T, B, M, G]):
     schedule: Callable[[System[C, T, M, G], Examples, Examples], Schedule] | None = None
     estimators: tuple[str, ...] = ()
     abilities: Sequence[Ability[System[C, T, M, G]]] = ()
+    job: str = ""
+    recipe: str = ""
+    moved: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and re.fullmatch(r"\w[\w.-]*", self.name)):
@@ -79,6 +85,14 @@ class Entry(Generic[C, T, B, M, G]):
 
     def ability(self, kind: type[A]) -> A | None:
         return next((own for own in self.abilities if isinstance(own, kind)), None)
+
+    def refuse_moved(self, typed: str) -> None:
+        """:param typed: flags and their values, with spaces between them."""
+        for option in (option for option in self.moved if f" {option} " in f" {typed} "):
+            raise InputError(
+                f"{option} has moved to the recipe {self.recipe}, since {self.name} is its paper's "
+                f"model alone. Train {self.recipe}, or leave that out."
+            )
 
     def plan(self, system: System[C, T, M, G], labeled: Examples, unlabeled: Examples) -> Schedule:
         """Its ``schedule``, or else the one phase of its ``objective``."""

@@ -11,7 +11,7 @@ from ..data.hashing import sealed
 from ..data.languages import language_code
 from ..data.tokenizer import normalize, visible
 from ..data.vocabulary import FEWEST_TEXTS, RESERVED
-from ..inference.checkpoint import Checkpoint
+from ..inference.checkpoint import Checkpoint, Tensors, from_bytes, to_bytes
 from ..networks.pretrained import WordVectors
 from ..tasks.base import ElisionOptions
 from ..tasks.labels import identity
@@ -20,7 +20,7 @@ from ..tasks.linking.batches import word_hash
 from .registry import find_entry
 
 FORMAT = 3
-_CHECKPOINT = "checkpoint.safetensors"
+_CHECKPOINT, _WEIGHTS = "checkpoint.safetensors", "weights.safetensors"
 _WITH_CLASSES = "ssvae", "rationale", "structured-attention", "structured-attention-qa"
 _TRANSLATORS = "structured-attention-translation", "variational-attention"
 _AS_IN_VERSION_1 = {  # options that it lacked
@@ -29,10 +29,31 @@ _AS_IN_VERSION_1 = {  # options that it lacked
     "split_sentences": False,
     "language": "en",
     "export": None,
-    "feature_share": 0.0,
     "votes": 0,
     "inner_steps": 99,
     "softmax": "full",
+}
+_BAGS = "vae", "nvdm", "nvlda", "prodlda", "gsm", "gsb", "rsb", "rsb-tf"
+# Version 2's names of tensors. The first pattern that fits is replaced, or with None dropped.
+_IN_BAGS = {
+    r"model\.decoder\.topics\.weight": "model.beta",
+    r"model\.decoder\.topics\.shift": "model.shift",
+    r"model\.decoder\.(mixer\.)?": "model.",
+}
+_RENAMED: dict[str, dict[str, str | None]] = {
+    "classifier": {
+        r"model\.": "model.mixture.",
+        r"guide\.weights": "model.powers",
+        "guide": "model",
+    },
+    "tagger": {
+        r"model\.scorer\.features\.share": None,
+        r"model\.scorer\.features": "model.linear",
+        r"model\.scorer": "model.network",
+    },
+    "lstm-crf": {r"model\.scorer\.features": None},
+    **{name: {r"model\.decoder\.count": None, **_IN_BAGS} for name in _BAGS},
+    "rsb-tf": {**_IN_BAGS},
 }
 
 
@@ -48,7 +69,7 @@ def listed_files(manifest: dict[str, Any]) -> list[str]:
     """The files of a run of any format, beside its manifest."""
     if manifest["format"] > 1:
         return manifest["files"]
-    names = ["schema.json", "history.json", "summary.json", "weights.safetensors"]
+    names = ["schema.json", "history.json", "summary.json", _WEIGHTS]
     if manifest["config"].get("encoder") or manifest["config"].get("word_vectors"):
         names += ["encoder.json", "encoder.safetensors"]
     return names + [_CHECKPOINT] * ("data" in manifest)
@@ -60,7 +81,7 @@ def _from_version_1(files: dict[str, Any]) -> None:
     manifest, schema, summary = (files[f"{x}.json"] for x in ("run", "schema", "summary"))
     config = manifest["config"]
     manifest |= {"files": listed_files(manifest), "data": manifest.get("data"), "format": 2}
-    options = {field.name for field in fields(find_entry(manifest["model"]).config)}
+    options = _options(manifest["model"])
     config |= {name: _AS_IN_VERSION_1[name] for name in (options - {*config}) & {*_AS_IN_VERSION_1}}
     if "tokenizer" in files.get("encoder.json", ()):  # It read tokens with spaces between them.
         files["encoder.json"] |= {"reads_text": False, "pooling": None, "revision": None}
@@ -96,6 +117,7 @@ def _from_version_2(files: dict[str, Any]) -> None:
     """It named every word. It goes on showing them, and is saved again without the rare ones."""
     manifest, schema = files["run.json"], files["schema.json"]
     manifest["format"], config = 3, manifest["config"]
+    _as_its_own_entry(files)
     with suppress(InputError):  # A model from outside that is not here is reported later.
         if issubclass(find_entry(manifest["model"]).config, ElisionOptions):
             config["split_elisions"] = False
@@ -128,6 +150,47 @@ def _from_version_2(files: dict[str, Any]) -> None:
     counts = [*zip(words, spread[-len(words) :] if spread else words.values(), strict=True)]
     counts += [(name[1:], n) for name, n in schema.get("ngrams", {}).items() if name[0] == "w"]
     schema["rare"] = [normalize(word) for word, count in counts if count < FEWEST_TEXTS]
+
+
+def _options(name: str) -> set[str]:
+    return {field.name for field in fields(find_entry(name).config)}
+
+
+def _as_its_own_entry(files: dict[str, Any]) -> None:
+    """Three papers' names also held other models. A run gets the name of the one that it is."""
+    manifest, config = files["run.json"], files["run.json"]["config"]
+    name = manifest["model"]
+    if name == "ssvae" and config["decoder"] == "mixture":
+        name = "classifier"
+    elif name == "ssvae" and config["smoothing"] is None:  # Its decoder has no use for it.
+        config["smoothing"] = 0.5
+    elif name == "vmf-vae" and config["posterior"] == "gaussian":
+        name = "sentence-vae"
+    elif name == "lstm-crf" and from_bytes(files[_WEIGHTS]).get("model.scorer.features.share"):
+        name = "tagger"
+    if name != manifest["model"] or name == "lstm-crf":
+        for option in config.keys() - _options(name):
+            del config[option]
+    manifest["model"] = name
+    if name not in _RENAMED:
+        return
+    files[_WEIGHTS] = to_bytes(_renamed(from_bytes(files[_WEIGHTS]), _RENAMED[name]))
+    if _CHECKPOINT in files:
+        saved = Checkpoint.from_bytes(files[_CHECKPOINT])
+        for section in saved.sections.keys() & {"weights", "averaged", "best"}:
+            saved.sections[section] = _renamed(saved.sections[section], _RENAMED[name])
+        if name == "tagger":  # Its first phase kept Adagrad's sums itself.
+            del saved.sections["strategies"]
+        files[_CHECKPOINT] = saved.to_bytes()
+
+
+def _renamed(tensors: Tensors, patterns: dict[str, str | None]) -> Tensors:
+    found = {}
+    for name, tensor in tensors.items():
+        old = next((x for x in patterns if re.match(x, name)), "")
+        if (new := patterns.get(old, "")) is not None:
+            found[re.sub(old, new, name, count=1)] = tensor
+    return found
 
 
 def _seen(names: Iterable[str]) -> list[str]:

@@ -18,13 +18,14 @@ GROUP = "pyro_nlp.models"
 _added: dict[str, AnyEntry] = {}
 _log = logging.getLogger(__name__)
 
-FOR_TEXTS = "ssvae"  # the classifier to start with
+FOR_TEXTS = "classifier"  # the classifier to start with
 AS_GIVEN = {"exact_labels": True}  # options under which each spelling of a label is a class
 
 
 def entries() -> dict[str, AnyEntry]:
-    """Every model by name: the catalogue's, those of installed packages, and those added."""
-    return dict(sorted((_installed() | _added | catalogued()).items()))
+    """Every model by name, recipes first. Installed packages' and added ones are among them."""
+    found = _installed() | _added | catalogued()
+    return {name: found[name] for name in sorted(found, key=lambda x: (not found[x].job, x))}
 
 
 def find_entry(name: str) -> AnyEntry:

@@ -29,19 +29,23 @@ class List(Command):
     corpora: bool = False  # show the corpora that --data knows instead
 
     def __call__(self, options: Json) -> None:
+        models, keys = entries(), ("name", "task", "credit", "terms")
         rows: list[Json] = [
-            {"name": e.name, "task": e.task.name, "paper": e.paper, "estimators": [*e.estimators]}
-            for e in entries().values()
+            {"name": x, "task": e.task.name, "paper": e.paper or None, "estimators": e.estimators}
+            for x, e in models.items()
         ]
         if self.corpora:
-            keys = "name", "task", "credit", "terms"
             rows = [{key: getattr(corpus, key) for key in keys} for corpus in CORPORA.values()]
         if self.json:
             print(json.dumps(rows, indent=1))
             return
-        width = max(len(row["name"]) for row in rows)
+        width, heading = max(len(row["name"]) for row in rows), None
         for name, task, source, *_ in (row.values() for row in rows):
-            print(f"{name:{width}}  {task:24}  {source}")
+            job = "" if self.corpora else models[name].job
+            kind = "Recipes, our best model for each job:" if job else "\nPapers:"
+            if kind != heading and not self.corpora:
+                print(heading := kind)
+            print(f"{name:{width}}  {task:24}  {job or source or ''}")
 
 
 @dataclass(frozen=True, kw_only=True)

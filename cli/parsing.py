@@ -68,7 +68,9 @@ def _run(name: str, arguments: list[str]) -> None:
         flags = Flags.per_call(filter(command.steers, models), own)
     elif rest and not rest[0].startswith("-"):
         entry = find_entry(rest[0])
-        flags, about, prog = Flags.for_training(entry), entry.paper, f"{prog} {entry.name}"
+        entry.refuse_moved(" ".join(rest).replace("=", " ").replace("_", "-"))
+        about = entry.paper or f"Our recipe to {entry.job}." * bool(entry.job)
+        flags, prog = Flags.for_training(entry), f"{prog} {entry.name}"
     else:
         usage = f"usage: {prog} {{{','.join(entries())}}} [--help] ..."
         if {"-h", "--help"}.isdisjoint(rest):

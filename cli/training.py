@@ -9,7 +9,7 @@ from tyro.conf import Positional, UseAppendAction
 
 from .. import api
 from ..api.folder import Json
-from ..api.training import findings_log
+from ..api.training import closing_lines, findings_log
 from ..catalogue import find_entry
 from ..data import InputError, find_corpus
 from ..inference import parallel
@@ -64,9 +64,7 @@ class Train(OnFiles):
             return
         for label, words in run.top_words().items():
             print(f"{label}: {' '.join(words)}")
-        for finding in run._summary.get("findings", ()):
-            print(finding)
-        print(f"Saved to {out}")
+        print(f"Saved to {out}", *closing_lines(run), sep="\n")
         if run.interrupted:
             _log.warning("Interrupted. The best model so far is saved; --resume continues.")
             sys.exit(130)

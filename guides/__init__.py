@@ -1,7 +1,6 @@
 """Variational families: modules that map an input to a distribution over a latent."""
 
 from .alignment import AlignmentGuide
-from .blend import BlendGuide
 from .code import CodeGuide, RefinedGuide
 from .edits import EditGuide
 from .exact import ExactGuide, NoGuide, PriorGuide, Updated
@@ -15,7 +14,6 @@ from .trees import TreeGuide
 
 __all__ = [
     "AlignmentGuide",
-    "BlendGuide",
     "CategoricalHead",
     "ChainGates",
     "ClassAndCodeGuide",

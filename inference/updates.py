@@ -77,8 +77,9 @@ class Updater:
 
         if plain := [x for x in optimizers if x not in searching]:
             evaluate()
-        for optimizer in plain:
-            optimizer.step()
+        with torch.sparse.check_sparse_tensor_invariants(False):  # Left unsaid, torch warns.
+            for optimizer in plain:
+                optimizer.step()
         for optimizer in searching:
             optimizer.step(evaluate)
         return values[0] if values else evaluate()

@@ -27,45 +27,34 @@ from .generators import LanguageModel, Reconstruction
 from .language.programs import TreeDecoder
 from .sentences.prototypes import Prototypes
 from .sequences import Sequences
-from .topics.counts import BernoulliDecoder, CountDecoder, CountEncoder, LinearDecoder
-from .topics.mixtures import FactorisedTopics, FreeTopics, TopicDecoder
-from .topics.proportions import RecurrentStickBreaking, Softmax, StickBreaking
+from .topics.counts import CountEncoder
 
 __all__ = [
     "Attended",
     "AttentionalDecoder",
     "BagDecoder",
     "BagEncoder",
-    "BernoulliDecoder",
     "CRFLayer",
     "ChainAttention",
     "ConvEncoder",
-    "CountDecoder",
     "CountEncoder",
     "Decoder",
     "DilatedDecoder",
     "Encoded",
     "Encoder",
     "Enriched",
-    "FactorisedTopics",
-    "FreeTopics",
     "LSTMDecoder",
     "LSTMEncoder",
     "LanguageModel",
     "LastStateEncoder",
-    "LinearDecoder",
     "Memory",
     "PositionEncoder",
     "PretrainedEncoder",
     "Prototypes",
     "Reconstruction",
-    "RecurrentStickBreaking",
     "SegmentationAttention",
     "Sequences",
-    "Softmax",
-    "StickBreaking",
     "SyntacticAttention",
-    "TopicDecoder",
     "TreeDecoder",
     "WindowEncoder",
     "WordEmbedding",

@@ -106,3 +106,13 @@ def sinusoids(states: Tensor, shifted: bool) -> Tensor:
 
 def wave_rates(half: int) -> Tensor:
     return torch.logspace(math.log10(2.0), math.log10(0.01), half // 2)
+
+
+def probabilities(logs: Tensor) -> Tensor:
+    """exp, kept above the denormal numbers, which would slow every later product severalfold."""
+    return logs.clamp(min=-40).exp()
+
+
+def softmax(logits: Tensor) -> Tensor:
+    """Over the last axis, and likewise kept above the denormal numbers."""
+    return probabilities(logits.log_softmax(-1))

@@ -5,7 +5,7 @@ from .attention.questions import Answered, QuestionAnswering, QuestionOptions, S
 from .attention.roles import Labelled, Propositions, RoleLabelling, RoleOptions
 from .attention.translation import Bitext, Translated, Translation, TranslationOptions
 from .base import Example, Task, TaskOptions
-from .classification.batches import Documents, Profiles
+from .classification.batches import Documents, FeaturizedDocuments
 from .classification.documents import Classification, DocumentOptions
 from .classification.rationales import Explanation, RationaleOptions, Rationales
 from .dialogue import DialogueOptions, Dialogues
@@ -75,7 +75,7 @@ __all__ = [
     "PartialOptions",
     "PartialSentences",
     "PartialTagging",
-    "Profiles",
+    "FeaturizedDocuments",
     "Propositions",
     "QuestionAnswering",
     "QuestionOptions",

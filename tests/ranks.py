@@ -27,7 +27,7 @@ def outcome(run):
 
 def gradient(rows):
     """Of the only update, on a batch of all the rows."""
-    run = pyro_nlp.train("lstm-crf", planted.entities(rows), epochs=1, **CERTAIN)
+    run = pyro_nlp.train("tagger", planted.entities(rows), epochs=1, **CERTAIN)
     return torch.cat([p.grad.flatten() for p in run.model.parameters()])
 
 
@@ -50,7 +50,16 @@ def work(out):
     found, writes, write = {}, [], folder.write_file
     folder.write_file = lambda *arguments: writes.append(1) or write(*arguments)
     main(
-        ["train", "ssvae", "--train", str(out / "a.csv"), "--epochs", "2", "--out", str(out / "r")]
+        [
+            "train",
+            "classifier",
+            "--train",
+            str(out / "a.csv"),
+            "--epochs",
+            "2",
+            "--out",
+            str(out / "r"),
+        ]
     )
     found["writes"] = len(writes)
     found |= {"gradient": gradient(7), "lone": gradient(1), "counts": first_counts()}

@@ -18,8 +18,7 @@ from pyro_nlp.catalogue import Sampling, entries
 
 # Options beyond the defaults, whose paths must pass the same tests.
 VARIANTS = [
-    ("ssvae", {"labels_per_class": 3}),
-    ("ssvae", {"decoder": "bag"}),
+    ("classifier", {"labels_per_class": 3}),
     ("ssvae", {"estimator": "gumbel", "labels_per_class": 3}),
     ("ssvae", {"estimator": "score", "labels_per_class": 3}),
     ("ssvae", {"estimator": "score", "labels_per_class": 3, "baseline": "input", "samples": 1}),

@@ -83,7 +83,7 @@ def test_a_translator_says_how_many_rare_words_of_its_own_it_keeps(tmp_path, cap
     assert "holds rare words of the targets (1)" in caplog.text
 
 
-@pytest.mark.parametrize("case", ["mixture", "lstm-crf", "prodlda", "structvae"])
+@pytest.mark.parametrize("case", ["mixture", "tagger", "prodlda", "structvae"])
 def test_a_checkpoint_names_none_and_resumes_to_the_same_end(case, tmp_path, monkeypatch):
     (name, _, options), frame = CASES[case], table(case)
     options = options | {"epochs": 2, "quiet": True}
@@ -98,9 +98,9 @@ def test_a_checkpoint_names_none_and_resumes_to_the_same_end(case, tmp_path, mon
 
 def test_word_vectors_are_kept_without_their_words(tmp_path):
     (tmp_path / "vectors.txt").write_text("".join(f"{word} 0.5 1.5\n" for word in SECRET))
-    options = CASES["lstm-crf"][2] | {"word_vectors": tmp_path / "vectors.txt", "epochs": 1}
-    frame = table("lstm-crf")
-    run = pyro_nlp.train("lstm-crf", frame, out=tmp_path / "run", quiet=True, **options)
+    options = CASES["tagger"][2] | {"word_vectors": tmp_path / "vectors.txt", "epochs": 1}
+    frame = table("tagger")
+    run = pyro_nlp.train("tagger", frame, out=tmp_path / "run", quiet=True, **options)
     assert not named(tmp_path / "run")
     assert pyro_nlp.load(tmp_path / "run").predict(frame).equals(run.predict(frame))
 
@@ -113,7 +113,7 @@ def test_an_old_run_is_saved_again_without_its_words(tmp_path):
     assert any(name in before for name in names) and "ville" not in after
 
 
-@pytest.mark.parametrize("name", ["ssvae", "prodlda", "language-model"])
+@pytest.mark.parametrize("name", ["classifier", "prodlda", "language-model"])
 def test_the_order_of_a_vocabulary_is_not_that_of_the_text(name, tmp_path):
     frame, saved = planted.topics(9), []
     for order in 1, -1:

@@ -60,11 +60,12 @@ def test_api_and_cli_name_no_model_no_task_and_no_option_of_a_model():
     models, tasks = set(entries()), {entry.task.name for entry in entries().values()}
     options = {field.name for entry in entries().values() for field in fields(entry.config)}
     options -= {field.name for field in fields(TrainingOptions)}
+    papers = {name for name in models if not entries()[name].job}  # A recipe's is a plain word.
     homonyms = {"topics", "history", "attention", "labels", "loss"}  # keys, and an argument
     modules = {entry.config.__module__.rpartition(".")[0] for entry in entries().values()}
     for path in (path for path in SOURCES if path.relative_to(ROOT).parts[0] in ("api", "cli")):
         source, own = path.read_text(), {"intentions"}  # chat's own argument
-        assert not models & set(re.findall(r"[\w-]+", source)), path
+        assert not papers & set(re.findall(r"[\w-]+", source)), path
         flags = {flag.replace("-", "_") for flag in re.findall(r"--([a-z-]+)", source)}
         assert not options & flags - own, path
         for node in ast.walk(ast.parse(source)):
@@ -92,10 +93,9 @@ def test_a_module_that_serves_one_family_lies_in_its_folder():
 
     users = defaultdict(set)
     roots = [entry.config.__module__.removeprefix("pyro_nlp.") for entry in entries().values()]
-    pending = [(module, module.split(".")[1]) for module in roots] + [
-        ("cli.parsing", "all"),
-        ("api.run", "all"),
-    ]
+    of_recipes = {"classifier": "classification", "tagger": "tagging", "topics": "topics"}
+    pending = [(x, of_recipes.get(x.split(".")[2], x.split(".")[1])) for x in roots]
+    pending += [("cli.parsing", "all"), ("api.run", "all")]
     while pending:
         module, family = pending.pop()
         if family not in users[module]:
@@ -103,6 +103,7 @@ def test_a_module_that_serves_one_family_lies_in_its_folder():
             pending += [(home, family) for home in homes(module)]
     for module, families in users.items():
         layer, *rest = module.split(".")
+        rest = [of_recipes[rest[1]], *rest[2:]] if rest[0] == "recipes" else rest
         if layer in ("tasks", "networks", "data", "catalogue") and len(families) == 1:
             assert families == {"all"} or module in shown or [*families] == rest[:-1], module
 
@@ -129,7 +130,9 @@ def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
     assert shipped == {f"pyro_nlp/{path.relative_to(ROOT).as_posix()}" for path in expected}
 
     planted.topics(12).to_csv(tmp_path / "a.csv", index=False)
-    code = "import pyro_nlp; pyro_nlp.train('ssvae', 'a.csv', epochs=1); print(pyro_nlp.__file__)"
+    code = (
+        "import pyro_nlp; pyro_nlp.train('classifier', 'a.csv', epochs=1); print(pyro_nlp.__file__)"
+    )
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     where = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert where.decode().startswith(str(tmp_path / "site"))
@@ -166,9 +169,7 @@ def test_predicting_imports_one_model_and_no_compiler(tmp_path):
     line = ["predict", str(run), str(run / "input.jsonl"), "--output", str(tmp_path / "out.jsonl")]
     code = f"import sys, pyro_nlp.cli; pyro_nlp.cli.main({line}); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert {x for x, entry in entries().items() if entry.config.__module__ in loaded} == {
-        "lstm-crf"
-    }
+    assert {x for x, entry in entries().items() if entry.config.__module__ in loaded} == {"tagger"}
     assert not {"torch._dynamo", "sklearn", "matplotlib"} & loaded
 
 

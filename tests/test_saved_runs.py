@@ -115,6 +115,29 @@ def test_an_old_run_gets_new_options_as_it_behaved_and_keeps_its_own():
     assert (classifier.softmax, vae.softmax, vae.inner_steps) == ("full", "clustered", 99)
 
 
+@pytest.mark.parametrize(
+    "case, name",
+    [
+        ("format-1/ssvae", "ssvae"),
+        ("format-1/lstm-crf", "lstm-crf"),
+        ("format-2/ssvae", "ssvae"),
+        ("format-2/mixture", "classifier"),
+        ("format-2/lstm-crf", "tagger"),
+        ("format-2/word-vectors", "lstm-crf"),  # Given vectors, it had no linear CRF.
+    ],
+)
+def test_an_old_run_opens_as_the_entry_that_it_really_was(case, name):
+    assert pyro_nlp.load(SAVED / case).name == name
+
+
+def test_an_old_vmf_vae_with_a_gaussian_posterior_is_a_sentence_vae(tmp_path):
+    path = shutil.copytree(SAVED / "format-2" / "sentence-vae", tmp_path / "run")
+    manifest = json.loads((path / folder.MANIFEST).read_text())
+    (path / folder.MANIFEST).write_text(json.dumps(manifest | {"model": "vmf-vae"}))
+    assert (run := pyro_nlp.load(path)).name == "sentence-vae"
+    assert_predicts_as_it_did(run, path)
+
+
 def test_a_saved_option_past_todays_limit_still_opens(tmp_path):
     path = shutil.copytree(SAVED / "format-1" / "compression", tmp_path / "run") / folder.MANIFEST
     manifest = json.loads(path.read_text())

@@ -20,16 +20,16 @@ articles.label.value_counts(dropna=False)
 # %% [markdown]
 # ## With and without the unlabelled articles
 #
-# `ssvae` tells a story: pick a class, then write words that suit it. For an unlabelled article the
-# class is latent, and training must guess one that explains the words. So words that no labelled
-# article has are tied to classes by the company that they keep.
+# `classifier` has a generative story: pick a class, then write words that suit it. For an
+# unlabelled article the class is latent, and training must guess one that explains the words. So
+# words that no labelled article has are tied to classes by the words that they occur with.
 #
-# That works only if your classes are what the texts mostly differ by. So `ssvae` also holds out
-# some labels in turn, and trusts the story as far as it predicts them. It ends by saying how far.
+# That works only if your classes are what the texts mostly differ by. So it also holds out some
+# labels in turn, and weighs the story by how well it predicts them. It reports that weight.
 
 # %%
-alone = pyro_nlp.train("ssvae", labelled, quiet=True)
-run = pyro_nlp.train("ssvae", articles, quiet=True)
+alone = pyro_nlp.train("classifier", labelled, quiet=True)
+run = pyro_nlp.train("classifier", articles, quiet=True)
 print(*run.inspect()["findings"], sep="\n")
 
 # %% [markdown]

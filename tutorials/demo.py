@@ -4,8 +4,10 @@ import pyro_nlp
 
 FOLDER = "runs/demo"
 
-alone = pyro_nlp.train("ssvae", "bbc-news", labels_per_class=5, ignore_unlabeled=True, quiet=True)
-run = pyro_nlp.train("ssvae", "bbc-news", labels_per_class=5, out=FOLDER, overwrite=True)
+alone = pyro_nlp.train(
+    "classifier", "bbc-news", labels_per_class=5, ignore_unlabeled=True, quiet=True
+)
+run = pyro_nlp.train("classifier", "bbc-news", labels_per_class=5, out=FOLDER, overwrite=True)
 
 print("\nAccuracy on held-out BBC articles, from 25 labels")
 print(f"  with the unlabelled articles: {run.evaluate('bbc-news')['accuracy']:.1%}")

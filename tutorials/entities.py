@@ -50,7 +50,7 @@ note()
 # to change or leave out an entity. The scores are on your own offsets.
 
 # %%
-run = pyro_nlp.train("lstm-crf", folder / "train.jsonl", epochs=20, batch_size=8, quiet=True)
+run = pyro_nlp.train("tagger", folder / "train.jsonl", epochs=20, batch_size=8, quiet=True)
 scores = run.scores(folder / "test.jsonl")
 scores
 
@@ -86,7 +86,7 @@ print((folder / "to-correct.jsonl").read_text())
 page = None
 if (ncbi := find_corpus("ncbi-disease")).present:
     seen = ncbi.load("train").frame.sample(1000, random_state=0)
-    real = pyro_nlp.train("lstm-crf", seen, max_minutes=0.5, quiet=True)
+    real = pyro_nlp.train("tagger", seen, max_minutes=0.5, quiet=True)
     print(f"F1 {real.evaluate('ncbi-disease', split='dev')['f1']:.2f}")
     page = real.report(ncbi.load("dev").frame, rows=5)["Predictions"]
 page

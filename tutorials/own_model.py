@@ -32,7 +32,7 @@ source = source.replace('name="prodlda"', 'name="laplace-prodlda"')
 print(inspect.getsource(prodlda.ProdLDA.forward))
 
 # %% [markdown]
-# That is the whole story, and its first line is the prior. A Laplace distribution has the same
+# That is the whole story, and its first site is the prior. A Laplace distribution has the same
 # variance if its scale is smaller by the root of 2.
 
 # %%

@@ -16,7 +16,7 @@ import pyro_nlp
 from pyro_nlp.data import Table, find_corpus
 
 FAMILIES = {  # a model: its corpus, how many rows of it, and its options
-    "lstm-crf": ("bc5cdr", 1200, {}),
+    "tagger": ("bc5cdr", 1200, {}),
     "perturb-and-parse": ("ud-english-partut", 400, {}),
     "global-transition-tagger": ("ud-english-partut", 400, {}),
     "rationale": ("yelp-sentences", 2000, {"warm_up_steps": 0}),
@@ -69,7 +69,7 @@ def _cpu_seconds(*arguments: object) -> float:
 def one_sentence() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         run, text, out = (Path(name) / x for x in ("run", "in.txt", "out.jsonl"))
-        trained("lstm-crf", epochs=1).save(run)
+        trained("tagger", epochs=1).save(run)
         text.write_text("Aspirin caused no gastric ulcers.\n")
         commands = {
             "`import torch, pyro, pandas`": ["-c", "import torch, pyro, pandas"],

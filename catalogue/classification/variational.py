@@ -1,4 +1,4 @@
-"""What the semi-supervised autoencoder is told with: its options, networks and schedule."""
+"""The options, networks and schedule of the semi-supervised VAE."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -46,42 +46,48 @@ from ..entry import System
 from ..estimators import BaselineName, score_function
 from ..top_words import top_of_vocabulary
 
-# Any of these, off its default, asks for an autoencoder.
-OWN_OPTIONS = (
-    *("estimator", "baseline", "samples", "latent_size", "alpha", "label_kl"),
-    *("anneal_steps", "free_bits", "fine_tune"),
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class VariationalOptions(DocumentOptions, EncoderOptions, TrainingOptions):
-    # A mixture of classes, or an autoencoder's: a bag of words, a dilated CNN or an LSTM. By
-    # default mixture, or bag if you give an option that only the autoencoders have.
-    decoder: Literal["mixture", "bag", "cnn", "lstm"] | None = None
-    # mixture, bag: the weight that every word has in every class beforehand; 0.1 and 0.5.
-    smoothing: Weight | None = None
-    # Autoencoders: how the unknown labels are summed out.
+    decoder: Literal["bag", "cnn", "lstm"] = "bag"  # a bag of words, a dilated CNN or an LSTM
+    smoothing: Weight = 0.5  # bag: the pseudo-count of each word in each class
+    # How the unknown labels are summed out.
     estimator: Literal["enumerate", "gumbel", "score"] = "enumerate"
     baseline: BaselineName = "leave-one-out"  # of the score function
     samples: Size = 4  # labels drawn for each text by the score function
-    latent_size: Size = 8  # autoencoders: dimensions of the code
-    # Autoencoders: weight of the classifier's mean loss on labelled text; 1 for bag, else 20.
+    latent_size: Size = 8  # dimensions of the code
+    # Weight of the classifier's mean loss on labelled text; 1 for bag, else 20.
     alpha: Weight | None = None
-    # Autoencoders: weight of the label's KL, which keeps guesses soft; 3 for bag, else 1.
+    # Weight of the label's KL, which keeps guesses soft; 3 for bag, else 1.
     label_kl: Scale | None = None
-    anneal_steps: Steps = 100  # autoencoders: updates over which the code's KL weight rises to 1
-    free_bits: Weight = 0.0  # autoencoders: nats of KL that each of the code's dimensions has free
+    anneal_steps: Steps = 100  # updates over which the code's KL weight rises to 1
+    free_bits: Weight = 0.0  # nats of KL that each of the code's dimensions has free
     batch_size: Count = 64  # examples in a batch
-    average: Rate = 0.98  # autoencoders: the saved weights are an average that decays at this rate
+    average: Rate = 0.98  # the saved weights are an average that decays at this rate
     hidden_size: Size = 64  # cnn, lstm: width of encoder and decoder
     field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
     max_words: Size = 60  # cnn, lstm: the decoder trains on this many words of each text
     dropout: Rate = 0.3  # cnn, lstm
     softmax: Literal["clustered", "full"] = "clustered"  # cnn, lstm: the first is faster
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A neural decoder says little of the class at first, so the labels must hold the guide.
+        alpha, label_kl = (1.0, 3.0) if self.decoder == "bag" else (20.0, 1.0)
+        usual = {"alpha": alpha, "label_kl": label_kl}
+        vars(self).update({name: x for name, x in usual.items() if getattr(self, name) is None})
+
+    @property
+    def content_words_only(self) -> bool:
+        return self.decoder == "bag"
+
+    @property
+    def decoded_words(self) -> float:
+        return super().decoded_words if self.decoder == "bag" else self.max_words
+
 
 class ClassAutoencoder(nn.Module):
-    """The story is its subclass's ``forward``.
+    """The parameters. A subclass's ``forward`` is the Pyro model.
 
     :ivar prior: the logs of the labels' counts.
     """
@@ -195,7 +201,7 @@ def _bag_schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Sche
 
     def smoothing() -> Tensor:
         total = len(labeled) + len(unlabeled)
-        return -(config.smoothing or 0.0) / total * _class_words(model)[:, END + 1 :].sum()
+        return -config.smoothing / total * _class_words(model)[:, END + 1 :].sum()
 
     def phase(name: str, data: list[Stream], budget: Budget, groups: list[str] | None) -> Phase:
         if not unlabeled:  # Nothing then holds the classifier back from overfitting.

@@ -9,7 +9,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from ...data import InputError
+from ...data import InputError, Text
 from ...data.options import PerCall, Size
 from ...data.vocabulary import END, UNKNOWN
 from ...inference import Budget, FromPrior, Pathwise, Phase, Schedule, Stream
@@ -41,7 +41,18 @@ class AutoencoderOptions(DecoderOptions, CodeOptions):
     beam_size: PerCall[Size] = 5  # hypotheses kept in the search for a code's likeliest text
 
 
-Coded = System[AutoencoderOptions, LanguageModelling, Autoencoder]
+class SentenceModel(Autoencoder):
+    """Its ``decoder`` maps a code to a distribution over sentences."""
+
+    def __init__(self, config: AutoencoderOptions, task: LanguageModelling) -> None:
+        super().__init__(config, config.latent_size)
+        self.decoder = sequence_decoder(config, task, config.latent_size)
+
+    def sizes(self, text: Text) -> Tensor:
+        return self.decoder.sizes(text)
+
+
+Coded = System[AutoencoderOptions, LanguageModelling, SentenceModel]
 
 
 def sentence_encoder(config: AutoencoderOptions, task: LanguageModelling) -> Encoder:

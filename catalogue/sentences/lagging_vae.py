@@ -24,10 +24,16 @@ from torch import Tensor
 from ...data.options import Steps
 from ...guides import CodeGuide
 from ...tasks import LanguageModelling, Texts
-from ..autoencoders import Autoencoder, family, refined
+from ..autoencoders import family, refined
 from ..entry import Entry
-from .codes import ABILITIES, AutoencoderOptions, reconstruct, schedule, sentence_encoder
-from .decoding import sequence_decoder
+from .codes import (
+    ABILITIES,
+    AutoencoderOptions,
+    SentenceModel,
+    reconstruct,
+    schedule,
+    sentence_encoder,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,19 +42,11 @@ class Config(AutoencoderOptions):
     anneal_steps: Steps | None = None
 
 
-class LaggingVAE(Autoencoder):
-    def __init__(self, config: Config, task: LanguageModelling) -> None:
-        decoder = sequence_decoder(config, task, config.latent_size)
-        super().__init__(config, decoder, config.latent_size)
-
+class LaggingVAE(SentenceModel):
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, 1.0).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            words = self.decoder(self.radius * code)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, 1.0).to_event(1))
+            return pyro.sample("words", self.decoder(code), obs=self.decoder.value(batch.text))
 
 
 def build(config: Config, task: LanguageModelling) -> tuple[LaggingVAE, CodeGuide]:

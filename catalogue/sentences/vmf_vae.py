@@ -16,37 +16,35 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pyro
-from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor
 
 from ...distributions import HypersphericalUniform
 from ...guides import CodeGuide
 from ...tasks import LanguageModelling, Texts
-from ..autoencoders import Autoencoder, family, refined
+from ..autoencoders import family, refined
 from ..entry import Entry
-from .codes import ABILITIES, AutoencoderOptions, reconstruct, schedule, sentence_encoder
-from .decoding import sequence_decoder
+from .codes import (
+    ABILITIES,
+    AutoencoderOptions,
+    SentenceModel,
+    reconstruct,
+    schedule,
+    sentence_encoder,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(AutoencoderOptions):
-    posterior: Literal["gaussian", "vmf"] = "vmf"
+    posterior: Literal["vmf"] = "vmf"  # for a Gaussian one, train sentence-vae
 
 
-class SphericalVAE(Autoencoder):
-    def __init__(self, config: Config, task: LanguageModelling) -> None:
-        decoder = sequence_decoder(config, task, config.latent_size)
-        super().__init__(config, decoder, config.latent_size)
-
+class SphericalVAE(SentenceModel):
     def forward(self, batch: Texts) -> Tensor:
-        prior: TorchDistribution = HypersphericalUniform(
-            len(self.origin), dtype=self.origin.dtype, device=self.origin.device
-        )
-        if not self.spherical:
-            prior = Normal(self.origin, 1.0).to_event(1)
+        size, like = len(self.origin), self.origin
+        sphere = HypersphericalUniform(size, dtype=like.dtype, device=like.device)
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            words = self.decoder(self.radius * code)
+            code = pyro.sample("code", sphere)
+            words = self.decoder(size**0.5 * code)
             return pyro.sample("words", words, obs=self.decoder.value(batch.text))
 
 

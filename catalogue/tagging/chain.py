@@ -11,7 +11,6 @@ from ...distributions import LinearChainCRF
 from ...inference.traces import distribution
 from ...networks import Encoder, LSTMEncoder
 from ...networks.layers import Dropout
-from ...networks.tagging.features import FeatureScorer, bordered_chain
 from ...tasks import Sentences
 from ...tasks.tagging.answers import Tagged, from_chain
 from ...tasks.tagging.tokens import TokenTask
@@ -30,22 +29,13 @@ def bilstm(config: TaggerOptions, task: TokenTask[Any]) -> Encoder:
 
 
 class ChainScorer(nn.Module):
-    """Sentences in, the CRF over their tags out.
-
-    Outside training, its scores are averaged with those of any ``features``, which learn apart.
-    """
+    """Maps sentences to the CRF over their tags."""
 
     barred: Tensor
 
-    def __init__(
-        self,
-        config: TaggerOptions,
-        task: TokenTask[Any],
-        encoder: Encoder,
-        features: FeatureScorer | None = None,
-    ) -> None:
+    def __init__(self, config: TaggerOptions, task: TokenTask[Any], encoder: Encoder) -> None:
         super().__init__()
-        self.encoder, self.features = encoder, features
+        self.encoder = encoder
         self.emit = nn.Sequential(
             Dropout(config.output_dropout),
             nn.Linear(encoder.size, config.hidden_size),
@@ -56,14 +46,17 @@ class ChainScorer(nn.Module):
         self.transitions = nn.Parameter(torch.zeros(self.barred.shape))  # 0 is a sentence's edge
 
     def forward(self, batch: Sentences) -> LinearChainCRF:
-        emissions = self.emit(self.encoder(batch.text).words)
-        moves: Tensor = self.transitions
-        if self.features is not None and not self.training:
-            (more, others), share = self.features(batch.text), self.features.share
-            emissions = (1 - share) * emissions + share * more
-            moves = (1 - share) * moves + share * others
-        moves = moves.masked_fill(self.barred, -torch.inf)
-        return bordered_chain(emissions, moves, batch.text.lengths)
+        return self.chain(*self.scores(batch), batch)
+
+    def scores(self, batch: Sentences) -> tuple[Tensor, Tensor]:
+        """Emissions ``[B, N, C]`` and transitions ``[C+1, C+1]``."""
+        return self.emit(self.encoder(batch.text).words), self.transitions
+
+    def chain(self, emissions: Tensor, transitions: Tensor, batch: Sentences) -> LinearChainCRF:
+        """The CRF with these scores, less the transitions that the tagging scheme forbids."""
+        moves, lengths = transitions.masked_fill(self.barred, -torch.inf), batch.text.lengths
+        start, end = moves[0, 1:], moves[1:, 0]
+        return LinearChainCRF(emissions, moves[1:, 1:], lengths.clamp(min=1), start=start, end=end)
 
 
 def predict(system: System, batch: Sentences) -> Tagged:

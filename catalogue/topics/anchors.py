@@ -12,7 +12,7 @@ from torch import Tensor
 from ...distributions._sparse import sparse_product
 from ...inference import Pathwise
 from ...inference.objectives import Common
-from ...inference.traces import Program, sites
+from ...inference.traces import Program, Site, sites
 from ...tasks import Texts, TopicModelling
 from ...tasks.topics import Bag
 
@@ -44,11 +44,14 @@ def clusters(task: TopicModelling, bags: Sequence[Bag], count: int) -> Tensor:
 class Anchored(Pathwise):
     """The ELBO, plus the log of the share that a text's own cluster has among its topics.
 
-    :param proportions: from a code.
+    :param proportions: from the sites of the model's trace.
     """
 
     def __init__(
-        self, centres: Tensor, proportions: Callable[[Tensor], Tensor], **common: Unpack[Common]
+        self,
+        centres: Tensor,
+        proportions: Callable[[dict[str, Site]], Tensor],
+        **common: Unpack[Common],
     ) -> None:
         super().__init__(**common)
         self.centres, self.proportions = centres, proportions
@@ -56,7 +59,7 @@ class Anchored(Pathwise):
     def loss(self, model: Program, guide: Program, batch: Texts, step: int) -> Tensor:
         traced = poutine.trace(model)
         loss = super().loss(traced, guide, batch, step)
-        theta = self.proportions(sites(traced.trace)["code"]["value"])
+        theta = self.proportions(sites(traced.trace))
         best = sparse_product(batch.text.counts, self.centres.to(theta)).max(1, keepdim=True)
         return (
             loss - (theta.gather(1, best.indices).clamp(min=1e-20).log() * (best.values > 0)).sum()

@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from ...data import InputError
+from ...data import Bags, InputError
 from ...data.options import Count, Depth, Probability, Rate, Scale, Size
-from ...data.vocabulary import FEWEST_TEXTS
+from ...data.vocabulary import FEWEST_TEXTS, RESERVED
+from ...distributions import BagOfWords
 from ...inference import Budget, KLControl, Objective, Pathwise, Phase, Schedule, Stream
 from ...inference.schedule import in_batches
-from ...inference.traces import Program
-from ...networks import CountDecoder, CountEncoder, Encoder
+from ...inference.traces import Program, Site, run
+from ...networks import CountEncoder, Encoder
+from ...networks.decoders import observable, shuffled_ids
+from ...networks.topics.ranking import above_other_topics
 from ...tasks import Texts, TopicModelling, TopicOptions
 from ...tasks.base import Examples, Row
 from ...tasks.topics import Bag
@@ -24,10 +28,11 @@ from .. import autoencoders, bounds
 from ..abilities import Ability, Codes, Figures, Rows, Sampling, Summary, Topics, TopWords
 from ..autoencoders import Autoencoder, CodeOptions, annealing, elbo_schedule, encode, enriched
 from ..entry import System
-from ..generation import sample
+from ..generation import refuse_label
 from ..top_words import top_of_vocabulary
 from .anchors import Anchored, clusters
 
+TINY = 1e-12  # Added to a mixture, it keeps the logarithm finite where every topic underflows.
 _SCORED_WORDS = 10
 _FEW = 5000  # documents
 _SHORTEST = 10  # tokens; shorter documents get no more weight than this one
@@ -59,7 +64,32 @@ class BagOptions(TopicOptions, CodeOptions):
 
 
 class BagModel(Autoencoder):
-    decoder: CountDecoder
+    """A model of word counts. If it has topic proportions, they are at the site "theta".
+
+    :ivar length: of a document that is drawn.
+    """
+
+    def __init__(
+        self, config: BagOptions, task: TopicModelling, size: int, scale: float = 1.0
+    ) -> None:
+        super().__init__(config, size, scale)
+        self.length = task.mean_length()
+
+    def sizes(self, text: Bags) -> Tensor:
+        return text.totals
+
+    def salience(self, log_probs: Tensor, task: TopicModelling) -> Tensor:
+        """``[K, V]``: how well each word describes each topic, given its ``log_probs`` there."""
+        return above_other_topics(log_probs, task.frequencies().to(log_probs), 0.25)
+
+    def penalty(self) -> Tensor:
+        """A cost on the weights, which is added to each document's loss."""
+        return torch.zeros(())
+
+
+def counts(batch: Texts) -> Tensor:
+    """``[B, V]``, sparse: the observation at the site "words"."""
+    return observable(batch.text.counts)
 
 
 Bagged = System[BagOptions, TopicModelling, BagModel]
@@ -70,7 +100,7 @@ def count_encoder(
 ) -> Encoder:
     sizes = len(task.symbols), config.hidden_size, config.layers
     damped = not config.raw_counts
-    dropout = config.dropout * task.fullness()
+    dropout = config.dropout * task.relative_length()
     return enriched(CountEncoder(*sizes, activation, dropout, damped=damped), task)
 
 
@@ -82,24 +112,27 @@ def schedule(
     objective: Callable[..., Objective] = Pathwise,
     momentum: float = 0.9,
 ) -> Schedule:
-    """Departures for every model: short texts weigh the KL less, and short or few start from
-    clusters."""
+    """If the texts are short, the KL has a lower weight. If they are short or few, the topics start
+    from clusters."""
     config, task, model, _guide = system
-    stream, fullness = Stream(texts, config.batch_size, bucketed=False), task.fullness()
+    stream, relative_length = (
+        Stream(texts, config.batch_size, bucketed=False),
+        task.relative_length(),
+    )
     if config.thinning:
-        stream = replace(stream, augment=partial(_thinned, config.thinning * fullness))
+        stream = replace(stream, augment=partial(_thinned, config.thinning * relative_length))
     handler = partial(_balanced, config.balance) if config.balance else None
-    penalty, before = model.decoder.penalty, []
-    if fullness < 1 or (config.full_length and len(texts) < _FEW):
+    penalty, before = model.penalty, []
+    if relative_length < 1 or (config.full_length and len(texts) < _FEW):
         anchored = Anchored(
             clusters(task, texts, config.num_topics),
-            lambda code: model.decoder.proportions(model.radius * code),
-            kl=[KLControl(("code",), end=fullness)],
+            partial(_theta, model),
+            kl=[KLControl(("code",), end=relative_length)],
             handler=handler,
             penalty=penalty,
         )
         before = [Phase("clusters", anchored, [stream], Budget(500, time=0.3, warm_up=True))]
-    elbo = objective(kl=annealing(config, fullness), handler=handler, penalty=penalty)
+    elbo = objective(kl=annealing(config, relative_length), handler=handler, penalty=penalty)
     budget = Budget(steps=1000, epochs=200, most_steps=30_000)
     return elbo_schedule(system, elbo, stream, budget, before, momentum)
 
@@ -116,17 +149,45 @@ def _balanced(power: float, program: Program) -> Program:
     return weighted
 
 
+def _theta(model: BagModel, found: dict[str, Site]) -> Tensor:
+    """From the sites of a trace. Without proportions, each dimension of the code is a topic."""
+    if "theta" in found:
+        return found["theta"]["value"]
+    return (model.radius * found["code"]["value"]).softmax(-1)
+
+
 def proportions(system: Bagged, batch: Texts) -> Tensor:
     """At the posterior's mode. A document with no known word gets those at the code 0."""
     code = encode(system, batch) * (batch.text.lengths > 0)[:, None]
-    return system.model.decoder.proportions(system.model.radius * code)
+    return _theta(system.model, run(poutine.condition(system.model, {"code": code}), batch))
+
+
+def _topic_words(system: Bagged) -> Tensor:
+    """``[K, V]``: the story's log p(word) in a document that is about one topic alone."""
+    _, task, model, _guide = system
+
+    def sites_given(rows: int, **given: Tensor) -> dict[str, Site]:
+        given = {"code": model.origin.expand(rows, -1)} | given
+        with pyro.validation_enabled(False):  # These codes may lie off a sphere.
+            return run(poutine.condition(model, given), task.blank(rows))
+
+    found = sites_given(1)
+    alone = torch.eye(size := _theta(model, found).size(-1)).to(model.origin)
+    given = {"theta": alone} if "theta" in found else {"code": 2 * alone / model.radius}
+    words = sites_given(size, **given)["words"]["fn"]
+    return (words.logits if isinstance(words, BagOfWords) else words.mean.log()).log_softmax(-1)
 
 
 def top_words(system: Bagged, count: int) -> dict[Hashable, list[str]]:
-    task, decoder = system.task, system.model.decoder
-    like = next(decoder.parameters())
-    scores = decoder.salience(task.frequencies().to(like), task.shares().to(like))
-    return dict(enumerate(top_of_vocabulary(task, scores, count)))
+    scores = system.model.salience(_topic_words(system), system.task)
+    return dict(enumerate(top_of_vocabulary(system.task, scores, count)))
+
+
+def sample(system: Bagged, count: int, label: Hashable) -> Rows:
+    refuse_label(label)
+    drawn = run(poutine.uncondition(system.model), system.task.blank(count))["words"]["value"]
+    symbols = system.task.words.symbols[len(RESERVED) :]
+    return [{"text": " ".join(symbols[i] for i in shuffled_ids(row))} for row in drawn]
 
 
 def topics(system: Bagged, bags: Sequence[Bag], words: int, documents: int) -> Rows:
@@ -170,7 +231,7 @@ def summarize(system: Bagged, bags: Sequence[Bag], dev: Sequence[Bag]) -> Row:
         warnings.append(
             f"The topics have collapsed: {alike} of the {len(found)} nearly repeat another's top "
             "words. Remedies: a lower --num-topics, more --epochs or more text, --anneal-steps "
-            "1000, or the model prodlda, whose batch normalisation keeps topics apart."
+            "1000, or the recipe topics, whose batch normalisation keeps topics apart."
         )
     if rare := {word for topic in found for word in topic["words"] if system.task.is_rare(word)}:
         warnings.append(

@@ -1,15 +1,19 @@
 """What the topic models of Miao et al. (2017) share: all but the map from code to proportions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...data.options import Positive, Probability, Rate, Size, Steps, Weight
-from ...networks import FactorisedTopics, TopicDecoder
+from ...distributions import BagOfWords
+from ...networks.layers import softmax
+from ...networks.topics.factorised import FactorisedTopics
+from ...networks.topics.ranking import above_the_corpus
 from ...tasks import TopicModelling
-from .bags import BagOptions
+from .bags import TINY, BagModel, BagOptions
 
 PAPER = "Miao et al. (2017), Discovering Discrete Latent Topics with Neural Variational Inference"
 
@@ -40,23 +44,55 @@ class LogReLU(nn.Module):
         return inputs.relu().log1p()
 
 
-def factorised_decoder(
-    config: FactorisedOptions,
-    task: TopicModelling,
-    mixer: Callable[..., nn.Module],
-    unbounded: bool = False,
-) -> TopicDecoder:
-    """``mixer`` maps the code to log-proportions."""
-    count, product = config.num_topics, config.decoder == "document"
-    fixed = None if unbounded else count
-    # A mixture learns best from uneven proportions of mild topics. A product averages its topics'
-    # logits, so it wants even proportions of strong ones.
-    gain, scale = (0.5, 2.0) if product else (2.0, 0.5)
-    return TopicDecoder(
-        mixer(fixed, config.latent_size, gain),
-        FactorisedTopics(fixed, task.frequencies(), config.embedding_size, scale),
-        count,
-        task.mean_length(),
-        product=product,
-        diversity=config.diversity,
-    )
+class FactorisedModel(BagModel):
+    """A subclass sets ``topics``, and its story maps the code to the proportions theta.
+
+    :ivar gain: at first, the standard deviation of the logits behind theta.
+    """
+
+    topics: FactorisedTopics
+
+    def __init__(self, config: FactorisedOptions, task: TopicModelling) -> None:
+        super().__init__(config, task, config.latent_size)
+        self.config, self.mixes_logits = config, config.decoder == "document"
+        # A mixture learns best from uneven proportions of mild topics. A product averages its
+        # topics' logits, so it wants even proportions of strong ones.
+        self.gain, self.strength = (0.5, 2.0) if self.mixes_logits else (2.0, 0.5)
+
+    def new_topics(self, task: TopicModelling, count: int | None) -> FactorisedTopics:
+        size = self.config.embedding_size
+        return FactorisedTopics(count, task.frequencies(), size, self.strength)
+
+    def new_projection(self, count: int) -> nn.Linear:
+        """From the code. Its rows start at the length ``gain``, along the axes while those last."""
+        size = self.config.latent_size
+        linear = nn.Linear(size, count)
+        rows = torch.cat([torch.eye(size), F.normalize(torch.randn(count, size), dim=-1)])
+        linear.weight.data = self.gain * rows[:count]
+        return linear
+
+    @property
+    def num_topics(self) -> int:
+        return self.config.num_topics
+
+    def words(self, theta: Tensor) -> BagOfWords:
+        """The paper's two decoders: its "document model", and its "topic model"."""
+        beta = self.topics(self.num_topics)
+        if self.mixes_logits:
+            return BagOfWords(theta @ beta, self.length)
+        return BagOfWords((theta @ softmax(beta) + TINY).log(), self.length)
+
+    def salience(self, log_probs: Tensor, task: TopicModelling) -> Tensor:
+        if self.mixes_logits:
+            return super().salience(log_probs, task)
+        return above_the_corpus(log_probs, task.frequencies().to(log_probs))
+
+    def penalty(self) -> Tensor:
+        if not self.config.diversity:
+            return super().penalty()
+        return -self.config.diversity * self.topics.spread(self.num_topics)
+
+
+def even_breaks(count: int) -> Tensor:
+    """The logits of the breaks that cut a stick into ``count`` equal pieces."""
+    return -torch.arange(count - 1.0, 0, -1).log()

@@ -8,7 +8,8 @@
 Departures: guide and model are updated together, topics share a bias for each word, the guide's
 activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
 weight.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass
@@ -18,12 +19,12 @@ from pyro.distributions import Normal
 from torch import Tensor
 
 from ...guides import CodeGuide
-from ...networks import Softmax, TopicDecoder
+from ...networks.layers import softmax
 from ...tasks import Texts, TopicModelling
 from ..autoencoders import family, refined
 from ..entry import Entry
-from .bags import ABILITIES, BagModel, count_encoder, proportions, schedule
-from .factorised import PAPER, FactorisedOptions, LogReLU, factorised_decoder
+from .bags import ABILITIES, count_encoder, counts, proportions, schedule
+from .factorised import PAPER, FactorisedModel, FactorisedOptions, LogReLU
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,21 +32,17 @@ class Config(FactorisedOptions):
     pass
 
 
-class GaussianSoftmax(BagModel):
-    decoder: TopicDecoder
-
+class GaussianSoftmax(FactorisedModel):
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        super().__init__(config, factorised_decoder(config, task, Softmax), config.latent_size)
+        super().__init__(config, task)
+        self.linear = self.new_projection(config.num_topics)
+        self.topics = self.new_topics(task, config.num_topics)
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, 1.0).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            theta = self.decoder.proportions(self.radius * code)
-            words = self.decoder.words(theta)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, 1.0).to_event(1))
+            theta = pyro.deterministic("theta", softmax(self.linear(code)), event_dim=1)
+            return pyro.sample("words", self.words(theta), obs=counts(batch))
 
 
 def build(config: Config, task: TopicModelling) -> tuple[GaussianSoftmax, CodeGuide]:

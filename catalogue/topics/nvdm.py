@@ -8,7 +8,8 @@ topics, though the code is no simplex and words have no topic.
 
 Departures: guide and model are updated together, unless ``updates`` is "alternating". The guide is
 narrower, has dropout and reads log(1 + count). The bias b starts at the words' frequencies.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass
@@ -18,12 +19,12 @@ from pyro.distributions import Normal
 from torch import Tensor, nn
 
 from ...data.options import Positive, Size
+from ...distributions import BagOfWords
 from ...guides import CodeGuide
-from ...networks import LinearDecoder
 from ...tasks import Texts, TopicModelling
 from ..autoencoders import family, refined
 from ..entry import Entry
-from .bags import ABILITIES, BagModel, BagOptions, count_encoder, proportions, schedule
+from .bags import ABILITIES, BagModel, BagOptions, count_encoder, counts, proportions, schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,17 +35,16 @@ class Config(BagOptions):
 
 class NVDM(BagModel):
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        decoder = LinearDecoder(task.frequencies(), config.num_topics, task.mean_length())
-        super().__init__(config, decoder, config.num_topics)
+        super().__init__(config, task, config.num_topics)
+        self.linear = nn.Linear(config.num_topics, len(task.symbols))
+        nn.init.normal_(self.linear.weight, std=0.02)
+        self.linear.bias.data = task.frequencies().log()
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, 1.0).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            words = self.decoder(self.radius * code)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, 1.0).to_event(1))
+            logits = self.linear(code)  # R code + b
+            return pyro.sample("words", BagOfWords(logits, self.length), obs=counts(batch))
 
 
 def build(config: Config, task: TopicModelling) -> tuple[NVDM, CodeGuide]:

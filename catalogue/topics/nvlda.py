@@ -10,22 +10,27 @@ Adam with a momentum of 0.99 keep the topics apart.
 Departures: alpha is 1, as in the authors' code, not the paper's 0.02. Dropout is lighter, the guide
 reads log(1 + count), and the shift of beta starts at the words' frequencies. Top words are ranked
 against those frequencies, not by probability.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass
 
 import pyro
+import torch
+import torch.nn.functional as F
 from pyro.distributions import Normal
 from torch import Tensor, nn
 
 from ...data.options import Positive
+from ...distributions import BagOfWords
 from ...guides import CodeGuide
-from ...networks import FreeTopics, Softmax, TopicDecoder
+from ...networks.layers import Dropout, softmax
+from ...networks.topics.ranking import above_the_corpus
 from ...tasks import Texts, TopicModelling
 from ..autoencoders import family, refined
 from ..entry import Entry
-from .bags import ABILITIES, BagModel, count_encoder, proportions
+from .bags import ABILITIES, TINY, BagModel, count_encoder, counts, proportions
 from .dirichlet import PAPER, DirichletOptions, laplace_scale, schedule
 
 
@@ -35,28 +40,26 @@ class Config(DirichletOptions):
 
 
 class NVLDA(BagModel):
-    decoder: TopicDecoder
-
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        decoder = TopicDecoder(
-            Softmax(config.num_topics),
-            FreeTopics(config.num_topics, len(task.symbols), task.frequencies()),
-            config.num_topics,
-            task.mean_length(),
-            product=False,
-            dropout=config.topic_dropout * task.fullness(),
-        )
-        super().__init__(config, decoder, config.num_topics, scale=laplace_scale(config))
+        super().__init__(config, task, config.num_topics, laplace_scale(config))
+        shape = config.num_topics, len(task.symbols)
+        self.beta = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
+        self.shift = nn.Parameter(task.frequencies().log())
+        self.dropout = Dropout(config.topic_dropout * task.relative_length())
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, self.scale).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
+        beta = F.batch_norm(self.beta, None, None, torch.ones_like(self.shift), self.shift, True)
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            theta = self.decoder.proportions(self.radius * code)
-            words = self.decoder.words(theta)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, self.scale).to_event(1))
+            theta = pyro.deterministic("theta", softmax(code), event_dim=1)
+            # A mixture, as in LDA: each topic is normalised first, and then they are mixed.
+            probs = self.dropout(theta) @ softmax(beta)
+            return pyro.sample(
+                "words", BagOfWords((probs + TINY).log(), self.length), obs=counts(batch)
+            )
+
+    def salience(self, log_probs: Tensor, task: TopicModelling) -> Tensor:
+        return above_the_corpus(log_probs, task.frequencies().to(log_probs))
 
 
 def build(config: Config, task: TopicModelling) -> tuple[NVLDA, CodeGuide]:

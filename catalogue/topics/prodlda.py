@@ -11,23 +11,26 @@ Departures: alpha is 0.3, between the paper's 0.02 and the 1 of the authors' cod
 higher, dropout is lighter, the guide reads log(1 + count), and the logits' shift starts at the
 words' frequencies. Top words are ranked by beta less its mean over topics, discounted for words
 that few documents hold or that another topic has.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass
 
 import pyro
+import torch
 from pyro.distributions import Normal
 from torch import Tensor, nn
 
 from ...data.options import Positive, Scale
+from ...distributions import BagOfWords
 from ...guides import CodeGuide
-from ...networks import FreeTopics, Softmax, TopicDecoder
-from ...networks.layers import Standardize
+from ...networks.layers import Dropout, Standardize, softmax
+from ...networks.topics.ranking import above_other_topics, less_rivals
 from ...tasks import Texts, TopicModelling
 from ..autoencoders import family, refined
 from ..entry import Entry
-from .bags import ABILITIES, BagModel, count_encoder, proportions
+from .bags import ABILITIES, BagModel, count_encoder, counts, proportions
 from .dirichlet import PAPER, DirichletOptions, laplace_scale, schedule
 
 
@@ -38,29 +41,24 @@ class Config(DirichletOptions):
 
 
 class ProdLDA(BagModel):
-    decoder: TopicDecoder
-
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        decoder = TopicDecoder(
-            Softmax(config.num_topics),
-            FreeTopics(config.num_topics, len(task.symbols)),
-            config.num_topics,
-            task.mean_length(),
-            product=True,
-            normalize=Standardize(task.frequencies().log()),
-            dropout=config.topic_dropout * task.fullness(),
-        )
-        super().__init__(config, decoder, config.num_topics, scale=laplace_scale(config))
+        super().__init__(config, task, config.num_topics, laplace_scale(config))
+        shape = config.num_topics, len(task.symbols)
+        self.beta = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
+        self.normalize = Standardize(task.frequencies().log())
+        self.dropout = Dropout(config.topic_dropout * task.relative_length())
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, self.scale).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            theta = self.decoder.proportions(self.radius * code)
-            words = self.decoder.words(theta)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, self.scale).to_event(1))
+            theta = pyro.deterministic("theta", softmax(code), event_dim=1)
+            # A product of experts: the topics' logits are mixed first, and then normalised.
+            logits = self.normalize(self.dropout(theta) @ self.beta)
+            return pyro.sample("words", BagOfWords(logits, self.length), obs=counts(batch))
+
+    def salience(self, log_probs: Tensor, task: TopicModelling) -> Tensor:
+        """From beta itself, since batch normalisation erases each word's scale."""
+        return less_rivals(above_other_topics(self.beta, task.shares().to(self.beta), 0.2))
 
 
 def build(config: Config, task: TopicModelling) -> tuple[ProdLDA, CodeGuide]:

@@ -10,22 +10,25 @@ Departures: guide and model are updated together, topics share a bias for each w
 activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
 weight. The LSTM reads fixed cosine waves, without which its states settle, and fixed offsets give
 equal shares at the code 0.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass
 
 import pyro
+import torch.nn.functional as F
 from pyro.distributions import Normal
 from torch import Tensor
 
 from ...guides import CodeGuide
-from ...networks import RecurrentStickBreaking, TopicDecoder
+from ...networks.layers import probabilities
+from ...networks.topics.recurrent import Unrolled
 from ...tasks import Texts, TopicModelling
 from ..autoencoders import family, refined
 from ..entry import Entry
-from .bags import ABILITIES, BagModel, count_encoder, proportions, schedule
-from .factorised import PAPER, FactorisedOptions, LogReLU, factorised_decoder
+from .bags import ABILITIES, count_encoder, counts, proportions, schedule
+from .factorised import PAPER, FactorisedModel, FactorisedOptions, LogReLU, even_breaks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,23 +36,22 @@ class Config(FactorisedOptions):
     pass
 
 
-class RecurrentSticks(BagModel):
-    decoder: TopicDecoder
-
+class RecurrentSticks(FactorisedModel):
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        super().__init__(
-            config, factorised_decoder(config, task, RecurrentStickBreaking), config.latent_size
-        )
+        super().__init__(config, task)
+        self.states = Unrolled(config.latent_size)
+        self.topics = self.new_topics(task, config.num_topics)
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, 1.0).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
+        states = self.gain * self.states(self.num_topics)[:-1]  # h_k, for each break
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            theta = self.decoder.proportions(self.radius * code)
-            words = self.decoder.words(theta)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, 1.0).to_event(1))
+            breaks = code @ states.T + even_breaks(self.num_topics).to(code)  # the logits of eta
+            # In log space, topic k takes the share eta_k of what the earlier ones have left.
+            taken = F.pad(F.logsigmoid(breaks), (0, 1))  # The last takes all of it.
+            left = F.pad(F.logsigmoid(-breaks).cumsum(-1), (1, 0))
+            theta = pyro.deterministic("theta", probabilities(left + taken), event_dim=1)
+            return pyro.sample("words", self.words(theta), obs=counts(batch))
 
 
 def build(config: Config, task: TopicModelling) -> tuple[RecurrentSticks, CodeGuide]:

@@ -13,7 +13,8 @@ Departures: guide and model are updated together, topics share a bias for each w
 activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
 weight. Both LSTMs read fixed cosine waves, not their last outputs, which would settle on one
 vector. A fixed offset makes each break take a twentieth of what is left at the code 0.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from typing import Unpack
 
 import pyro
 import torch
+import torch.nn.functional as F
 from pyro import poutine
 from pyro.distributions import Normal
 from torch import Tensor
@@ -36,13 +38,14 @@ from ...inference.traces import (
     run,
     sites,
 )
-from ...networks import RecurrentStickBreaking, TopicDecoder
+from ...networks.layers import probabilities
+from ...networks.topics.recurrent import Unrolled
 from ...tasks import Texts, TopicModelling
 from ...tasks.base import Examples
 from ..autoencoders import family, refined
 from ..entry import Entry, System
-from .bags import ABILITIES, BagModel, count_encoder, proportions, schedule
-from .factorised import PAPER, FactorisedOptions, LogReLU, factorised_decoder
+from .bags import ABILITIES, count_encoder, counts, proportions, schedule
+from .factorised import PAPER, FactorisedModel, FactorisedOptions, LogReLU
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,22 +54,29 @@ class Config(FactorisedOptions):
     gamma: Scale = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
 
 
-class GrowingSticks(BagModel):
-    decoder: TopicDecoder
+class GrowingSticks(FactorisedModel):
+    count: Tensor  # of the active topics; it is saved with the weights
 
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        decoder = factorised_decoder(config, task, RecurrentStickBreaking, unbounded=True)
-        super().__init__(config, decoder, config.latent_size)
+        super().__init__(config, task)
+        self.states = Unrolled(config.latent_size)
+        self.topics = self.new_topics(task, None)
+        self.register_buffer("count", torch.tensor(config.num_topics))
+
+    @property
+    def num_topics(self) -> int:
+        return int(self.count)
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, 1.0).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
+        states = self.gain * self.states(self.num_topics)[:-1]  # h_k, for each break
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            theta = self.decoder.proportions(self.radius * code)
-            words = self.decoder.words(theta)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, 1.0).to_event(1))
+            breaks = code @ states.T - 3.0  # the logits of eta, which is near 1/20 at the code 0
+            # In log space, topic k takes the share eta_k of what the earlier ones have left.
+            taken = F.pad(F.logsigmoid(breaks), (0, 1))  # The last takes all of it.
+            left = F.pad(F.logsigmoid(-breaks).cumsum(-1), (1, 0))
+            theta = pyro.deterministic("theta", probabilities(left + taken), event_dim=1)
+            return pyro.sample("words", self.words(theta), obs=counts(batch))
 
 
 def build(config: Config, task: TopicModelling) -> tuple[GrowingSticks, CodeGuide]:
@@ -101,7 +111,7 @@ class Growing(Pathwise):
 def growing_schedule(
     system: System[Config, TopicModelling, GrowingSticks], texts: Examples, _: Examples
 ) -> Schedule:
-    growing = partial(Growing, system.model.decoder.count, system.config.gamma)
+    growing = partial(Growing, system.model.count, system.config.gamma)
     return schedule(system, texts, objective=growing)
 
 

@@ -8,19 +8,20 @@ form, and both networks are updated together from one reparameterised draw.
 
 Departures: the data is text, the layers are narrower, and the guide has dropout. There is one
 stochastic layer, where Rezende et al. (2014) stack several.
-Unless --full-length is 0, short texts weigh the KL less, and short or few start from clusters.
+If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
+from clusters. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass, replace
 
 import pyro
-from pyro.distributions import Normal
+from pyro.distributions import Bernoulli, Normal
 from torch import Tensor, nn
 
 from ...data import Bags
 from ...data.options import Size
 from ...guides import CodeGuide
-from ...networks import BernoulliDecoder, CountEncoder
+from ...networks import CountEncoder
 from ...tasks import Texts, TopicModelling
 from ..autoencoders import enriched, family, refined
 from ..entry import Entry
@@ -35,17 +36,20 @@ class Config(BagOptions):
 
 class VAE(BagModel):
     def __init__(self, config: Config, task: TopicModelling) -> None:
-        decoder = BernoulliDecoder(task.shares(), config.num_topics, config.hidden_size)
-        super().__init__(config, decoder, config.num_topics)
+        super().__init__(config, task, config.num_topics)
+        self.hidden = nn.Linear(config.num_topics, config.hidden_size)
+        self.output = nn.Linear(config.hidden_size, len(task.symbols))
+        self.output.bias.data = task.shares().logit(1e-3)
 
     def forward(self, batch: Texts) -> Tensor:
-        prior = Normal(self.origin, 1.0).to_event(1)
-        if self.spherical:
-            prior = self.sphere()
+        present = batch.text.counts.to_dense().sign()
         with pyro.plate("texts", len(batch), dim=-1):
-            code = pyro.sample("code", prior)
-            words = self.decoder(self.radius * code)
-            return pyro.sample("words", words, obs=self.decoder.value(batch.text))
+            code = pyro.sample("code", Normal(self.origin, 1.0).to_event(1))
+            logits = self.output(self.hidden(code).tanh())
+            return pyro.sample("words", Bernoulli(logits=logits).to_event(1), obs=present)
+
+    def sizes(self, text: Bags) -> Tensor:
+        return text.lengths
 
 
 class _BinaryEncoder(CountEncoder):

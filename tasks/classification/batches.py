@@ -29,7 +29,7 @@ class Documents:
 
 
 @dataclass(frozen=True)
-class Profiles(Documents):
+class FeaturizedDocuments(Documents):
     """With the vectors that linear models read. Each kind is made on first use, and kept."""
 
     idf: Tensor

@@ -6,7 +6,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import torch
@@ -22,7 +22,7 @@ from .. import metrics
 from ..base import Answers, B, Example, Examples, Row, Schema, Task
 from ..labels import Classes, LabelOptions, identity, read_labels, spellings
 from ..pictures import Answer, Passage, Picture, excerpt
-from .batches import MOST_UNLABELLED, Documents, Profiles, pool
+from .batches import MOST_UNLABELLED, Documents, FeaturizedDocuments, pool
 
 _MOST_NGRAMS = 300_000
 _NGRAM_WEIGHTS, _WORD_WEIGHTS = 16_000_000, 8_000_000  # With many classes, fewer are kept.
@@ -33,15 +33,13 @@ _log = logging.getLogger(__name__)
 class ClassOptions(LabelOptions):
     vocabulary_size: Count = 10_000  # keep this many of the commonest words
 
+    # Whether batches are ``FeaturizedDocuments``. Such a model cross-validates, with no dev data.
+    reads_features: ClassVar[bool] = False
+
     @property
     def content_words_only(self) -> bool:
         """Whether the vocabulary leaves out punctuation, numbers and English function words."""
-        return False
-
-    @property
-    def profiled(self) -> bool:
-        """Whether the model reads ``Profiles``. It then cross-validates, and needs no dev data."""
-        return False
+        return self.reads_features
 
     @property
     def decoded_words(self) -> float:
@@ -77,11 +75,11 @@ class ClassTask(Task[C, B]):
         texts = [example.tokens for example in examples]
         labels = cls._fit_labels(config, [e.label for e in examples if e.label is not None])
         size = config.vocabulary_size
-        if config.profiled:
+        if config.reads_features:
             size = min(size, _WORD_WEIGHTS // len(labels["labels"]))
         if config.content_words_only:
             content: list[Sequence[str]] = [list(filter(is_content, text)) for text in texts]
-            texts = content if any(content) or not config.profiled else texts
+            texts = content if any(content) or not config.reads_features else texts
         words = Words.fit((word for text in texts for word in text), size)
         if not words.counts:
             raise InputError("The training texts hold no usable word. Check --text-column.")
@@ -91,7 +89,7 @@ class ClassTask(Task[C, B]):
             "documents_with_word": [0, 0, *(spread[i] for i in range(2, len(words)))],
             "documents": len(texts),
         }
-        if config.profiled:
+        if config.reads_features:
             labelled = (e.tokens for e in examples if e.label is not None)
             others = (e.tokens for e in pool([e for e in examples if e.label is None]))
             size = min(_MOST_NGRAMS, _NGRAM_WEIGHTS // len(labels["labels"]))
@@ -100,7 +98,7 @@ class ClassTask(Task[C, B]):
 
     @classmethod
     def fewest_for_dev(cls, config: C) -> float:
-        return math.inf if config.profiled else super().fewest_for_dev(config)
+        return math.inf if config.reads_features else super().fewest_for_dev(config)
 
     @classmethod
     def _fit_labels(cls, config: C, labels: list[Any]) -> Schema:
@@ -203,7 +201,7 @@ class Classification(ClassTask[D, Documents]):
 
     def __init__(self, config: D, schema: Schema) -> None:
         super().__init__(config, schema)
-        self.ngrams = Ngrams(schema["ngrams"]) if config.profiled else None
+        self.ngrams = Ngrams(schema["ngrams"]) if config.reads_features else None
         self._idf = self.idf()
 
     def stored(self) -> Schema:
@@ -227,7 +225,7 @@ class Classification(ClassTask[D, Documents]):
 
     @classmethod
     def surplus(cls, config: D, unlabeled: Examples) -> dict[str, int]:
-        if not config.profiled or len(unlabeled) <= MOST_UNLABELLED:
+        if not config.reads_features or len(unlabeled) <= MOST_UNLABELLED:
             return {}
         count = len({gist(example.tokens) for example in unlabeled}) - MOST_UNLABELLED
         note = f"unlabelled examples left out: EM fits at most {MOST_UNLABELLED:,} different texts"
@@ -259,4 +257,4 @@ class Classification(ClassTask[D, Documents]):
         text, labels = self.text(examples), self.targets(examples)
         if self.ngrams is None:
             return Documents(text, labels)
-        return Profiles(text, labels, self._idf, self.ngrams, self.pretrained)
+        return FeaturizedDocuments(text, labels, self._idf, self.ngrams, self.pretrained)

@@ -49,7 +49,7 @@ class Segmentation(TokenTask[SegmentOptions, Segmented]):
         if task.scheme is None:
             raise InputError(
                 f"Tags such as {task.tags[0]!r} mark no entities. Write them as B-PER, I-PER and "
-                "O, or use lstm-crf."
+                "O, or use tagger."
             )
         return task
 

@@ -53,7 +53,7 @@ class TaggingOptions(RunningOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions(TaggingOptions):
-    # The share in the scores of a CRF over word shapes, affixes and neighbours; 0 leaves it out.
+    # The weight of the linear CRF over word shapes, affixes and neighbours; 0 leaves it out.
     # By default 0.4, or 0 with --encoder or --word-vectors.
     feature_share: Rate | None = None
 

@@ -148,8 +148,8 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
     def mean_length(self) -> int:
         return max(round(sum(self.words.counts.values()) / self.schema["documents"]), 1)
 
-    def fullness(self) -> float:
-        """The share of ``full_length`` that the training texts reach."""
+    def relative_length(self) -> float:
+        """The mean length of the training texts over ``full_length``, and at most 1."""
         length = sum(self.words.counts.values()) / self.schema["documents"]
         return length / max(length, self.config.full_length)
 
@@ -162,7 +162,9 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
         ]
 
     def score(self, figures: dict[str, float]) -> float:
-        if (weight := self.fullness()) < 1:  # The bound would favour a code that says nothing.
+        if (
+            weight := self.relative_length()
+        ) < 1:  # The bound would favour a code that says nothing.
             return -figures["reconstruction"] - weight * figures["kl"]
         return -figures.get("perplexity_per_document", -figures["elbo"])
 

@@ -14,7 +14,7 @@ TEXTS = [None, "rose tulip", None, None, "oven whisk", "mast keel"]
 def run():
     frame = planted.topics(30)
     numbers = frame.label.map({name: number for number, name in enumerate(planted.TOPICS)})
-    return pyro_nlp.train("ssvae", frame.assign(label=numbers), quiet=True)
+    return pyro_nlp.train("classifier", frame.assign(label=numbers), quiet=True)
 
 
 def read(path):

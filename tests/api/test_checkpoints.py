@@ -32,7 +32,7 @@ def folder(encoder, tmp_path):
 
 def classifier(folder, **options):
     options = {"encoder": f"hf:{folder}", "quiet": True, **options}
-    return pyro_nlp.train("ssvae", planted.topics(9), **options)
+    return pyro_nlp.train("classifier", planted.topics(9), **options)
 
 
 def with_pooling(folder, settings, prompt=None):
@@ -144,7 +144,7 @@ def test_a_mirror_that_lacks_the_files_of_pooling_has_a_plain_model(tmp_path, mo
 def test_a_run_resumes_with_its_own_copy_of_the_encoder(folder, tmp_path, fine_tune):
     def tagger(out, **options):
         data, small = planted.entities(8), planted.structures.SMALL
-        return pyro_nlp.train("lstm-crf", data, out=tmp_path / out, quiet=True, **small | options)
+        return pyro_nlp.train("tagger", data, out=tmp_path / out, quiet=True, **small | options)
 
     given = {"encoder": f"hf:{folder}", "fine_tune": fine_tune}
     unbroken, _ = tagger("a", epochs=2, **given), tagger("b", epochs=1, **given)

@@ -27,11 +27,11 @@ def train(name, frame, **options):
 
 @pytest.fixture(scope="module")
 def run():
-    return train("ssvae", planted.topics(90), labels_per_class=5)
+    return train("classifier", planted.topics(90), labels_per_class=5)
 
 
 @pytest.mark.parametrize(
-    "name", ["ssvae", "rationale", "structured-attention", "structured-attention-qa"]
+    "name", ["classifier", "ssvae", "rationale", "structured-attention", "structured-attention-qa"]
 )
 def test_probabilities_agree_with_the_predictions(name):
     frame = planted.PLANTED[pyro_nlp.catalogue.entries()[name].task.name][0](24)
@@ -56,7 +56,7 @@ def test_scores_and_confusion_are_scikit_learns(run):
     assert (confusion.to_numpy() == confusion_matrix(frame.label, guesses)).all()
 
 
-@pytest.mark.parametrize("name", ["lstm-crf", "partial-crf", "semi-markov-crf"])
+@pytest.mark.parametrize("name", ["tagger", "partial-crf", "semi-markov-crf"])
 def test_a_taggers_scores_are_by_type_of_entity(name):
     run, frame = train(name, planted.entities(32)), planted.entities(30, 1)
     scores, whole = run.scores(frame), run.evaluate(frame)
@@ -83,12 +83,12 @@ def test_a_list_of_files_is_not_read_as_texts(run, tmp_path):
     for texts in ["sick"], ("rain", "goal"), pd.Series(["a", "b"]).array, pd.Index(["a"]):
         assert run.predict(texts).text.tolist() == list(texts)
     with pytest.raises(InputError, match="texts alone.*'label'"):
-        train("ssvae", ["some text", "more"])
+        train("classifier", ["some text", "more"])
 
 
 @pytest.mark.parametrize("value", [3, None])
 def test_an_unknown_keyword_is_an_error_in_every_method(value, tmp_path):
-    runs = [train(name, planted.topics(12)) for name in ("ssvae", "prodlda", "sentence-vae")]
+    runs = [train(name, planted.topics(12)) for name in ("classifier", "prodlda", "sentence-vae")]
     given = {"data": ["oven"], "output": tmp_path / "a.csv", "path": tmp_path, "text": "a _"}
     for name, method in inspect.getmembers(pyro_nlp.Run, inspect.isfunction):
         needed = [x for x in inspect.signature(method).parameters.values() if x.default is x.empty]
@@ -101,7 +101,16 @@ def test_an_unknown_keyword_is_an_error_in_every_method(value, tmp_path):
 def test_the_command_prints_where_it_stands_and_scores_by_class(tmp_path, capsys, caplog):
     planted.topics(60).to_csv(path := str(tmp_path / "a.csv"), index=False)
     main(
-        ["train", "ssvae", "--train", path, "--labels-per-class", "5", "--out", str(tmp_path / "r")]
+        [
+            "train",
+            "classifier",
+            "--train",
+            path,
+            "--labels-per-class",
+            "5",
+            "--out",
+            str(tmp_path / "r"),
+        ]
     )
     printed = capsys.readouterr().out
     assert "Cross-validated accuracy: " in printed and "Cross-validated" not in caplog.text

@@ -24,9 +24,9 @@ SAVED = Path(__file__).parents[1] / "saved_runs" / "format-1"
 def work(tmp_path, **options):
     frame, small = planted.entities(8), {"hidden_size": 4, "epochs": 1, "quiet": True}
     frame.to_csv(tmp_path / "a.csv")
-    pyro_nlp.train("lstm-crf", frame, out=tmp_path / "r", overwrite=True, **small, **options)
+    pyro_nlp.train("tagger", frame, out=tmp_path / "r", overwrite=True, **small, **options)
     tagger = pyro_nlp.load(tmp_path / "r", **options)
-    classifier = pyro_nlp.train("ssvae", planted.topics(9), **small, **options)
+    classifier = pyro_nlp.train("classifier", planted.topics(9), **small, **options)
     return tagger.predict(tmp_path / "a.csv").to_json(), classifier.evaluate(planted.topics(9))
 
 
@@ -111,4 +111,4 @@ def test_threads_get_the_serial_answers_even_while_one_trains(tmp_path):
 
 def test_a_device_without_float64_is_refused_before_any_data_is_read():
     with pytest.raises(pyro_nlp.InputError, match="mps has no float64"):
-        pyro_nlp.train("lstm-crf", "no such file.conll", device="mps")
+        pyro_nlp.train("tagger", "no such file.conll", device="mps")

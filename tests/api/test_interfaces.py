@@ -13,7 +13,7 @@ from pyro_nlp.data import read_table
 
 def test_list(command):
     listed = json.loads(command("list --json"))
-    assert {"ssvae", "lstm-crf", "rationale"} <= {row["name"] for row in listed}
+    assert {"ssvae", "tagger", "rationale"} <= {row["name"] for row in listed}
     assert all(set(row) == {"name", "task", "paper", "estimators"} for row in listed)
     assert "bc5cdr" in command("list --corpora")
 
@@ -46,15 +46,15 @@ def test_a_tagger_fills_in_conll_and_plain_text(command, tmp_path):
     rows = planted.entities(160).values
     text = "\n".join("".join(f"{w} {t}\n" for w, t in zip(*row, strict=True)) for row in rows)
     (tmp_path / "a.conll").write_text(text)
-    command("train lstm-crf --train a.conll --epochs 10")
+    command("train tagger --train a.conll --epochs 10")
     (tmp_path / "new.conll").write_text("fillera\nbonaville\n\nKuda\nMoba\n")
-    command("predict runs/lstm-crf new.conll --output out.conll")
+    command("predict runs/tagger new.conll --output out.conll")
     expected = "fillera\tO\nbonaville\tB-LOC\n\nKuda\tB-PER\nMoba\tI-PER\n"
     assert (tmp_path / "out.conll").read_text() == expected
-    command("predict runs/lstm-crf new.conll --output out.conll --confidence")
+    command("predict runs/tagger new.conll --output out.conll --confidence")
     assert float((tmp_path / "out.conll").read_text().split()[-1]) > 0.5
     (tmp_path / "new.txt").write_text("fillerb Kuda Moba fillerc\n")
-    command("predict runs/lstm-crf new.txt --output out.jsonl")
+    command("predict runs/tagger new.txt --output out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text())["spans"][0]["text"] == "Kuda Moba"
 
 
@@ -89,7 +89,7 @@ def run():
     frame = planted.topics(60)
     frame["label"] = frame.label.map({"garden": 1, "harbour": 2, "kitchen": 10})
     frame.loc[30:, "label"] = None
-    return pyro_nlp.train("ssvae", frame, epochs=10, quiet=True)
+    return pyro_nlp.train("classifier", frame, epochs=10, quiet=True)
 
 
 def test_a_frame_keeps_its_index_columns_and_label_type(run):
@@ -161,3 +161,31 @@ def test_a_late_error_leaves_no_output_and_rows_are_read_as_they_are_needed(
     with pytest.raises(pyro_nlp.InputError, match="line 27"):
         run.predict_file(source, tmp_path / "out.csv")
     assert len(answered) == 2 and list(tmp_path.iterdir()) == [source]
+
+
+def test_list_shows_the_recipes_first_and_with_no_paper(command):
+    listed = json.loads(command("list --json"))
+    assert [row["name"] for row in listed[:3]] == ["classifier", "tagger", "topics"]
+    assert [row["paper"] is None for row in listed] == [True] * 3 + [False] * (len(listed) - 3)
+    recipes, papers = command("list").split("Papers:")
+    assert "find entities" in recipes and "Lample" in papers
+
+
+@pytest.mark.parametrize(
+    "name, data, recipe, moved",
+    [
+        ("ssvae", planted.topics, "classifier", {"decoder": "mixture"}),
+        ("lstm-crf", planted.entities, "tagger", {"feature_share": 0.4}),
+    ],
+)
+def test_a_paper_names_the_recipe_for_its_job(name, data, recipe, moved, command, capsys, caplog):
+    data(9).to_json("a.jsonl", orient="records", lines=True)
+    assert command(f"train {name} --train a.jsonl --epochs 1").endswith(f"recipe {recipe}.\n")
+    pyro_nlp.train(name, "a.jsonl", epochs=1)
+    assert caplog.messages[-1].endswith(f"recipe {recipe}.")
+    with pytest.raises(pyro_nlp.InputError, match=f"has moved to the recipe {recipe}"):
+        pyro_nlp.train(name, "a.jsonl", **moved)
+    ((option, value),) = moved.items()
+    with pytest.raises(SystemExit):
+        command(f"train {name} --train a.jsonl --{option.replace('_', '-')}={value}")
+    assert f"has moved to the recipe {recipe}" in capsys.readouterr().err

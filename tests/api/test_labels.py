@@ -28,7 +28,7 @@ def labelled(labels, dtype=None):
 
 
 def train(data, **options):
-    return pyro_nlp.train("ssvae", data, epochs=8, quiet=True, **options)
+    return pyro_nlp.train("classifier", data, epochs=8, quiet=True, **options)
 
 
 def classes(labels, **options):
@@ -111,7 +111,7 @@ def test_a_list_of_one_label_is_that_label_and_a_name_may_hold_a_comma():
         classes(["a|b", "b|c"])
 
 
-@pytest.mark.parametrize("name", ["lstm-crf", "partial-crf", "global-transition-tagger"])
+@pytest.mark.parametrize("name", ["tagger", "partial-crf", "global-transition-tagger"])
 def test_a_taggers_integer_tags_come_back_as_integers(name, tmp_path):
     frame = pd.DataFrame({"tokens": [["a", "b"], ["b"]] * 8, "tags": [[0, 10], [10]] * 8})
     options = {"epochs": 8, "batch_size": 4, "learning_rate": 0.03, "hidden_size": 8, "quiet": True}
@@ -128,7 +128,7 @@ def test_a_decimal_comma_is_a_decimal_point(tmp_path, separator):
     frame = pd.DataFrame({"text": [f"word{x}" for x in "abcdefghij"] * 2, "label": stars * 2})
     commas = frame.assign(label=[f"{x:g}".replace(".", ",") for x in frame.label])
     commas.to_csv(path := tmp_path / "a.csv", sep=separator, index=False)
-    assert pyro_nlp.train("ssvae", path, quiet=True).evaluate(frame)["accuracy"] == 1
+    assert pyro_nlp.train("classifier", path, quiet=True).evaluate(frame)["accuracy"] == 1
     rated = pyro_nlp.train("rationale", path, target="rating", epochs=1, quiet=True)
     assert rated._task.schema["rating_mean"] == 2.75
 
@@ -136,6 +136,6 @@ def test_a_decimal_comma_is_a_decimal_point(tmp_path, separator):
 def test_a_comma_between_numbers_that_may_be_no_decimal_is_refused():
     frame = pd.DataFrame({"text": ["a", "b", "c"], "label": ["1", "2", "1,2"]})
     with pytest.raises(InputError, match="row 2 has several labels"):
-        pyro_nlp.train("ssvae", frame)
+        pyro_nlp.train("classifier", frame)
     with pytest.raises(InputError, match="'1,200' is not a rating"):
         pyro_nlp.train("rationale", frame.assign(label=["1", "2", "1,200"]), target="rating")

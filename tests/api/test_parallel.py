@@ -29,7 +29,7 @@ def test_two_processes_train_every_entry_as_one(tmp_path):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
 
     assert first["writes"] and not second["writes"] and done.stdout.count("Saved to") == 1
-    assert pyro_nlp.load(tmp_path / "r").name == "ssvae"
+    assert pyro_nlp.load(tmp_path / "r").name == "classifier"
     assert_close(first["gradient"], ranks.gradient(7))
     assert_close(second["lone"], ranks.gradient(1))
     assert_close(first["counts"], ranks.first_counts())
@@ -45,7 +45,7 @@ def test_two_processes_train_every_entry_as_one(tmp_path):
 def test_a_resumed_run_takes_the_gpu_of_its_rank(saved, tmp_path, monkeypatch):
     """No GPU is used: training stops where it would first try the device."""
     data, taken = planted.topics(9), []
-    pyro_nlp.train("ssvae", data, out=tmp_path, quiet=True)
+    pyro_nlp.train("classifier", data, out=tmp_path, quiet=True)
     manifest = json.loads((tmp_path / "run.json").read_text())
     manifest["config"]["device"] = saved
     (tmp_path / "run.json").write_text(json.dumps(manifest))
@@ -57,5 +57,5 @@ def test_a_resumed_run_takes_the_gpu_of_its_rank(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", taken.append)
     monkeypatch.setattr(training, "usable_device", sys.exit)
     with pytest.raises(SystemExit, match="^cuda$"):
-        pyro_nlp.train("ssvae", data, out=tmp_path, resume=True)
+        pyro_nlp.train("classifier", data, out=tmp_path, resume=True)
     assert taken == [1]

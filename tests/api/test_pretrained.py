@@ -116,7 +116,7 @@ def test_frozen_features_are_computed_once_and_weights_written_once(encoder, mon
 
 def test_evaluation_encodes_a_text_once_however_many_draws_it_takes(encoder, monkeypatch):
     texts = planted.topics(12).drop_duplicates("text")
-    run = pyro_nlp.train("ssvae", texts, encoder=encoder, epochs=1, quiet=True)
+    run = pyro_nlp.train("classifier", texts, encoder=encoder, epochs=1, quiet=True)
     seen = watch(monkeypatch)
     assert "nll_bound" in run.evaluate(texts) and len(seen) == len(texts)
 

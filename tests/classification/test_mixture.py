@@ -1,4 +1,4 @@
-"""The default classifier: its regression, its EM and its cross-validation."""
+"""The classifier: its regression, its EM and its cross-validation."""
 
 import random
 
@@ -16,15 +16,15 @@ from sklearn.naive_bayes import MultinomialNB
 from torch.testing import assert_close
 
 import pyro_nlp
-from pyro_nlp.catalogue.classification import mixtures, ssvae
+from pyro_nlp.catalogue.recipes.classifier import em
+from pyro_nlp.catalogue.recipes.classifier.cross_validation import choose_powers, folds, interval
+from pyro_nlp.catalogue.recipes.classifier.regression import SoftmaxRegression
 from pyro_nlp.data.ngrams import SparseRows
-from pyro_nlp.inference.cross_validation import folds, interval, weigh
-from pyro_nlp.networks.classification.regression import SoftmaxRegression
 from pyro_nlp.tasks.classification import batches, documents
 
 
 def train(frame, **options):
-    return pyro_nlp.train("ssvae", frame, **{"quiet": True, **options})
+    return pyro_nlp.train("classifier", frame, **{"quiet": True, **options})
 
 
 def table(rows):
@@ -50,7 +50,7 @@ def test_a_round_of_em_is_that_of_naive_bayes():
     run = train(frame, epochs=1)
     vectorizer = TfidfVectorizer(sublinear_tf=True)
     x, names = vectorizer.fit_transform(frame.text), sorted(planted.TOPICS)
-    weights = [mixtures._LABEL_WEIGHT] * 9
+    weights = [em._LABEL_WEIGHT] * 9
     first = MultinomialNB(alpha=0.1).fit(x[:9], frame.label[:9], weights)
     rows, labels = [*range(9), *np.repeat(range(9, 60), 3)], [*frame.label[:9], *names * 51]
     second = MultinomialNB(alpha=0.1).fit(
@@ -58,9 +58,9 @@ def test_a_round_of_em_is_that_of_naive_bayes():
     )
     second.class_log_prior_ = np.log((np.exp(second.class_log_prior_) + 1 / 3) / 2)
     expected = second.predict_joint_log_proba(vectorizer.transform(unseen.text))
-    found = run.model.joint(run.batch(unseen, labels=False)).detach()
+    found = run.model.mixture.joint(run.batch(unseen, labels=False)).detach()
     assert_close(found, torch.tensor(expected).float())
-    run.guide.weights.copy_(torch.tensor([0, 1]))
+    run.model.powers.copy_(torch.tensor([0, 1]))
     exact = second.predict_proba(vectorizer.transform(unseen.text))
     assert run.predict_proba(unseen).to_numpy() == pytest.approx(exact, abs=1e-5)
 
@@ -68,7 +68,7 @@ def test_a_round_of_em_is_that_of_naive_bayes():
 def test_the_nll_is_that_of_the_known_words():
     run = train(planted.topics(30))
     words = [list(run._task.words.counts).index(word) for word in ("oven", "anchor")]
-    each = run.model.words.softmax(1)[:, words].prod(1) * run.model.prior.softmax(0)
+    each = run.model.mixture.words.softmax(1)[:, words].prod(1) * run.model.mixture.prior.softmax(0)
     found = run.evaluate(table([("oven anchor zzz oven", "harbour")]))["nll_bound"]
     assert found == pytest.approx(-each.sum().log().item(), rel=1e-5)
 
@@ -116,7 +116,7 @@ def test_a_skewed_pool_does_not_swamp_the_rare_class():
 
     run = train(rows(10, 10), unlabeled=rows(475, 25).text)
     assert run.evaluate(rows(190, 10))["macro_f1"] > 0.97
-    assert run.model.prior.softmax(0)[0] < 0.4  # The labels' share of "rare" is a half.
+    assert run.model.mixture.prior.softmax(0)[0] < 0.4  # The labels' share of "rare" is a half.
 
 
 def test_on_random_labels_it_reports_chance_and_is_unsure():
@@ -149,7 +149,7 @@ def test_every_fold_hides_as_many_of_each_class(count):
 def test_copies_among_the_unlabelled_texts_make_no_class_of_their_own():
     known, texts = planted.topics(9), planted.topics(60, 1).text.tolist()
     run = train(known, unlabeled=texts + [" ".join(planted.FILLER)] * 2000)
-    assert run.model.prior.softmax(0).max() < 0.4
+    assert run.model.mixture.prior.softmax(0).max() < 0.4
 
 
 def test_a_run_keeps_no_rare_token_of_an_unlabelled_text_and_no_pair_of_rare_words():
@@ -178,7 +178,7 @@ def test_weighing_recovers_planted_weights(truth):
     logits = torch.randn(2, 24_000, 4)
     blend = truth[0] * logits[0] + truth[1] * logits[1]
     labels = torch.distributions.Categorical(logits=blend).sample()
-    weights, guesses = weigh(logits, labels)
+    weights, guesses = choose_powers(logits, labels)
     chances = blend.softmax(1)
     centred = logits - (chances * logits).sum(2, keepdim=True)
     information = torch.einsum("nc,inc,jnc->ij", chances, centred, centred)  # Fisher's
@@ -203,22 +203,18 @@ def test_a_large_pool_is_cut_whatever_its_order(monkeypatch):
 def test_many_classes_get_fewer_features(monkeypatch):
     monkeypatch.setattr("pyro_nlp.tasks.classification.documents._NGRAM_WEIGHTS", 300)
     run = train(planted.topics(60))
-    assert run.guide.regression.sparse.numel() == 300
+    assert run.model.regression.sparse.numel() == 300
     assert run.evaluate(planted.topics(30, 1))["accuracy"] > 0.9
 
 
-def test_an_autoencoders_option_chooses_the_bag_or_is_refused():
-    assert ssvae.Config().decoder == ssvae.Config(batch_size=2, epochs=3).decoder == "mixture"
-    assert ssvae.Config(estimator="gumbel").decoder == ssvae.Config(latent_size=2).decoder == "bag"
-    with pytest.raises(pyro_nlp.InputError, match="no --free-bits"):
-        ssvae.Config(decoder="mixture", free_bits=0.1)
-
-
-def test_an_edited_story_changes_the_predictions():
-    run = train(planted.topics(30))
-    run.guide.weights.copy_(torch.tensor([0, 1]))
-    run.model.prior.data = torch.tensor([0.7, 0.2, 0.1]).log()
-    assert run.predict_proba([""]).iloc[0].tolist() == pytest.approx([0.7, 0.2, 0.1])
+def test_its_probabilities_are_the_product_of_the_two_powers():
+    run, unseen = train(planted.topics(30)), planted.topics(5, 1)
+    run.model.powers.copy_(torch.tensor([0.3, 0.2]))
+    batch, model = run.batch(unseen, labels=False), run.model
+    regression = model.regression(batch.ngrams, batch.vectors).softmax(1)
+    product = regression**0.3 * model.mixture.joint(batch).exp() ** 0.2
+    expected = (product / product.sum(1, keepdim=True)).detach().numpy()
+    assert run.predict_proba(unseen).to_numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_what_training_passes_over_is_counted(monkeypatch):
@@ -229,7 +225,7 @@ def test_what_training_passes_over_is_counted(monkeypatch):
         "unlabelled examples left out: EM fits at most 5 different texts": 4
     }
     long = sum(len(text.split()) > 5 for text in frame.text)
-    run = train(frame, decoder="lstm", max_words=5, epochs=1, hidden_size=4)
+    run = pyro_nlp.train("ssvae", frame, decoder="lstm", max_words=5, epochs=1, hidden_size=4)
     assert run.inspect()["screened"] == {
         "training examples changed: the decoder trains on their first --max-words 5": long
     }

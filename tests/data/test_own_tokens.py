@@ -23,7 +23,7 @@ def test_spaces_between_words_are_told_from_other_spaces():
     assert tokenize("北" * 13, True) == ["北"] * 13
 
 
-@pytest.mark.parametrize("name", ["ssvae", "rationale", "prodlda", "language-model", "lstm-crf"])
+@pytest.mark.parametrize("name", ["classifier", "rationale", "prodlda", "language-model", "tagger"])
 def test_lists_and_spaced_text_keep_their_words(name, tmp_path):
     rest = {"label": ["a", "b"] * 10, "tags": "B-X O O O"}
     options = {"max_share": 1} if name == "prodlda" else {}
@@ -36,7 +36,7 @@ def test_lists_and_spaced_text_keep_their_words(name, tmp_path):
 
 def test_a_model_of_characters_reads_spaced_text_as_characters():
     frame = pd.DataFrame({"text": map("".join, WORDS), "label": ["a", "b"] * 10})
-    found = train("ssvae", frame).predict_proba(["足球 比赛", "足球比赛"])
+    found = train("classifier", frame).predict_proba(["足球 比赛", "足球比赛"])
     assert found.iloc[0].tolist() == pytest.approx(found.iloc[1].tolist())
 
 
@@ -45,7 +45,7 @@ def test_a_datasets_numbers_have_their_names():
     numbers = [names.index(label) if row < 12 else -1 for row, label in enumerate(frame.label)]
     rows = datasets.Dataset.from_dict({"text": frame.text.tolist(), "label": numbers})
     rows = rows.cast_column("label", datasets.ClassLabel(names=names))
-    run = train("ssvae", datasets.DatasetDict(train=rows, validation=rows.select(range(3))))
+    run = train("classifier", datasets.DatasetDict(train=rows, validation=rows.select(range(3))))
     assert "dev_accuracy" in run.history and "18 texts" in run.inspect()["findings"][-1]
     assert run.predict(rows.select([20, 4])).prediction.tolist() == frame.label[[20, 4]].tolist()
     with pytest.raises(pyro_nlp.InputError, match="no test split"):
@@ -55,4 +55,4 @@ def test_a_datasets_numbers_have_their_names():
     rows = rows.cast_column(
         "ner_tags", datasets.Sequence(datasets.ClassLabel(names=["O", "B-LOC"]))
     )
-    assert train("lstm-crf", rows).scores(rows).support.to_dict() == {"LOC": 4}
+    assert train("tagger", rows).scores(rows).support.to_dict() == {"LOC": 4}

@@ -52,7 +52,7 @@ def test_an_elided_word_is_a_word_of_its_own(text, expected):
     assert len(words(text, split_elisions=False)) == len(text.split())
 
 
-@pytest.mark.parametrize("name", ["lstm-crf", "perturb-and-parse"])
+@pytest.mark.parametrize("name", ["tagger", "perturb-and-parse"])
 def test_a_model_answers_alike_whatever_nobody_sees(name):
     data = planted.PLANTED[pyro_nlp.catalogue.find_entry(name).task.name][0](12)
     run = pyro_nlp.train(name, data, epochs=1, quiet=True, **SMALL)

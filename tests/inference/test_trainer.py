@@ -94,7 +94,7 @@ def test_nan_names_its_site_and_keeps_the_checkpoint(
 
     at_update(11 if name == "rationale" else 5, spoil)
     with pytest.raises(pyro_nlp.NonFiniteLoss, match=f"site '{site}'.*checkpoint is kept"):
-        train(name, data, out=tmp_path, **{"decoder": "bag"} if name == "ssvae" else {})
+        train(name, data, out=tmp_path)
     assert weights(pyro_nlp.load(tmp_path)).isfinite().all()
 
 
@@ -117,7 +117,9 @@ def test_development_data_is_split_off_only_when_labels_allow():
     assert "dev_accuracy" in train("ssvae", planted.topics(300), epochs=1, decoder="bag").history
     few = train("ssvae", planted.topics(300), epochs=1, labels_per_class=5, decoder="bag")
     assert "dev_accuracy" not in few.history
-    assert "dev_accuracy" not in train("ssvae", planted.topics(300)).history  # It cross-validates.
+    assert (
+        "dev_accuracy" not in train("classifier", planted.topics(300)).history
+    )  # It cross-validates.
 
 
 def test_max_minutes_is_divided_among_the_phases(monkeypatch, caplog):

@@ -123,7 +123,7 @@ def test_the_commands(folder, tmp_path, monkeypatch, capsys):
 
 
 def test_only_a_dialogue_model_chats():
-    other = pyro_nlp.train("ssvae", planted.topics(6), epochs=1, quiet=True)
+    other = pyro_nlp.train("classifier", planted.topics(6), epochs=1, quiet=True)
     with pytest.raises(pyro_nlp.InputError, match="not a dialogue model"):
         other.chat()
 

@@ -89,7 +89,7 @@ def test_the_commands_take_two_aligned_files(tmp_path, capsys, monkeypatch):
     with pytest.raises(InputError, match="takes no option 'hidden_size'"):
         run.predict("source", hidden_size=3)
     with pytest.raises(InputError, match="two files"):
-        pyro_nlp.train("ssvae", ("source", "target"))
+        pyro_nlp.train("classifier", ("source", "target"))
 
 
 def test_rouge_on_a_case_worked_by_hand():

@@ -74,6 +74,7 @@ PLANTED = {
 OPTIONS = {
     "lidm": {**dialogues.OPTIONS, "epochs": 7, "batch_size": 24},
     "lstm-crf": {**structures.SMALL, "epochs": 5},
+    "tagger": {**structures.SMALL, "epochs": 5},
     **attention.OPTIONS,
     **structures.OPTIONS,
     **texts.OPTIONS,

@@ -45,15 +45,16 @@ def _case(name, corpus=None, **own):
 
 CASES = {name: _case(name) for name in entries()} | {
     "capitals": _case("ssvae", capitals),
-    "mixture": ("ssvae", planted.topics, {"labels_per_class": 4}),
-    "unfinished-mixture": ("ssvae", planted.topics, {"labels_per_class": 4, "epochs": 2}),
+    "mixture": ("classifier", planted.topics, {"labels_per_class": 4}),
+    "unfinished-mixture": ("classifier", planted.topics, {"labels_per_class": 4, "epochs": 2}),
     "word-vectors": _case("lstm-crf", word_vectors="saved_runs/vectors.txt"),
     "unfinished-rationale": _case("rationale", warm_up_steps=4, epochs=2),
-    "unfinished-tagger": _case("lstm-crf", epochs=2),
+    "unfinished-tagger": _case("tagger", epochs=2),
     "unfinished-topics": _case("prodlda", capitals, epochs=2),
 }
 ROWS = 64
-SINCE = {"mixture": 2, "unfinished-mixture": 2}  # the first format that has a case
+# The first format that has a case.
+SINCE = {"mixture": 2, "unfinished-mixture": 2, "classifier": 3, "tagger": 3, "topics": 3}
 
 
 def write(path, name, corpus, options):

@@ -47,7 +47,7 @@ def test_evaluation_agrees_with_integration_over_a_grid():
     grid = torch.cartesian_prod(*[torch.arange(-7, 7, 0.05)] * 2)[:, None]
     with torch.no_grad():
         found = pd.DataFrame(figures(system, examples, True) for _ in range(40))
-        words = run.model.decoder.linear(grid).log_softmax(-1) * batch.text.counts.to_dense()
+        words = run.model.linear(grid).log_softmax(-1) * batch.text.counts.to_dense()
         words, prior = words.sum(-1), Normal(0.0, 1.0).log_prob(grid).sum(-1)
         q = run.guide.posterior(batch).log_prob(grid)
     evidence, mass = (words + prior).logsumexp(0) + math.log(0.05**2), q.exp() * 0.05**2

@@ -11,10 +11,10 @@ from planted.structures import SMALL
 from torch.testing import assert_close
 
 import pyro_nlp
+from pyro_nlp.catalogue.recipes.tagger.features import LinearScorer
 from pyro_nlp.data import Text
 from pyro_nlp.data.tagging.features import DISTANCES, commonest_features, features_of
-from pyro_nlp.distributions import LinearChainCRF
-from pyro_nlp.networks.tagging.features import FeatureFit, FeatureScorer
+from pyro_nlp.tasks import Sentences
 
 ROWS = [["The", "IL-2", "gene", "is", "the", "gene"], ["IL-4"], ["No", "gene", "is"]]
 NAMES = commonest_features(sum(ROWS, []), 1000)
@@ -22,7 +22,7 @@ TEXT = Text(torch.zeros(10).long(), torch.tensor([6, 1, 3]), 1, tokens=ROWS)
 
 
 def train(data, **options):
-    return pyro_nlp.train("lstm-crf", data, **{"quiet": True, **SMALL, **options})
+    return pyro_nlp.train("tagger", data, **{"quiet": True, **SMALL, **options})
 
 
 def counted():
@@ -37,22 +37,30 @@ def counted():
     return counts
 
 
-def test_its_passes_are_adagrads_on_the_likelihood():
-    scorer = FeatureScorer(NAMES, torch.zeros(4, 4, dtype=torch.bool))
-    tags = torch.tensor([[0, 1, 2, 0, 0, 2], [1, 0, 0, 0, 0, 0], [0, 2, 0, 0, 0, 0]])
-    fit, own = FeatureFit(scorer, [(TEXT, tags)], 0.4, 0), [torch.zeros(len(NAMES), 3)]
-    weights, moves = (x.requires_grad_() for x in (*own, torch.zeros(4, 4)))
-    optimizer = torch.optim.Adagrad([weights, moves], 0.3, eps=1e-3)
-    for _ in range(3):
-        ends = {"start": moves[0, 1:], "end": moves[1:, 0]}
-        crf = LinearChainCRF(counted() @ weights, moves[1:, 1:], TEXT.lengths, **ends)
-        optimizer.zero_grad()
-        (loss := -crf.log_prob(tags).sum()).backward()
-        optimizer.step()
-        assert fit() == pytest.approx(loss.item() / 3, abs=1e-3)
-    emissions, transitions = scorer(TEXT)
-    found = emissions[TEXT.real], transitions
-    assert_close(found, ((counted() @ weights)[TEXT.real], moves), atol=1e-3, rtol=1e-3)
+def test_an_emission_is_the_sum_of_its_features_weights():
+    scorer = LinearScorer(NAMES, 3)
+    weights = scorer.weights.data.normal_().clone().requires_grad_()
+    found, expected = scorer(Sentences(TEXT, None))[0][TEXT.real], (counted() @ weights)[TEXT.real]
+    assert_close(found, expected)
+    (found.square().sum() + expected.square().sum()).backward()
+    assert_close(scorer.weights.grad.to_dense(), weights.grad)
+
+
+def test_the_tagger_is_the_product_of_its_two_crfs():
+    run = train(planted.entities(20), epochs=1, feature_share=0.25)
+    frame, model = pd.DataFrame({"tokens": [["Bakoville", "fillera"]]}), run.model
+    batch, numbers = run.batch(frame, labels=False), torch.arange(len(run._task.tags))
+    taggings = torch.cartesian_prod(numbers, numbers)[:, None]
+    network, linear = (
+        model.network.chain(*scorer(batch), batch).log_prob(taggings).exp()
+        for scorer in (model.network.scores, model.linear)
+    )
+    product = (network**0.75 * linear**0.25).detach().view(len(numbers), -1)
+    best = divmod(int(product.argmax()), len(numbers))
+    expected = [product[best[0]].sum() / product.sum(), product[:, best[1]].sum() / product.sum()]
+    assert run.predict(frame).confidence.item() == pytest.approx(
+        list(map(float, expected)), abs=1e-4
+    )
 
 
 def drugs(rows, seed):
@@ -75,7 +83,7 @@ def test_a_run_that_stops_among_their_passes_resumes_to_the_same_end(tmp_path, m
     frame = planted.entities(40)
     with interrupted_at(monkeypatch, "features", 1):
         assert train(frame, epochs=3, out=tmp_path).interrupted
-    resumed = pyro_nlp.train("lstm-crf", frame, out=tmp_path, resume=True, quiet=True)
+    resumed = pyro_nlp.train("tagger", frame, out=tmp_path, resume=True, quiet=True)
     assert_close(resumed.model.state_dict(), train(frame, epochs=3).model.state_dict())
 
 

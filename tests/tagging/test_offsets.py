@@ -99,7 +99,7 @@ def entities(table):
     ]
 
 
-def train(data, name="lstm-crf", **options):
+def train(data, name="tagger", **options):
     return pyro_nlp.train(name, data, **{"epochs": 1, "quiet": True, **options})
 
 

@@ -65,7 +65,7 @@ def test_the_partial_loss_sums_over_the_taggings_that_fit(given, fits):
 
 def test_with_complete_annotation_it_is_the_plain_crf():
     frame = planted.entities(16)
-    partial, plain = train("partial-crf", frame), train("lstm-crf", frame, feature_share=0)
+    partial, plain = train("partial-crf", frame), train("lstm-crf", frame)
     plain.model.load_state_dict(partial.model.state_dict())
     objective = ExactEvidence("tags", partial_crf.given_annotation)
     found = objective(partial.model, partial.guide, partial.batch(frame))
@@ -139,7 +139,7 @@ def test_an_entity_longer_than_a_segment_is_left_out_and_reported(tmp_path):
     assert pyro_nlp.load(tmp_path / "r").inspect()["screened"] == {
         "training examples left out: an entity is longer than --max-segment 2": 1
     }
-    with pytest.raises(InputError, match="use lstm-crf"):
+    with pytest.raises(InputError, match="use tagger"):
         train("semi-markov-crf", pd.DataFrame({"text": ["a b"], "tags": ["X Y"]}))
 
 

@@ -17,8 +17,6 @@ import pyro_nlp
 from pyro_nlp import InputError
 from pyro_nlp.catalogue.topics.rsb_tf import Growing
 from pyro_nlp.data import Bags
-from pyro_nlp.networks import FactorisedTopics, FreeTopics, Softmax, TopicDecoder
-from pyro_nlp.networks.topics.proportions import break_stick
 from pyro_nlp.tasks import TopicModelling, TopicOptions
 from pyro_nlp.tasks.topics.bags import Bag
 from pyro_nlp.tasks.topics.coherence import coherence, copies, diversity
@@ -28,26 +26,56 @@ def train(name, data, **options):
     return pyro_nlp.train(name, data, quiet=True, **planted.texts.OPTIONS[name] | options)
 
 
-def test_sticks_break_in_log_space():
-    shares = break_stick(torch.tensor([0.5, 0.2, 0.75]).logit()).exp()
-    assert shares.tolist() == pytest.approx([0.5, 0.1, 0.3, 0.1])
-    assert break_stick(torch.tensor([200.0, 200.0])).tolist() == pytest.approx([0, -200, -400])
+def story(run, **given):
+    batch = run.batch(documents(1))
+    return poutine.trace(poutine.condition(run.model, given)).get_trace(batch).nodes
 
 
-def test_a_mixture_averages_probabilities_and_a_product_logits():
-    topics, code = FreeTopics(2, 3), torch.zeros(2)
-    topics.weight.data = torch.tensor([[0.8, 0.1, 0.1], [0.2, 0.4, 0.4]]).log()
-    mixture, product = (TopicDecoder(Softmax(2), topics, 2, 1, product=p) for p in (False, True))
-    assert mixture(code).mean.tolist() == pytest.approx([0.5, 0.25, 0.25])
-    topics.weight.data[1] = torch.tensor([0.2, 0.0, 0.8]).clamp(min=1e-20).log()
-    assert product(code).mean.tolist() == pytest.approx([2 - 2**0.5, 0, 2**0.5 - 1], abs=1e-6)
+@pytest.mark.parametrize(
+    "breaks, expected",
+    [([0, -math.log(4), math.log(3)], [0.5, 0.1, 0.3, 0.1]), ([200, 200, 0], [1, 0, 0, 0])],
+)
+def test_sticks_break_in_log_space(breaks, expected):
+    run = train("gsb", documents(6), epochs=1, num_topics=4)
+    run.model.linear.bias.data = torch.tensor(breaks).float()
+    theta = story(run, code=torch.zeros(1, 4))["theta"]["value"]
+    assert theta[0].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name, options, mixes_logits",
+    [
+        ("nvlda", {}, False),
+        ("prodlda", {}, True),
+        ("gsm", {}, False),
+        ("gsm", {"decoder": "document"}, True),
+    ],
+)
+def test_a_mixture_averages_probabilities_and_a_product_logits(name, options, mixes_logits):
+    run = train(name, documents(30), epochs=5, num_topics=2, **options)
+    first, second, both = (
+        story(run, theta=torch.tensor([theta]))["words"]["fn"].logits.softmax(-1)
+        for theta in ([1.0, 0.0], [0.0, 1.0], [0.5, 0.5])
+    )
+    geometric = (first * second).sqrt()
+    means = [(first + second) / 2, geometric / geometric.sum()]
+    torch.testing.assert_close(both, means[mixes_logits])
+    assert not torch.allclose(both, means[not mixes_logits], atol=1e-4)
 
 
 def test_diversity_is_the_mean_angle_less_its_variance():
-    topics = FactorisedTopics(3, torch.ones(4) / 4, 2)
-    topics.table.data = torch.tensor([[1.0, 0.0], [0.0, 3.0], [-2.0, 2.0]])
-    decoder = TopicDecoder(Softmax(3), topics, 3, 1, product=False, diversity=0.1)
-    assert decoder.penalty().item() == pytest.approx(-0.1 * (math.pi / 3 - math.pi**2 / 72))
+    model = train("gsm", documents(6), epochs=1, num_topics=3, embedding_size=2).model
+    model.topics.table.data = torch.tensor([[1.0, 0.0], [0.0, 3.0], [-2.0, 2.0]])
+    assert model.penalty().item() == pytest.approx(-0.1 * (math.pi / 3 - math.pi**2 / 72))
+
+
+def test_the_sphere_replaces_the_prior_from_outside_the_story():
+    run = train("prodlda", documents(6), epochs=1, num_topics=4, alpha=0.5, posterior="vmf")
+    sites = story(run)
+    code, radius = sites["code"]["value"], (4 * 1.5) ** 0.5  # The Gaussian's variance is 1.5.
+    assert code.norm().item() == pytest.approx(1)
+    assert sites["code"]["fn"].log_prob(code).item() == pytest.approx(-math.log(2 * math.pi**2))
+    torch.testing.assert_close(sites["theta"]["value"], (radius * code).softmax(-1))
 
 
 def test_the_laplace_prior_has_the_papers_variance():
@@ -59,7 +87,7 @@ def test_the_laplace_prior_has_the_papers_variance():
 def test_a_topic_is_added_when_the_last_one_gains_more_than_gamma():
     texts = documents(30)
     run = train("rsb-tf", texts, num_topics=3, gamma=1e9)
-    count, batch = run.model.decoder.count, run.batch(texts)
+    count, batch = run.model.count, run.batch(texts)
 
     def loss(active, gamma=1e9):
         count.fill_(active)

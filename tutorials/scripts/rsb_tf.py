@@ -26,7 +26,7 @@ MADE_UP = MadeUp(
 
 if __name__ == "__main__":
     work = workbench(rsb_tf.ENTRY, MADE_UP, steps=2000)
-    growing = rsb_tf.Growing(work.model.decoder.count, work.config.gamma)
+    growing = rsb_tf.Growing(work.model.count, work.config.gamma)
     adam = pyro.optim.Adam({"lr": work.config.learning_rate})
     svi = SVI(*pyro_nlp.register(work.model, work.guide), adam, growing)
     batches = work.batches(work.labeled, bucketed=False)

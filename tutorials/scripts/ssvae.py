@@ -2,8 +2,7 @@
 
     python ssvae.py --data ag-news --labels-per-class 10
 
-This is ``--decoder bag``, for which ``pyro_nlp.train`` also averages the weights. The default, a
-mixture, is trained by EM and takes no gradient.
+``pyro_nlp.train`` also averages the weights.
 """
 
 import pandas as pd
@@ -30,12 +29,10 @@ TEXTS = [
     ("keeper match penalty", None),
 ]
 DATA = pd.DataFrame(TEXTS, columns=["text", "label"])
-MADE_UP = MadeUp(DATA, 100, {"decoder": "bag", "latent_size": 2, "smoothing": 0.02, "label_kl": 1})
+MADE_UP = MadeUp(DATA, 100, {"latent_size": 2, "smoothing": 0.02, "label_kl": 1})
 
 if __name__ == "__main__":
-    work = workbench(ssvae.ENTRY, MADE_UP, steps=600, batch_size=256, decoder="bag")
-    if work.config.decoder == "mixture":
-        raise SystemExit("The mixture takes no gradient. Train it with `pyro-nlp train ssvae`.")
+    work = workbench(ssvae.ENTRY, MADE_UP, steps=600, batch_size=256)
     config, bag = work.config, work.config.decoder == "bag"
     parts = [part for part in (work.labeled, work.unlabeled) if part]
     streams, total = [work.batches(part, bucketed=not bag) for part in parts], sum(map(len, parts))

@@ -1,4 +1,4 @@
-"""Folds, and how far held-out labels say that each of two classifiers should be trusted."""
+"""Folds, and the powers of two classifiers that best predict the held-out labels."""
 
 import math
 import random
@@ -12,7 +12,7 @@ from torch import Tensor
 
 _FOLDS = 5
 _ENOUGH, _MOST = 1000, 2000  # held-out rows in all folds, and in one
-_LEAST_BELIEF = 0.25  # Below it, the second classifier is left out.
+_LEAST_CHANCE = 0.25  # The second classifier is dropped if the chance that it helps is under this.
 _USUAL, _SPREAD = (1.5, 1.0), 0.7  # each weight's log-normal prior, if it stands alone
 
 
@@ -49,16 +49,16 @@ def folds(texts: Sequence[Hashable], classes: Sequence[int], seed: int) -> list[
     return [fold for fold in found if fold.scored]
 
 
-class Verdict(NamedTuple):
+class Chosen(NamedTuple):
     weights: Tensor  # [2], of the two classifiers' logits
     guesses: Tensor  # [N], each row's class under the weights that the other rows give
 
 
-def weigh(logits: Tensor, labels: Tensor) -> Verdict:
+def choose_powers(logits: Tensor, labels: Tensor) -> Chosen:
     """The posterior mean of two weights, given the held-out ``logits [2, N, C]`` of ``labels``.
 
-    The weights both blend and calibrate. Beforehand, the first classifier alone has half of the
-    belief, and the second alone and a blend have a quarter each.
+    The weights both combine and calibrate the classifiers. Under the prior, the first alone has
+    probability 1/2, and the second alone and a combination have 1/4 each.
     """
     steps = torch.cat([logits.new_zeros(1), 2 ** torch.arange(-3, 4.1, 0.5).to(logits)])
     grid = torch.cartesian_prod(steps, steps)[1:]
@@ -70,13 +70,13 @@ def weigh(logits: Tensor, labels: Tensor) -> Verdict:
 
     def mean(evidence: Tensor) -> Tensor:
         evidence = prior + evidence
-        doubted = evidence.softmax(-1)[..., present[:, 1]].sum(-1, keepdim=True) < _LEAST_BELIEF
+        doubted = evidence.softmax(-1)[..., present[:, 1]].sum(-1, keepdim=True) < _LEAST_CHANCE
         return evidence.masked_fill(doubted & present[:, 1], -math.inf).softmax(-1) @ grid
 
     terms = _log_likelihoods(logits, labels, grid)
     total = terms.sum(0)
     blended = torch.einsum("nk,knc->nc", mean(total - terms), logits)
-    return Verdict(mean(total), blended.argmax(-1))
+    return Chosen(mean(total), blended.argmax(-1))
 
 
 def _log_likelihoods(logits: Tensor, labels: Tensor, grid: Tensor) -> Tensor:

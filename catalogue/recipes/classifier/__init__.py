@@ -1,0 +1,1 @@
+"""The recipe for classifying texts with few labels."""

@@ -1,0 +1,91 @@
+"""The parameters of the classifier and of its mixture."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ....data.vocabulary import RESERVED
+from ....distributions._sparse import sparse_product
+from ....inference import TrainingOptions
+from ....inference.traces import joint_by_value
+from ....tasks import Classification, FeaturizedDocuments
+from ...entry import System
+from .regression import SoftmaxRegression
+
+_BESIDE_ENCODER = 0.25  # multiplies the prior variance of the n-grams' weights, given an encoder
+
+
+class MixtureParameters(nn.Module):
+    """The mixture's parameters and its M-step. A subclass's ``forward`` is its Pyro model.
+
+    :param smoothing: the pseudo-count of each word in each class.
+    :ivar prior: ``[C]`` logits of the classes, and ``words`` ``[C, V]`` those of their words.
+    :ivar directions: ``[C, D]``, of the classes' pretrained vectors as seen from ``centre``.
+    :ivar length: of a text that is drawn.
+    """
+
+    shares: Tensor
+    centre: Tensor
+
+    def __init__(self, task: Classification, smoothing: float) -> None:
+        super().__init__()
+        counts = torch.tensor(task.schema["label_counts"])
+        spread = torch.tensor(task.schema["documents_with_word"][len(RESERVED) :])
+        size = task.pretrained.size if task.pretrained else 0
+        self.register_buffer("shares", counts / counts.sum(), persistent=False)  # of the labels
+        self.register_buffer("centre", torch.zeros(size))
+        self.prior = nn.Parameter(self.shares.log())
+        self.words = nn.Parameter(spread.log().repeat(len(counts), 1))
+        self.directions = nn.Parameter(torch.ones(len(counts), size))
+        self.length = max(round(spread.sum().item() / task.schema["documents"]), 1)
+        self.smoothing = max(smoothing, 1e-6)
+
+    def direction(self, batch: FeaturizedDocuments) -> Tensor:
+        """The unit vector from the centre to each text's vector. At the centre it is arbitrary."""
+        return F.normalize(batch.vectors - (self.centre - 1e-6), dim=-1)
+
+    def joint(self, batch: FeaturizedDocuments) -> Tensor:
+        """``[B, C]``: log p(text, label) for each label, from a trace of the model."""
+        return joint_by_value(self, batch, "label", self.prior)
+
+    def maximize(self, parts: Sequence[tuple[FeaturizedDocuments, Tensor]]) -> None:
+        """The M-step, from batches and their texts' weights in each class, ``[B, C]``."""
+        counts, directions = torch.zeros_like(self.prior), torch.full_like(self.directions, 1e-6)
+        words = self.words.new_full(self.words.T.shape, self.smoothing)
+        for batch, weights in parts:
+            counts += weights.sum(0)
+            words += sparse_product(batch.bag_by_word, weights)
+            directions += weights.T @ self.direction(batch)
+        # Halfway to the labels' shares. Left free, one class would swallow its neighbours.
+        self.prior.copy_(((counts / counts.sum() + self.shares) / 2).log())
+        self.words.copy_(words.log().T)
+        self.directions.copy_(F.normalize(directions, dim=-1))
+
+
+class ClassifierParameters(nn.Module):
+    """A subclass's ``forward`` is the Pyro model.
+
+    :ivar powers: of the regression and of the mixture.
+    :ivar trials: ``[3, labelled texts]``, from cross-validation: a held-out text's class, the
+        model's guess, and the guess from the labels alone. Past the held-out texts it is -1.
+    """
+
+    powers: Tensor
+    trials: Tensor
+
+    def __init__(self, task: Classification, mixture: MixtureParameters, encoded: bool) -> None:
+        super().__init__()
+        sizes = len(task.schema["ngrams"]), task.pretrained.size if task.pretrained else 0
+        emphasis, labelled = _BESIDE_ENCODER if encoded else 1.0, sum(task.schema["label_counts"])
+        self.mixture, self.regression = (
+            mixture,
+            SoftmaxRegression(*sizes, len(task.labels), emphasis),
+        )
+        self.register_buffer("powers", torch.tensor([1.0, 0.0]))
+        self.register_buffer("trials", torch.full((3, labelled), -1, dtype=torch.int32))
+
+
+Built = System[TrainingOptions, Classification, ClassifierParameters, Any]

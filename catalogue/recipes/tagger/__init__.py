@@ -1,0 +1,1 @@
+"""The recipe for tagging words and entities."""

@@ -1,1 +1,0 @@
-"""The linear parts of a classifier."""
