@@ -8,6 +8,7 @@ import pytest
 import torch
 from forcing import interrupted_at
 from planted.structures import SMALL
+from pyro import poutine
 from torch.testing import assert_close
 
 import pyro_nlp
@@ -55,12 +56,9 @@ def test_the_tagger_is_the_product_of_its_two_crfs():
         model.network.chain(*scorer(batch), batch).log_prob(taggings).exp()
         for scorer in (model.network.scores, model.linear)
     )
-    product = (network**0.75 * linear**0.25).detach().view(len(numbers), -1)
-    best = divmod(int(product.argmax()), len(numbers))
-    expected = [product[best[0]].sum() / product.sum(), product[:, best[1]].sum() / product.sum()]
-    assert run.predict(frame).confidence.item() == pytest.approx(
-        list(map(float, expected)), abs=1e-4
-    )
+    product = (network**0.75 * linear**0.25).detach()
+    tags = poutine.trace(model).get_trace(batch).nodes["tags"]["fn"]
+    assert_close(tags.log_prob(taggings).exp(), product / product.sum())
 
 
 def drugs(rows, seed):
