@@ -16,7 +16,7 @@ from ..tasks import Example
 from ..tasks.pictures import excerpt
 from .built import Built
 from .folder import Json
-from .host import guest
+from .host import isolated
 from .sources import Source, open_parts
 
 Meetings = Mapping[tuple[Hashable, Hashable], int]  # how often a true class met a predicted one
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class ClassMethods(Built):
-    @guest()
+    @isolated()
     def predict_proba(
         self, data: Source, *, split: str = "test", **options: object
     ) -> pd.DataFrame:
@@ -35,7 +35,7 @@ class ClassMethods(Built):
         table = run._table(data, split)
         return table.aligned(run._chances(run._examples(table, False)).set_axis(table.names))
 
-    @guest()
+    @isolated()
     def scores(
         self, data: Source, *, split: str = "test", accept_terms: bool = False, **options: object
     ) -> pd.DataFrame:
@@ -45,7 +45,7 @@ class ClassMethods(Built):
         """
         return _scores(self._using(options)._meetings(data, split, accept_terms))
 
-    @guest()
+    @isolated()
     def confusion(
         self, data: Source, *, split: str = "test", accept_terms: bool = False, **options: object
     ) -> pd.DataFrame:

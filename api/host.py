@@ -1,4 +1,4 @@
-"""We are a guest in the caller's process: its settings neither reach our work nor are changed."""
+"""Keeping the caller's torch and Pyro settings out of our work, and ours out of the caller's."""
 
 import csv
 import os
@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def guest() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     """Around every public call. Threads take turns, under torch's own defaults."""
     with _turn, ExitStack() as stack:
         stack.callback(csv.field_size_limit, csv.field_size_limit())

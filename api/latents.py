@@ -13,14 +13,14 @@ from ..inference.traces import Batch
 from ..tasks import Example
 from .built import Built
 from .destinations import destination
-from .host import guest
+from .host import isolated
 from .sources import File, Source, input_paths
 
 
 class LatentMethods(Built):
     _documents: Sequence[Example] = ()  # a topic model's training texts, which are never saved
 
-    @guest()
+    @isolated()
     def topics(
         self,
         data: Source | None = None,
@@ -51,14 +51,14 @@ class LatentMethods(Built):
             row |= {"documents": [], "excerpts": []}
         return pd.DataFrame(rows).rename_axis("topic")
 
-    @guest()
+    @isolated()
     def proportions(self, data: Source, *, split: str = "test", **options: object) -> pd.DataFrame:
         """Each document's topic proportions: a row for each row of ``data``, which sums to 1."""
         find, run = self._able(Topics).proportions, self._using(options)
         table = run._table(data, split)
         return table.aligned(run._vectors(find, "topic", table))
 
-    @guest()
+    @isolated()
     def encode(
         self, data: Source, output: File | None = None, *, split: str = "test", **options: object
     ) -> pd.DataFrame:
@@ -76,7 +76,7 @@ class LatentMethods(Built):
                 out.rows(table.beside(codes.round(6)), table)
         return table.aligned(codes)
 
-    @guest()
+    @isolated()
     def interpolate(self, first: str, last: str, steps: int = 7, **options: object) -> pd.DataFrame:
         """The likeliest ``text`` at each ``position`` on the way from one code to another."""
         between = self._able(Interpolation).between
@@ -86,14 +86,14 @@ class LatentMethods(Built):
             system = self._using(options)._system
             return pd.DataFrame(between(system, self._typed(first, last), steps))
 
-    @guest()
+    @isolated()
     def impute(self, text: str, **options: object) -> str:
         """``text`` with a likely word in place of each ``_`` that stands alone."""
         fill = self._able(Imputation).fill
         with self._evaluating():
             return str(fill(self._using(options)._system, *self._typed(text)))
 
-    @guest()
+    @isolated()
     def edit(
         self,
         prototype: str,

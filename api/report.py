@@ -18,7 +18,7 @@ from ..tasks.pictures import Answer, Picture
 from . import folder
 from .destinations import destination
 from .folder import Json
-from .host import guest
+from .host import isolated
 
 _PLACE = "phase", "epoch", "step", "seconds"
 _OF_DATA = "Predictions", "To label next"
@@ -73,7 +73,7 @@ class Report:
         path = destination(path, self._inputs)
         write_file(path, self._render("page.html").encode("utf-8", "backslashreplace"))
 
-    @guest()
+    @isolated()
     def _render(self, name: str) -> str:
         return _templates().get_template(name).render(self._context, sections=self._sections)
 

@@ -37,7 +37,7 @@ from .built import with_rows
 from .classes import ClassMethods, described
 from .destinations import destination
 from .folder import Json
-from .host import guest, usable_device
+from .host import isolated, usable_device
 from .latents import LatentMethods, fresh_seed
 from .report import Report
 from .sources import File, Source, all_input_paths, input_paths, open_parts, several_sources
@@ -70,11 +70,11 @@ class Run(ClassMethods, LatentMethods):
     def __repr__(self) -> str:
         return f"<Run of {self.name}>"
 
-    @guest()
+    @isolated()
     def __reduce__(self) -> tuple[object, ...]:
         return _unpickled, (self._whole(),), {"interrupted": self.interrupted}
 
-    @guest()
+    @isolated()
     def __deepcopy__(self, memo: dict[int, object]) -> "Run":
         schema = self._task.schema | {"rare": self._task.rare}
         files = copy.deepcopy(
@@ -89,7 +89,7 @@ class Run(ClassMethods, LatentMethods):
         """A row for each epoch: its phase, mean loss and development figures."""
         return pd.DataFrame(self._history)
 
-    @guest()
+    @isolated()
     def batch(
         self, data: Source, *, labels: bool = True, split: str = "train", **options: object
     ) -> Batch:
@@ -102,7 +102,7 @@ class Run(ClassMethods, LatentMethods):
         examples = run._task.to_learn(run.config, run._table(data, split), labels, Counter())
         return run._task.collate(run._task.encode(examples))
 
-    @guest()
+    @isolated()
     def predict(
         self,
         data: Source,
@@ -127,7 +127,7 @@ class Run(ClassMethods, LatentMethods):
                 run._task.write(table, predicted, out, flag("confidence", confidence))
         return table.aligned(predicted)
 
-    @guest()
+    @isolated()
     def predict_file(
         self, data: Source, output: File, *, confidence: bool = False, **options: object
     ) -> int:
@@ -158,7 +158,7 @@ class Run(ClassMethods, LatentMethods):
     def _unread(self, examples: Sequence[Example]) -> Counter[str]:
         return Counter(filter(None, map(self._task.unread, examples)))
 
-    @guest()
+    @isolated()
     def evaluate(
         self,
         data: Source,
@@ -186,7 +186,7 @@ class Run(ClassMethods, LatentMethods):
                         means[name] += values.sum().item() / len(examples)
         return means
 
-    @guest()
+    @isolated()
     def sample(
         self, n: int = 5, *, label: Hashable = None, seed: int | None = None
     ) -> pd.DataFrame:
@@ -195,19 +195,19 @@ class Run(ClassMethods, LatentMethods):
         with self._evaluating(fresh_seed(seed)):
             return pd.DataFrame(draw(self._system, n, label))
 
-    @guest()
+    @isolated()
     def chat(self, **options: object) -> Conversation:
         """A new conversation with a dialogue model."""
         chat, system = self._able(Dialogue).respond, self._using(options)._system
 
-        @guest()
+        @isolated()
         def respond(past: object, text: str, count: int) -> tuple[Reply, object]:
             with self._evaluating():
                 return chat(system, past, text, count)
 
         return Conversation(respond)
 
-    @guest()
+    @isolated()
     def attention(
         self, data: Source, *, split: str = "test", **options: object
     ) -> list[dict[str, pd.DataFrame]]:
@@ -221,14 +221,14 @@ class Run(ClassMethods, LatentMethods):
         with self._evaluating():
             return [own.maps(run._system, example) for example in examples]
 
-    @guest()
+    @isolated()
     def top_words(self, n: int = 10) -> dict[Hashable, list[str]]:
         """Each class's or topic's most telling words; empty if the model keeps none."""
         own, n = self._entry.ability(TopWords), checked("n", n, Count)
         with self._evaluating():
             return own.rank(self._system, n) if own else {}
 
-    @guest()
+    @isolated()
     def inspect(
         self, data: Source | None = None, *, split: str = "test", rows: int = 20, **options: object
     ) -> Json:
@@ -278,7 +278,7 @@ class Run(ClassMethods, LatentMethods):
         inputs = all_input_paths(self._entry.task, data)
         return Report(found, self._task.picture, self._entry.paper, inputs)
 
-    @guest()
+    @isolated()
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that ``load`` opens. Only ``train(out=...)`` writes one that resumes."""
         if parallel.rank():
@@ -320,7 +320,7 @@ class Run(ClassMethods, LatentMethods):
             _log.warning("%s holds %s. Share it only as you would that data.", path, kept)
 
 
-@guest()
+@isolated()
 def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
     """Open a run folder. Nothing in it is executed."""
     path = checked_path("run", path)
@@ -329,7 +329,7 @@ def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
     return _opened(files, path, device)
 
 
-@guest()
+@isolated()
 def _unpickled(files: folder.Files) -> Run:
     return _opened(files, Path("the pickle"), "")
 

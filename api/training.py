@@ -39,7 +39,7 @@ from ..networks.pretrained import Pretrained
 from ..tasks import Example, pretraining
 from . import folder, selection
 from .folder import Json
-from .host import guest, usable_device
+from .host import isolated, usable_device
 from .keeping import Keeper
 from .run import Run, saved_config, saved_source
 from .selection import Gathered, Parts
@@ -51,7 +51,7 @@ findings_log = _log.getChild("findings")  # It warns, since Python shows nothing
 _COPIES = 6  # of each parameter: itself, its gradient, Adam's two moments, its average and its best
 
 
-@guest()
+@isolated()
 def train(
     model: str | AnyEntry,
     data: Source | None = None,

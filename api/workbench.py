@@ -15,7 +15,7 @@ from ..inference import Stream
 from ..inference.schedule import epoch_steps
 from ..tasks.base import B, Examples
 from . import selection
-from .host import guest, usable_device
+from .host import isolated, usable_device
 from .sources import Source, is_corpus
 from .training import entry_of, prepare
 
@@ -35,7 +35,7 @@ class Workbench(Generic[C, T, B, M, G]):
     :ivar run: the same model and guide, to ``predict`` with or to ``save``.
     """
 
-    @guest()
+    @isolated()
     def __init__(
         self,
         entry: Entry[C, T, B, M, G],
@@ -97,7 +97,7 @@ class Workbench(Generic[C, T, B, M, G]):
         """How many updates that share is."""
         return max(round(share * self._steps), 1)
 
-    @guest()
+    @isolated()
     def evaluate(self) -> dict[str, float]:
         """The figures of ``Run.evaluate``, on the data that is scored."""
         return self.run._figures(self._scored[1])

@@ -55,7 +55,8 @@ _ROWS, _TOKENS = 256, 32_768  # of texts times draws, that are decoded at once
 
 @dataclass(frozen=True, kw_only=True)
 class CodeOptions(EncoderOptions, TrainingOptions):
-    # A Gaussian guide and prior, or a von Mises-Fisher guide under a uniform prior on the sphere.
+    # With vmf, the guide is von Mises-Fisher, and a uniform prior on the sphere replaces the
+    # story's Gaussian.
     posterior: Literal["gaussian", "vmf"] = "gaussian"
     kappa: Scale = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
     # Updates over which the KL's weight rises to 1. None is half of the planned updates.

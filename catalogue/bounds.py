@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..inference.diagnostics import mutual_information
 from ..inference.seeding import seeded
-from ..inference.traces import Batch, Law, Program, distribution, latents
+from ..inference.traces import AnyDistribution, Batch, Program, distribution, latents
 from ..networks.layers import evaluating
 from ..tasks import Example
 from ..tasks.base import Examples
@@ -38,7 +38,7 @@ def perplexities(log_probs: Tensor, sizes: Tensor, prefix: str = "") -> dict[str
     }
 
 
-def inferred(system: System, batch: Batch, site: str) -> tuple[Program, Law]:
+def inferred(system: System, batch: Batch, site: str) -> tuple[Program, AnyDistribution]:
     """The guide for this batch, and its distribution at ``site``.
 
     A guide with no other latent need not read the batch again for each draw.

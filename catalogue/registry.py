@@ -19,6 +19,12 @@ _added: dict[str, AnyEntry] = {}
 _log = logging.getLogger(__name__)
 
 FOR_TEXTS = "classifier"  # the classifier to start with
+# What people change first, in whichever models have it. Help and the manual list these first.
+FIRST_OPTIONS = {
+    *("seed", "device", "epochs", "max_minutes", "encoder", "estimator", "language"),
+    *("text_column", "label_column", "tag_column", "source_column", "target_column"),
+    *("num_topics", "stop_words", "decoder", "select", "ontology", "database"),
+}
 AS_GIVEN = {"exact_labels": True}  # options under which each spelling of a label is a class
 
 

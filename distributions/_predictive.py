@@ -38,7 +38,8 @@ class _Flat(NamedTuple):
 
 def _flat_samples() -> Iterator[_Flat]:
     stack: Any = runtime._PYRO_STACK
-    given = [x for handler in stack if type(handler) is ConditionMessenger for x in handler.data]
+    conditions: Any = [x for x in stack if type(x) is ConditionMessenger]
+    given = [name for handler in conditions for name in handler.data]
     traces: Any = [x.trace.nodes for x in stack if type(x) is TraceMessenger] if given else ()
     for site in (nodes[name] for nodes in traces for name in given if name in nodes):
         if any(plate.name == PLATE for plate in site["cond_indep_stack"]):
@@ -55,26 +56,26 @@ def aligned(scores: Tensor) -> Tensor:
     return scores
 
 
-def aligned_law(law: Distribution) -> Distribution:
+def aligned_distribution(dist: Distribution) -> Distribution:
     """The same, for a distribution that has them as a parameter."""
     for flat in _flat_samples() if runtime.am_i_wrapped() else ():
-        if any(map(flat.gave, _tensors(law))):
-            return _widened(law, flat.missing)
-    return law
+        if any(map(flat.gave, _tensors(dist))):
+            return _widened(dist, flat.missing)
+    return dist
 
 
-def _tensors(law: Distribution) -> Iterator[Tensor]:
-    for part in vars(law).values():
+def _tensors(dist: Distribution) -> Iterator[Tensor]:
+    for part in vars(dist).values():
         if isinstance(part, Distribution):
             yield from _tensors(part)
         elif isinstance(part, Tensor):
             yield part
 
 
-def _widened(law: Distribution, count: int) -> Distribution:
-    wider, shape = copy.copy(law), law.batch_shape
+def _widened(dist: Distribution, count: int) -> Distribution:
+    wider, shape = copy.copy(dist), dist.batch_shape
     wider._batch_shape = shape[:1] + (1,) * count + shape[1:]
-    for name, part in vars(law).items():
+    for name, part in vars(dist).items():
         if isinstance(part, Distribution):
             vars(wider)[name] = _widened(part, count)
         elif isinstance(part, Tensor) and part.shape[: len(shape)] == shape:

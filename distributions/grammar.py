@@ -273,11 +273,11 @@ class LowRankPCFG(_Grammar):
 
         mass = parts.sum(-1, keepdim=True)
         rules = triples(torch.add, up, left, right).logsumexp(-1, keepdim=True)
-        slope = (triples(torch.mul, mass, mass, mass) * rules).flatten(-4).sum(-1)
-        slope = slope + self._scores._replace(tables=tuple(finite)).soft_mean(
+        linear = (triples(torch.mul, mass, mass, mass) * rules).flatten(-4).sum(-1)
+        linear = linear + self._scores._replace(tables=tuple(finite)).soft_mean(
             self._soft_counts(parts)
         )
-        return self._score(parts.detach()) + (slope - slope.detach())
+        return self._score(parts.detach()) + (linear - linear.detach())
 
 
 register_kl(LowRankPCFG, LowRankPCFG)(LowRankPCFG._missing)

@@ -14,7 +14,7 @@ from torch.distributions.constraints import Constraint
 from ._belief_propagation import normalise
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, expanded, first
 from ._crf import Backend
-from ._predictive import aligned_law
+from ._predictive import aligned_distribution
 from ._sites import warn_of_steps
 from ._structures.semirings import Log
 from ._transforms import anywhere, beneath, untraced
@@ -81,7 +81,7 @@ class HiddenMarkov(TorchDistribution):
             raise TypeError(
                 f"observations is a {type(observations).__name__}; pass a torch distribution."
             )
-        observations = aligned_law(observations)
+        observations = aligned_distribution(observations)
         self.by_step = by_step or isinstance(observations, MaskedDistribution)
         *rows, states = observations.batch_shape or [1]
         if states not in (1, size):
@@ -225,32 +225,32 @@ class HiddenMarkov(TorchDistribution):
         )
 
 
-def _scored(law: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
-    """``_readings``, for a value with an axis of size 1 where the law has its states."""
-    if isinstance(law, Independent) and anywhere(gaps):  # Its components may be missing apart.
-        scores, fits = _scored(law.base_dist, value, gaps)
-        axis = -law.reinterpreted_batch_ndims
+def _scored(dist: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
+    """``_readings``, for a value with an axis of size 1 where the distribution has its states."""
+    if isinstance(dist, Independent) and anywhere(gaps):  # Its components may be missing apart.
+        scores, fits = _scored(dist.base_dist, value, gaps)
+        axis = -dist.reinterpreted_batch_ndims
         return (
             (scores.flatten(axis).sum(-1), fits.flatten(axis).all(-1)) if axis else (scores, fits)
         )
-    within = [None] * len(law.event_shape)
+    within = [None] * len(dist.event_shape)
     if within:
         gaps, some = gaps.flatten(-len(within)).all(-1), gaps.flatten(-len(within)).any(-1)
         if anywhere(some & ~gaps):
             raise ValueError(
-                f"A reading is NaN in part, which a {type(law).__name__} cannot sum out. Make all "
+                f"A reading is NaN in part, which a {type(dist).__name__} cannot sum out. Make all "
                 "of it NaN, or use independent components with to_event."
             )
-    usable, support = ~gaps, law.support
+    usable, support = ~gaps, dist.support
     if support is not None and not constraints.is_dependent(support):
         usable = usable & support.check(value)
-    if isinstance(law, Categorical) and law.batch_shape[-1:]:
-        scores = _looked_up(law.logits, value.where(usable, 0)[..., 0].long())
+    if isinstance(dist, Categorical) and dist.batch_shape[-1:]:
+        scores = _looked_up(dist.logits, value.where(usable, 0)[..., 0].long())
     elif anywhere(~usable):
         with torch.random.fork_rng(devices=[]):  # The others get a value that they can score.
-            scores = law.log_prob(value.where(usable[..., *within], law.sample()))
+            scores = dist.log_prob(value.where(usable[..., *within], dist.sample()))
     else:
-        return law.log_prob(value), usable
+        return dist.log_prob(value), usable
     return scores.where(usable, torch.where(gaps, 0.0, -torch.inf).to(scores)), usable | gaps
 
 

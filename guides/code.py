@@ -76,9 +76,9 @@ class RefinedGuide(CodeGuide):
                 if not parameters.requires_grad:
                     parameters = parameters.clone().requires_grad_()
                 elbo = self._elbo(batch, parameters, noise, weight)
-                (slope,) = torch.autograd.grad(elbo, parameters, create_graph=through)
-                velocity = self.momentum * velocity + self._clipped(slope)
-                if through:  # This hook sees only what comes back, and not the slope above.
+                (gradient,) = torch.autograd.grad(elbo, parameters, create_graph=through)
+                velocity = self.momentum * velocity + self._clipped(gradient)
+                if through:  # This hook sees only what comes back, and not the gradient above.
                     parameters.register_hook(self._clipped)
                 parameters = parameters + self.rate * velocity
                 parameters = parameters if through else parameters.detach()

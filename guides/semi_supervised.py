@@ -35,5 +35,6 @@ class ClassAndCodeGuide(nn.Module):
                 label = pyro.sample("label", posterior)
             else:
                 label = F.one_hot(batch.labels, posterior.event_shape[0]).to(features.dtype)
+                # The ELBO subtracts a guide's factors, so this adds alpha * log q(label | text).
                 pyro.factor("classifier", -self.alpha * posterior.log_prob(label), has_rsample=True)
             pyro.sample("code", self.code(self.mix(join(features, label))))

@@ -5,7 +5,7 @@ from typing import Any
 from pyro.distributions import Delta
 from pyro.poutine.messenger import Messenger
 
-from .traces import Law, Program, Site, is_latent
+from .traces import AnyDistribution, Program, Site, is_latent
 from .weights import same
 
 SAMPLES = "_samples"  # the plate along which an objective draws several at once
@@ -94,7 +94,7 @@ class SampledWhereUnsafe(_Paired):
 class _Opaque:
     """A distribution of no class that has a KL."""
 
-    def __init__(self, base: Law) -> None:
+    def __init__(self, base: AnyDistribution) -> None:
         self.base = base
 
     def __getattr__(self, name: str) -> Any:

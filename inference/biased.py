@@ -15,15 +15,17 @@ from ..distributions._crf import CRF
 from ..distributions.recurrence import Choice
 from .kl import annealed
 from .objectives import Common, Pathwise
-from .traces import Batch, Law, Program, Site, SiteNames
+from .traces import AnyDistribution, Batch, Program, Site, SiteNames
 
-Mean = Callable[[Law, Tensor], Tensor]
+Mean = Callable[[AnyDistribution, Tensor], Tensor]
 
 
 class _Swap(Messenger):
     """Replaces each latent CRF and ``OneHotCategorical``, or only that at ``site``."""
 
-    def __init__(self, change: Callable[[Law], Law], site: str | None = None) -> None:
+    def __init__(
+        self, change: Callable[[AnyDistribution], AnyDistribution], site: str | None = None
+    ) -> None:
         self.change, self.site = change, site
 
     def _pyro_sample(self, msg: Site) -> None:
@@ -32,8 +34,8 @@ class _Swap(Messenger):
             msg["fn"] = self.change(msg["fn"])
 
 
-def _as_crf(law: Law) -> CRF:
-    return law if isinstance(law, CRF) else Choice(law.logits)
+def _as_crf(fn: AnyDistribution) -> CRF:
+    return fn if isinstance(fn, CRF) else Choice(fn.logits)
 
 
 class Gumbel(Pathwise):
@@ -63,10 +65,10 @@ class Gumbel(Pathwise):
         return super().plan(steps)
 
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
-        def relaxed(law: Law) -> Law:
-            if isinstance(law, CRF):
-                return law.relaxed(self.temperature(step))
-            return RelaxedCategorical(self.temperature(step), law.logits, validate_args=False)
+        def relaxed(fn: AnyDistribution) -> AnyDistribution:
+            if isinstance(fn, CRF):
+                return fn.relaxed(self.temperature(step))
+            return RelaxedCategorical(self.temperature(step), fn.logits, validate_args=False)
 
         return super().loss(_Swap(relaxed)(model), _Swap(relaxed)(guide), batch, step)
 
@@ -103,8 +105,8 @@ class StraightThrough(Pathwise):
     def loss(self, model: Program, guide: Program, batch: Batch, step: int) -> Tensor:
         own = _PassThrough(self.site, self.mean)
 
-        def through(law: Law) -> Law:
-            return _as_crf(law).straight_through() if own.gives_parts else law
+        def through(fn: AnyDistribution) -> AnyDistribution:
+            return _as_crf(fn).straight_through() if own.gives_parts else fn
 
         guide = own(guide) if self.mean else _Swap(through, self.site)(guide)
         return super().loss(_Swap(through, self.site)(model), guide, batch, step)
@@ -134,7 +136,7 @@ class _HardDraw(dist.TorchDistribution):
 
     has_rsample = True
 
-    def __init__(self, base: Law, mean: Mean) -> None:
+    def __init__(self, base: AnyDistribution, mean: Mean) -> None:
         self.base, self.stand_in = base, mean
         super().__init__(base.batch_shape, base.event_shape, validate_args=False)
 

@@ -2,7 +2,6 @@
 
 from typing import Unpack
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -10,7 +9,7 @@ from ..distributions._crf import CRF
 from ..distributions.relaxed import gumbel
 from .bounds import Drawn, draw
 from .objectives import Common, Objective, _RequirePathwise
-from .traces import Batch, Law, Program, Site, SiteNames, is_latent
+from .traces import AnyDistribution, Batch, Program, Site, SiteNames, is_latent
 from .weights import weighted
 
 
@@ -59,32 +58,32 @@ class _Distinct(_RequirePathwise):
     def _pyro_sample(self, msg: Site) -> None:
         if not is_latent(msg):
             return
-        law, first, self.first = msg["fn"], self.first, False
+        dist, first, self.first = msg["fn"], self.first, False
         if msg["name"] != self.site:
             super()._pyro_sample(msg)
             return
-        if not first or len(law.batch_shape) != 1:
+        if not first or len(dist.batch_shape) != 1:
             raise ValueError(
                 f"WithoutReplacement needs {self.site!r} to be the guide's first latent site, in "
                 "the plate at dim=-1 and in no other. Use ScoreFunction."
             )
-        values, self.log_probs = _draw(law, self.count)
-        real = self.log_probs.isfinite().view(self.count, -1, *[1] * law.event_dim)
+        values, self.log_probs = _draw(dist, self.count)
+        real = self.log_probs.isfinite().view(self.count, -1, *[1] * dist.event_dim)
         msg["value"] = values.where(real, values[0])[:, *[None] * (self.nesting - 1)]
 
 
-def _draw(law: Law, count: int) -> tuple[Tensor, Tensor]:
-    if isinstance(law, CRF):
-        return law.sample_without_replacement(count)
-    if not isinstance(law, (dist.Categorical, dist.OneHotCategorical)):
+def _draw(dist: AnyDistribution, count: int) -> tuple[Tensor, Tensor]:
+    if isinstance(dist, CRF):
+        return dist.sample_without_replacement(count)
+    if not isinstance(dist, (dist.Categorical, dist.OneHotCategorical)):
         raise ValueError(
-            f"WithoutReplacement needs an exact CRF or a categorical, not {type(law).__name__}. "
+            f"WithoutReplacement needs an exact CRF or a categorical, not {type(dist).__name__}. "
             "Leave rows out with poutine.mask, and make a low-rank chain dense()."
         )
-    size = law.logits.size(-1)
-    logits = torch.nn.functional.pad(law.logits, (0, max(count - size, 0)), value=-torch.inf)
+    size = dist.logits.size(-1)
+    logits = torch.nn.functional.pad(dist.logits, (0, max(count - size, 0)), value=-torch.inf)
     chosen = (logits + gumbel(logits.shape, logits)).topk(count).indices
-    values = law.enumerate_support(expand=False)[chosen.T.clamp(max=size - 1), 0]
+    values = dist.enumerate_support(expand=False)[chosen.T.clamp(max=size - 1), 0]
     return values, logits.gather(-1, chosen).T
 
 

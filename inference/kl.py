@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.distributions import Categorical, Independent, OneHotCategorical, kl_divergence
 
 from ..distributions.relaxed import categorical_kl
-from .traces import Law, Program, Site, SiteNames
+from .traces import AnyDistribution, Program, Site, SiteNames
 
 
-def divergence(q: Law, p: Law) -> Tensor:
+def divergence(q: AnyDistribution, p: AnyDistribution) -> Tensor:
     """``kl_divergence``, with a finite gradient where a categorical's logits are ``-inf``."""
     listed = any(isinstance(q, x) and isinstance(p, x) for x in (Categorical, OneHotCategorical))
     return categorical_kl(q, p) if listed else kl_divergence(q, p)

@@ -256,11 +256,11 @@ class _Best(Messenger):
     def _pyro_sample(self, msg: Site) -> None:
         if not is_latent(msg):
             return
-        if (law := msg["fn"]).has_rsample:
+        if (dist := msg["fn"]).has_rsample:
             raise ValueError(f"The site {msg['name']!r} is continuous; use an ELBO objective.")
-        searches = hasattr(law, "beam_search")
+        searches = hasattr(dist, "beam_search")
         msg["value"] = (
-            law.beam_search(self.beam_size)[0][0] if searches else mode_of(law, msg["name"])
+            dist.beam_search(self.beam_size)[0][0] if searches else mode_of(dist, msg["name"])
         )
 
 

@@ -10,10 +10,12 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from .objectives import Common, Objective
-from .traces import Batch, Law, Program, Site, SiteNames, latents, mode_of, sites
+from .traces import AnyDistribution, Batch, Program, Site, SiteNames, latents, mode_of, sites
 from .weights import plates_of, shared_scale, weighted
 
-Posterior = Callable[[Law, Batch], Law]  # the model's distribution at a site, and the batch
+Posterior = Callable[
+    [AnyDistribution, Batch], AnyDistribution
+]  # the model's distribution at a site, and the batch
 
 
 class ExactEvidence(Objective):
@@ -65,9 +67,9 @@ def _masked_with(site: Site, other: Site) -> bool:
 
 
 class _Likeliest(Messenger):
-    posterior: Law = None
+    posterior: AnyDistribution = None
 
-    def __init__(self, site: str, given: Callable[[Law], Law]) -> None:
+    def __init__(self, site: str, given: Callable[[AnyDistribution], AnyDistribution]) -> None:
         self.site, self.given = site, given
 
     def _pyro_sample(self, msg: Site) -> None:
@@ -85,7 +87,10 @@ class Surrogate(Objective):
     uses_guide = False
 
     def __init__(
-        self, site: str, replacement: Callable[[Law, Tensor], Tensor], **common: Unpack[Common]
+        self,
+        site: str,
+        replacement: Callable[[AnyDistribution, Tensor], Tensor],
+        **common: Unpack[Common],
     ) -> None:
         super().__init__(**common)
         self.site, self.replacement = site, replacement

@@ -20,7 +20,7 @@ from ..data import InputError
 Batch = Any  # whatever a task collates
 Program = Callable[..., Any]  # a model or a guide
 Site = Any  # a message, or a node of a trace
-Law = Any  # a site's distribution, of whichever class the program chose
+AnyDistribution = Any  # a site's distribution, of whichever class the program chose
 _EVERY_AXIS = 64  # Pyro ignores axes left of the plates, but a check enumerates nothing there.
 
 
@@ -65,12 +65,12 @@ def masked(terms: Tensor, site: Site) -> Tensor:
     return terms if mask is None else terms.where(torch.as_tensor(mask), 0.0)
 
 
-def mode_of(law: Law, site: str) -> Tensor:
+def mode_of(dist: AnyDistribution, site: str) -> Tensor:
     try:
-        return law.mode
+        return dist.mode
     except NotImplementedError:
         raise ValueError(
-            f"The {type(law).__name__} for the site {site!r} has no mode. Use ScoreFunction."
+            f"The {type(dist).__name__} for the site {site!r} has no mode. Use ScoreFunction."
         ) from None
 
 
@@ -93,7 +93,7 @@ def joint_by_value(model: Program, batch: Batch, site: str, logits: Tensor) -> T
     return sum(rest, first).T
 
 
-def distributions(program: Program, batch: Batch, until: str) -> dict[str, Law]:
+def distributions(program: Program, batch: Batch, until: str) -> dict[str, AnyDistribution]:
     """Each site's, as far as the site ``until``. The program stops there, before it draws."""
     try:
         with _Until(until) as stop:
@@ -106,7 +106,7 @@ def distributions(program: Program, batch: Batch, until: str) -> dict[str, Law]:
     )
 
 
-def distribution(program: Program, batch: Batch, site: str) -> Law:
+def distribution(program: Program, batch: Batch, site: str) -> AnyDistribution:
     return distributions(program, batch, site)[site]
 
 
@@ -116,7 +116,7 @@ class _Reached(Exception):
 
 class _Until(Messenger):
     def __init__(self, site: str) -> None:
-        self.site, self.found = site, dict[str, Law]()
+        self.site, self.found = site, dict[str, AnyDistribution]()
 
     def _pyro_sample(self, msg: Site) -> None:
         if not site_is_subsample(msg):

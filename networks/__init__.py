@@ -24,7 +24,6 @@ from .encoders import (
     WordEmbedding,
 )
 from .generators import LanguageModel, Reconstruction
-from .language.programs import TreeDecoder
 from .sentences.prototypes import Prototypes
 from .sequences import Sequences
 from .topics.counts import CountEncoder
@@ -55,7 +54,6 @@ __all__ = [
     "SegmentationAttention",
     "Sequences",
     "SyntacticAttention",
-    "TreeDecoder",
     "WindowEncoder",
     "WordEmbedding",
 ]

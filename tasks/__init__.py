@@ -4,7 +4,7 @@ from .attention.entailment import Compared, Entailment, EntailmentOptions
 from .attention.questions import Answered, QuestionAnswering, QuestionOptions, Stories
 from .attention.roles import Labelled, Propositions, RoleLabelling, RoleOptions
 from .attention.translation import Bitext, Translated, Translation, TranslationOptions
-from .base import Example, Task, TaskOptions
+from .base import Example, TaskOptions
 from .classification.batches import Documents, FeaturizedDocuments
 from .classification.documents import Classification, DocumentOptions
 from .classification.rationales import Explanation, RationaleOptions, Rationales
@@ -27,6 +27,7 @@ from .tagging.induction import InductionOptions, TagInduction
 from .tagging.partial import PartialOptions, PartialSentences, PartialTagging
 from .tagging.segmentation import Segmentation, Segmented, SegmentOptions
 from .tagging.tokens import FeatureOptions, Sentences, Tagging, TaggingOptions
+from .task import Task
 from .texts import TextOptions, Texts
 from .topics.bags import TopicModelling, TopicOptions
 from .transitions.deletion import Deletion

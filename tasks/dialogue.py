@@ -25,12 +25,13 @@ from ..data.options import Natural, OnResume, PerCall, Size, checked_path
 from ..data.tokenizer import normalize
 from ..data.vocabulary import END, RESERVED, UNKNOWN
 from . import metrics
-from .base import Example, Examples, Row, Schema, Task, TaskOptions
+from .base import Example, Examples, Row, Schema, TaskOptions
 from .language.checking import Checker, refusing_words
 from .language.clusters import largest_clusters, signature
 from .language.conversation import Reply
 from .language.success import BLEU_WEIGHT, judge, succeeded
 from .pictures import Grid, Picture
+from .task import Task
 from .turns import Dialogue, Episode, Turn, Turns, Utterance
 
 _LONGEST_REPLY = 100

@@ -16,7 +16,8 @@ from ..data.pairs import aligned_parts, pair_parts
 from ..data.tokenizer import gist, is_word, lowered, normalize
 from ..data.vocabulary import END, FEWEST_TEXTS, RESERVED, UNKNOWN, ranked, rare_words
 from ..networks.sequences import padded
-from .base import B, ElisionOptions, Example, Examples, Row, Schema, Task, keep_labels
+from .base import B, ElisionOptions, Example, Examples, Row, Schema, keep_labels
+from .task import Task
 
 _MOST_WORDS = 30_000  # that the source's encoder has vectors for
 _MOST_RECONSTRUCTED = 80  # words at the start of a source

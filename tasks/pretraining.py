@@ -15,7 +15,7 @@ from .base import Example, Schema
 @dataclass(frozen=True, kw_only=True)
 class EncoderOptions(Options):
     encoder: OnResume[str | None] = None  # hf:NAME, a Hugging Face model's name or folder
-    fine_tune: bool = False  # train that encoder too; otherwise it is frozen
+    fine_tune: bool = False  # train the --encoder too; otherwise it is frozen
     encoder_rate: Positive = 3e-5  # its learning rate then
     # A GloVe or word2vec text file, in place of an encoder.
     word_vectors: OnResume[str | None] = None

@@ -15,7 +15,7 @@ from .base import Example, Row, TokenOptions
 @dataclass(frozen=True, kw_only=True)
 class RunningOptions(TokenOptions):
     split_sentences: PerCall[bool] = True  # cut raw text into sentences; otherwise a row is one
-    language: PerCall[str] = "en"  # the language whose abbreviations end none, by code or name
+    language: PerCall[str] = "en"  # whose rules find the ends of sentences; a code or a name
 
     def __post_init__(self) -> None:
         super().__post_init__()

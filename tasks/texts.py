@@ -7,7 +7,8 @@ from typing import Any
 from typing_extensions import TypeVar
 
 from ..data.options import PerCall
-from .base import B, Example, Task, TokenOptions
+from .base import B, Example, TokenOptions
+from .task import Task
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,14 +15,14 @@ from ...data.options import Depth, Rate, Size, SizeOrZero, Weight
 from ...distributions import DependencyCRF, LinearChainCRF
 from ...guides import PriorGuide
 from ...inference import Budget, Surrogate
-from ...inference.traces import Law
+from ...inference.traces import AnyDistribution
 from ...networks import ConvEncoder
-from ...networks.attention.roles import Bilinear, Layer, Positions, SyntacticHead
 from ...tasks import Labelled, Propositions, RoleLabelling, RoleOptions
 from ...tasks.attention.roles import Proposition
 from ..abilities import AttentionMaps
 from ..entry import Entry, System
 from ..spelling import WordOptions, embedding
+from .lisa_layers import Bilinear, Layer, Positions, SyntacticHead
 
 _RELATION_WEIGHT = 0.1
 
@@ -130,7 +130,7 @@ def build(config: Config, task: RoleLabelling) -> tuple[LISA, PriorGuide]:
 
 
 def objective(system: Built) -> Surrogate:
-    def smoothed(roles: Law, gold: Tensor) -> Tensor:
+    def smoothed(roles: AnyDistribution, gold: Tensor) -> Tensor:
         logits, real = roles.base_dist.base_dist.logits, roles.base_dist._mask
         uniform = logits.mean(-1).where(real, 0.0).sum((-2, -1))
         return -torch.lerp(roles.log_prob(gold), uniform, system.config.smoothing)
@@ -170,7 +170,7 @@ def attention(system: Built, example: Proposition) -> dict[str, pd.DataFrame]:
     if model.syntax == "none":
         return {}
     states = model.lower(text)[1]
-    trees: Law = model.trees(states, text)
+    trees: AnyDistribution = model.trees(states, text)
     weights = trees.marginals if model.syntax == "tree" else trees.base_dist.base_dist.probs
     weights = weights[0, :size, : size + 1].cpu().numpy()
     return {"syntax": pd.DataFrame(weights, [*example.tokens], ["<root>", *example.tokens])}

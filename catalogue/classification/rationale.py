@@ -38,17 +38,18 @@ _STIFFNESS = 2.0  # of the squared term, which stops the multiplier and the shar
 @dataclass(frozen=True, kw_only=True)
 class Config(RationaleOptions, EncoderOptions, TrainingOptions):
     select: Share = 0.2  # the share of words to select; 1 gives the full-text predictor
-    gate: Literal["crf", "dependent", "independent"] = "crf"  # how the choices hang together
-    continuity: Weight = 0.1  # the cost of switching between selected and not at every word
-    estimator: Literal["score", "straight-through"] = "score"  # the second is biased
-    baseline: BaselineName = "leave-one-out"  # of the score function
+    gate: Literal["crf", "dependent", "independent"] = "crf"  # dependent is the paper's
+    continuity: Weight = 0.1  # a text's cost is this times its switches of selection per word
+    estimator: Literal["score", "straight-through"] = "score"  # straight-through is biased
+    baseline: BaselineName = "leave-one-out"  # what the score function subtracts from its reward
     samples: Size = 4  # selections drawn for each text in training
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate
     embedding_size: Size = 32  # of a word vector
     hidden_size: Size = 32  # units each way in the generator's BiLSTM
     dropout: Rate = 0.3  # on word vectors
     rarity: Weight = 5.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    warm_up_steps: Steps = 250  # straight-through updates, after half as many at random
+    # How many straight-through updates come first. Half as many with random gates precede them.
+    warm_up_steps: Steps = 250
 
 
 class Cost(nn.Module):
@@ -89,15 +90,17 @@ class Predictor(nn.Module):
     gates ~ the generator, which is the guide and never sees the label    [..., B, N]
     label ~ Categorical or Normal, from the selected words alone          [..., B]
 
-    The loss is the expected log-loss plus the length and continuity costs. It has no KL, so the
-    gates are masked in model and guide; their prior serves only to warm the predictor up.
+    The loss is the expected log-loss plus the length and continuity costs. It has no KL, so
+    model and guide leave the gates' log-probability out of the loss, by Pyro's ``mask``. The gates'
+    prior serves only to warm the predictor up.
 
-    Departures: a Lagrange multiplier, with a squared term, sets the price of length, and both
-    costs are per word. The CRF gate and the baselines are additions. Classes are supported beside
-    ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word
-    vectors are learned. The generator is a BiLSTM and the predictor a convolution, not RCNNs.
-    REINFORCE alone learns slowly on long texts, so a short straight-through phase precedes it.
-    Prediction takes the requested share of each text's words, the likeliest to be selected.
+    Departures: the paper's generator is --gate dependent. The default, a CRF over the gates, is an
+    addition, and so are the baselines. The cost of length is not fixed: an augmented Lagrangian
+    holds the selected share at --select. Both costs are per word. Classes are supported beside
+    ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word vectors
+    are learned. The generator is a BiLSTM and the predictor a convolution, where the paper has
+    recurrent convolutions. REINFORCE alone learns slowly on long texts, so a short straight-through
+    phase precedes it. Prediction keeps the --select share of words that are likeliest to be chosen.
     """
 
     def __init__(self, config: Config, task: Rationales, budget: Cost) -> None:
@@ -133,10 +136,14 @@ class Generator(nn.Module):
     def forward(self, batch: Documents) -> None:
         choices = self.gates(batch.text)
         with pyro.plate("documents", len(batch), dim=-1):
-            if isinstance(choices, LinearChainCRF):  # Before the draw, it is none of its reward.
+            if isinstance(
+                choices, LinearChainCRF
+            ):  # It precedes the draw, so REINFORCE leaves it out.
                 cost = self.budget.of_chain(choices, batch.text)
                 pyro.factor("expected_cost", cost, has_rsample=True)
-            with poutine.mask(mask=False):  # This drops log q from the loss, but not its score.
+            with poutine.mask(
+                mask=False
+            ):  # The mask drops log q from the loss. The REINFORCE term still uses it.
                 pyro.sample("gates", choices)
 
 

@@ -39,16 +39,17 @@ class SemiSupervisedVAE(ClassAutoencoder):
     code  ~ Normal(0, I)                                  [..., B, K]
     words ~ decoder(label, code)
 
-    The guide is a classifier q(label | words) and a Gaussian q(code | words, label). Beside the
-    ELBO, the objective has the classifier's log-likelihood of the known labels, weighted by alpha.
+    The guide is a classifier q(label | words), which makes the predictions, and a Gaussian
+    q(code | words, label). Beside the ELBO, the objective has the classifier's log-likelihood of
+    the known labels, weighted by alpha.
 
-    Departures: the default decoder is a smoothed bag of the distinct content words, with a linear
-    classifier over TF-IDF or an encoder's features, and extra weight on the label's KL. Yang et
-    al.'s model is --decoder cnn --estimator gumbel; by default, labels are enumerated. With the CNN
-    or LSTM decoder, the guide is bidirectional and smaller than the paper's, its word vectors start
-    from latent semantic analysis, and the decoder trains only on a text's first words. Each decoder
-    first learns the guide's guesses with the code held at 0, so that the code cannot take the
-    label's place.
+    Departures: the default decoder is a smoothed bag of the distinct content words. With it, the
+    guide's classifier is linear in TF-IDF or an encoder's features, and the label's KL has the
+    weight 3. Yang et al.'s model is --decoder cnn --estimator gumbel; by default, labels are
+    enumerated. With the CNN or LSTM decoder, the guide is bidirectional and smaller than the
+    paper's, its word vectors start from latent semantic analysis, and the decoder trains only on a
+    text's first words. Training starts with the classifier alone. The decoder is then pre-trained
+    on its predicted labels with the code held at 0, so that the code cannot take the label's place.
     """
 
     def forward(self, batch: Documents) -> Tensor:

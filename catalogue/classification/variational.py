@@ -51,9 +51,9 @@ from ..top_words import top_of_vocabulary
 class VariationalOptions(DocumentOptions, EncoderOptions, TrainingOptions):
     decoder: Literal["bag", "cnn", "lstm"] = "bag"  # a bag of words, a dilated CNN or an LSTM
     smoothing: Weight = 0.5  # bag: the pseudo-count of each word in each class
-    # How the unknown labels are summed out.
+    # Whether unknown labels are summed out, relaxed, or sampled for the score function.
     estimator: Literal["enumerate", "gumbel", "score"] = "enumerate"
-    baseline: BaselineName = "leave-one-out"  # of the score function
+    baseline: BaselineName = "leave-one-out"  # what the score function subtracts from its reward
     samples: Size = 4  # labels drawn for each text by the score function
     latent_size: Size = 8  # dimensions of the code
     # Weight of the classifier's mean loss on labelled text; 1 for bag, else 20.
@@ -65,9 +65,9 @@ class VariationalOptions(DocumentOptions, EncoderOptions, TrainingOptions):
     batch_size: Count = 64  # examples in a batch
     average: Rate = 0.98  # the saved weights are an average that decays at this rate
     hidden_size: Size = 64  # cnn, lstm: width of encoder and decoder
-    field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
+    field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: the receptive field, in words
     max_words: Size = 60  # cnn, lstm: the decoder trains on this many words of each text
-    dropout: Rate = 0.3  # cnn, lstm
+    dropout: Rate = 0.3  # cnn, lstm: the dropout rate of encoder and decoder
     softmax: Literal["clustered", "full"] = "clustered"  # cnn, lstm: the first is faster
 
     def __post_init__(self) -> None:

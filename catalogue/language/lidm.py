@@ -27,7 +27,6 @@ from ...inference import (
 )
 from ...inference.rewards import ExpectedReward
 from ...networks import AttentionalDecoder, Encoder, LSTMEncoder, Memory, WordEmbedding
-from ...networks.language.intentions import Policy, SignalGuess, Speaker
 from ...networks.layers import Dropout
 from ...networks.sequences import padded
 from ...tasks import EncoderOptions
@@ -37,6 +36,7 @@ from ...tasks.turns import Turns
 from ..abilities import Dialogue, UnlabelledText
 from ..entry import Entry, System
 from ..estimators import score_function
+from .intentions import Policy, SignalGuess, Speaker
 from .replying import DialogueModel, ReplyOptions, Rewards, chat, predict
 from .tracking import TrackedTurns, Tracking
 

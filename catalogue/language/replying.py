@@ -14,13 +14,13 @@ from ...data.vocabulary import END
 from ...inference import TrainingOptions
 from ...inference.traces import Site
 from ...networks import Memory, Sequences
-from ...networks.language.intentions import Policy, Speaker
-from ...networks.language.steering import Steered
 from ...tasks.dialogue import DialogueOptions, Dialogues
 from ...tasks.language.conversation import Reply
 from ...tasks.language.success import reward
 from ...tasks.turns import Outlook, Turns
 from ..entry import System
+from .intentions import Policy, Speaker
+from .steering import Steered
 from .tracking import Tracking
 
 _NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")

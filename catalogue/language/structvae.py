@@ -21,14 +21,14 @@ from ...inference import (
     SelfTraining,
     Stream,
 )
-from ...networks import LanguageModel, LSTMEncoder, Reconstruction, TreeDecoder, WordEmbedding
-from ...networks.language.programs import Derivations, Grammatical
+from ...networks import LanguageModel, LSTMEncoder, Reconstruction, WordEmbedding
 from ...tasks import Pairs, ParsingOptions, SemanticParsing
 from ...tasks.base import Examples
 from ..abilities import Rows, Sampling, UnlabelledText
 from ..entry import Entry, System
 from ..estimators import BaselineName, score_function
 from .latent_sequences import Part, SequenceOptions, draw, pretrain_then
+from .tree_decoder import Derivations, Grammatical, TreeDecoder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ from ...inference import (
     Surrogate,
     TrainingOptions,
 )
-from ...inference.traces import Law, distribution
+from ...inference.traces import AnyDistribution, distribution
 from ...networks.linking.entities import Combiner, ContextAttention, EntitySpace
 from ...tasks import Linkable, Linked, Linking, LinkingOptions
 from ...tasks.base import Examples
@@ -185,7 +185,7 @@ def observed(batch: Linkable) -> tuple[Tensor, Tensor | None]:
     return batch.entities >= 0, batch.entities.clamp(min=0)
 
 
-def ranking_hinge(choices: Law, gold: Tensor) -> Tensor:
+def ranking_hinge(choices: AnyDistribution, gold: Tensor) -> Tensor:
     """For each mention and rival: how far gold falls short of leading it by 1."""
     logits, counted = choices.base_dist.base_dist.logits, choices.base_dist._mask
     own = logits.gather(-1, gold[..., None])

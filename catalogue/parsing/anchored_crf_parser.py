@@ -11,10 +11,10 @@ from ...distributions.anchored import AnchoredCRF, Grammar, cell
 from ...guides import ExactGuide
 from ...inference import Pathwise
 from ...inference.traces import distribution
-from ...networks.parsing.anchors import AnchorScorer
 from ...tasks import Bracketed, GrammarParsing, Parsed, ParserOptions
 from ..entry import Entry, System
 from ..spelling import WordOptions, embedding
+from .anchored_rules import AnchorScorer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,10 +14,10 @@ from ...distributions.spans import SpanCRF
 from ...guides import PriorGuide
 from ...inference import Objective, Pathwise, Surrogate
 from ...inference.traces import distributions
-from ...networks.parsing.factored import FactoredEncoder
 from ...tasks import Bracketed, Constituency, Parsed, ParserOptions
 from ..entry import Entry, System
 from ..spelling import WordOptions, embedding
+from .factored_encoder import FactoredEncoder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from ...data import InputError, Text
 from ...data.options import PerCall, Size
 from ...data.vocabulary import END, UNKNOWN
 from ...inference import Budget, FromPrior, Pathwise, Phase, Schedule, Stream
-from ...inference.traces import Law, distribution
+from ...inference.traces import AnyDistribution, distribution
 from ...networks import Encoder, LastStateEncoder
 from ...networks.sentences.unconditioned import Unconditioned
 from ...tasks import Example, LanguageModelling, Texts
@@ -84,7 +84,7 @@ def _reading(system: Coded) -> FromPrior:
     return objective
 
 
-def words_given(system: Coded, codes: Tensor) -> Law:
+def words_given(system: Coded, codes: Tensor) -> AnyDistribution:
     """The story's distribution over sentences, for ``codes [B, K]``."""
     story = poutine.condition(system.model, {"code": codes})
     return distribution(story, system.task.blank(len(codes)), "words")

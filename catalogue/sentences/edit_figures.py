@@ -61,13 +61,13 @@ def _in_batches(
             bar.update(sum(len(examples[i]) + 1 for i in numbers))
 
 
-def _weights(system: Edited, ways: Sequence[Example], draws: int, thorough: bool) -> Tensor:
-    """``[2, draws, len(ways)]``: log p - log q under the guide's draws, and the log-weights of an
+def _weights(system: Edited, derivations: Sequence[Example], draws: int, thorough: bool) -> Tensor:
+    """``[2, draws, derivations]``: log p - log q under the guide's draws, and log-weights of an
     estimate of the evidence. If ``thorough``, those have as many draws from the prior too."""
     _, task, model, guide = system
-    weights = torch.empty(2, draws, len(ways))
-    for numbers in _in_batches(system, ways, "editor", thorough):
-        batch = task.collate([ways[i] for i in numbers])
+    weights = torch.empty(2, draws, len(derivations))
+    for numbers in _in_batches(system, derivations, "editor", thorough):
+        batch = task.collate([derivations[i] for i in numbers])
         for done in range(0, draws, _AT_ONCE):
             count = min(_AT_ONCE, draws - done)
             plain, evidence = _drawn(system, guide, batch, count)
@@ -119,8 +119,8 @@ def _edited(
     most = _NEAREST if thorough else 2
     near = [x.related[:most] for x in found]
     places = [(row, n) for row, numbers in enumerate(near) for n in range(len(numbers))]
-    ways = [edit_of(near[row][n], texts[row]) for row, n in places]
-    plain, evidence = _weights(system, ways, draws, thorough)
+    derivations = [edit_of(near[row][n], texts[row]) for row, n in places]
+    plain, evidence = _weights(system, derivations, draws, thorough)
     table = torch.full((2, len(texts), most), -torch.inf)
     terms = torch.stack([plain.mean(0), evidence.logsumexp(0) - math.log(draws)])
     table[:, [row for row, _ in places], [n for _, n in places]] = terms

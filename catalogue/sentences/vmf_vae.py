@@ -4,12 +4,12 @@
     words ~ LSTM(code)                  [..., B, N], left to right until the end symbol
 
 The guide is vMF(mu(text), kappa) with kappa fixed, so the KL is a constant that training cannot
-drive to 0, and nothing is annealed. ``word_dropout=1`` gives the inputless decoder, and ``nvdm``
-with ``posterior="vmf"`` the paper's model of documents.
+drive to 0, and nothing is annealed. With ``word_dropout=1`` the decoder sees no earlier words,
+which the paper calls inputless. Its model of documents is ``nvdm`` with ``posterior="vmf"``.
 
-Departures: the KL is the true one, where the authors' code has that of two more dimensions. The
-decoder reads the code times the root of K, and takes its first state from it too. The networks are
-smaller, and the softmax is the adaptive one.
+Departures: the KL is exact, where the authors' program computes that of K + 2 dimensions. The code
+is multiplied by sqrt(K), and also sets the LSTM's first state. The networks are smaller, and the
+softmax is the adaptive one.
 """
 
 from dataclasses import dataclass

@@ -18,7 +18,6 @@ from ...inference.traces import distribution
 from ...networks import WindowEncoder
 from ...networks.cooccurrence import by_neighbours, start_from_text
 from ...networks.layers import evaluating
-from ...networks.tagging.lexicon import Lexicon
 from ...tasks import Example, FewTagsOptions, Regenerated, SemiSupervisedTagging
 from ...tasks.base import Examples
 from ...tasks.tagging.answers import Tagged, from_chain
@@ -26,6 +25,7 @@ from ..abilities import UnlabelledText
 from ..entry import Entry, System
 from ..spelling import embedding
 from .chain import ChainScorer, TaggerOptions
+from .lexicon import Lexicon
 
 
 @dataclass(frozen=True, kw_only=True)

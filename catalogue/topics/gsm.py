@@ -3,13 +3,16 @@
     code  ~ Normal(0, I)
     theta = softmax(W code)
     beta_k = V t_k, from word vectors V and a topic vector t_k
-    words ~ BagOfWords(sum_k theta_k softmax(beta_k)), or softmax(sum_k theta_k beta_k)
+    words ~ BagOfWords(sum_k theta_k softmax(beta_k))
+
+With --decoder document, the words come from softmax(sum_k theta_k beta_k). The objective also
+rewards wide and even angles between the topic vectors, by --diversity.
 
 Departures: guide and model are updated together, topics share a bias for each word, the guide's
-activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
-weight.
-If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
-from clusters. --full-length 0 turns both off.
+activation is log(1 + relu), and training anneals the KL, drops a random share of each document's
+tokens, and gives long documents less weight. On texts of under 40 known words, the KL has a lower
+weight. On those, or on under 5,000 texts, the topics start from clusters of the texts.
+--full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

@@ -8,8 +8,8 @@ topics, though the code is no simplex and words have no topic.
 
 Departures: guide and model are updated together, unless ``updates`` is "alternating". The guide is
 narrower, has dropout and reads log(1 + count). The bias b starts at the words' frequencies.
-If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
-from clusters. --full-length 0 turns both off.
+On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
+the topics start from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

@@ -5,13 +5,13 @@
     words ~ BagOfWords(sum_k theta_k softmax(beta_k))                [..., B, V]
 
 Batch normalisation of the guide's parameters and of beta, dropout in the guide and on theta, and
-Adam with a momentum of 0.99 keep the topics apart.
+Adam with a momentum of 0.99 prevent component collapse, in which topics become copies.
 
 Departures: alpha is 1, as in the authors' code, not the paper's 0.02. Dropout is lighter, the guide
-reads log(1 + count), and the shift of beta starts at the words' frequencies. Top words are ranked
-against those frequencies, not by probability.
-If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
-from clusters. --full-length 0 turns both off.
+reads log(1 + count), and the bias of beta's batch normalisation starts at the words'
+log-frequencies. A topic's words are ranked by p log(p / their frequency in the corpus), not by p.
+On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
+the topics start from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

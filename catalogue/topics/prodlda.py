@@ -5,14 +5,14 @@
     words ~ BagOfWords(softmax(sum_k theta_k beta_k))                [..., B, V]
 
 Batch normalisation of the guide's parameters and the word logits, dropout in the guide and on
-theta, and Adam with a momentum of 0.99 keep the topics apart.
+theta, and Adam with a momentum of 0.99 prevent component collapse, in which topics become copies.
 
-Departures: alpha is 0.3, between the paper's 0.02 and the 1 of the authors' code. The rate is
-higher, dropout is lighter, the guide reads log(1 + count), and the logits' shift starts at the
-words' frequencies. Top words are ranked by beta less its mean over topics, discounted for words
-that few documents hold or that another topic has.
-If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
-from clusters. --full-length 0 turns both off.
+Departures: alpha is 0.3, between the paper's 0.02 and the 1 of the authors' code. The learning rate
+is twice the paper's, dropout is lighter, the guide reads log(1 + count), and the bias of the
+logits' batch normalisation starts at the words' log-frequencies. To rank a topic's words, beta is
+centred over the topics, and words that are rare or high in another topic are then penalised.
+On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
+the topics start from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

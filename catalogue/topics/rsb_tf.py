@@ -4,17 +4,20 @@
     eta_k = sigmoid(h_k . code), where an LSTM unrolls the states h_k
     theta_k = eta_k prod_{j<k} (1 - eta_j); the last active topic takes the remainder
     beta_k = V t_k, where a second LSTM unrolls the topic vectors t_k
-    words ~ BagOfWords(sum_k theta_k softmax(beta_k)), or softmax(sum_k theta_k beta_k)
+    words ~ BagOfWords(sum_k theta_k softmax(beta_k))
+
+With --decoder document, the words come from softmax(sum_k theta_k beta_k). The objective also
+rewards wide and even angles between the topic vectors, by --diversity.
 
 A new topic adds no weights. Training activates one whenever the last raises a batch's ELBO by more
 than the share ``gamma``.
 
 Departures: guide and model are updated together, topics share a bias for each word, the guide's
-activation is log(1 + relu), and training anneals the KL, thins documents and gives long ones less
-weight. Both LSTMs read fixed cosine waves, not their last outputs, which would settle on one
-vector. A fixed offset makes each break take a twentieth of what is left at the code 0.
-If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
-from clusters. --full-length 0 turns both off.
+activation is log(1 + relu), and training anneals the KL, drops a random share of each document's
+tokens, and gives long documents less weight. Both LSTMs read fixed cosine waves, not their last
+outputs, which would settle on one vector. A fixed offset makes each break take a twentieth of what
+is left at the code 0. On texts of under 40 known words, the KL has a lower weight. On those, or on
+under 5,000 texts, the topics start from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

@@ -8,8 +8,8 @@ form, and both networks are updated together from one reparameterised draw.
 
 Departures: the data is text, the layers are narrower, and the guide has dropout. There is one
 stochastic layer, where Rezende et al. (2014) stack several.
-If the texts are short, the KL has a lower weight, and if they are short or few, the topics start
-from clusters. --full-length 0 turns both off.
+On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
+the topics start from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass, replace

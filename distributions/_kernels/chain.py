@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, SCALE, SHIFT, SLOPE, TOP, add, reciprocal
+from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, SCALE, SHIFT, TANGENT, TOP, add, reciprocal
 from .dense import add_packed_product, add_product, at, pack, rescale
 from .jit import inline, routine
 from .lanes import all_above, exponent, if_above, load, pick, spread, store, two_to
@@ -136,31 +136,35 @@ def outside(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
 
 @routine
 def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool) -> None:
-    """Fill the leaves' CHANGE from their SLOPE, which transitions have only if ``pairs``.
+    """Fill the leaves' CHANGE from their TANGENT, which transitions have only if ``pairs``.
 
-    MEAN holds PLAIN * SLOPE. A prefix's CHANGE is kept less its own past's part, and times SCALE.
+    MEAN holds PLAIN * TANGENT. A prefix's CHANGE is kept less its own past's part, and times SCALE.
     """
     size, emissions, transitions, start, end, prefix = program.layout
     onward = _matrix(chart, transitions, size, packed, True)
     back, sloped = _matrix(chart, transitions, size, packed, False), at(chart, MEAN, transitions)
     for slot in range(transitions, transitions + size * size * pairs):
-        store(chart, MEAN, slot, load(chart, PLAIN, slot) * load(chart, SLOPE, slot))
+        store(chart, MEAN, slot, load(chart, PLAIN, slot) * load(chart, TANGENT, slot))
     for t in range(n):
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         if t:
-            _times(chart, at(chart, SLOPE, here), at(chart, MEAN, here - size), onward, size)
+            _times(chart, at(chart, TANGENT, here), at(chart, MEAN, here - size), onward, size)
         if t and pairs:
             earlier = at(chart, PLAIN, here - size)
-            _times(chart, at(chart, SLOPE, here), earlier, (sloped, size, 1), size)
+            _times(chart, at(chart, TANGENT, here), earlier, (sloped, size, 1), size)
         total = spread(0.0)
         for j in range(size):
-            past = load(chart, SLOPE, here + j) * load(chart, SCALE, here + j)
-            slope = (past if t else load(chart, SLOPE, start + j)) + load(chart, SLOPE, emitted + j)
+            past = load(chart, TANGENT, here + j) * load(chart, SCALE, here + j)
+            tangent = (past if t else load(chart, TANGENT, start + j)) + load(
+                chart, TANGENT, emitted + j
+            )
             before = load(chart, PLAIN, here + j)
-            store(chart, SLOPE, here + j, slope)
-            store(chart, MEAN, here + j, before * slope)
-            total += before * load(chart, PLAIN, end + j) * (slope + load(chart, SLOPE, end + j))
-        store(chart, SLOPE, goal, total * load(chart, SCALE, goal))
+            store(chart, TANGENT, here + j, tangent)
+            store(chart, MEAN, here + j, before * tangent)
+            total += (
+                before * load(chart, PLAIN, end + j) * (tangent + load(chart, TANGENT, end + j))
+            )
+        store(chart, TANGENT, goal, total * load(chart, SCALE, goal))
     for t in range(n - 1, -1, -1):
         here, emitted, goal = prefix + t * size, emissions + t * size, program.goals[t + 1]
         out = at(chart, CHANGE, here)
@@ -169,21 +173,21 @@ def changes(program: Program, n: int, chart: ndarray, pairs: bool, packed: bool)
         if t < n - 1 and pairs:
             _times(chart, out, at(chart, MASS, here + size), (sloped, 1, size), size)
         ending = load(chart, MASS, goal)
-        base = load(chart, CHANGE, goal) - ending * load(chart, SLOPE, goal)
+        base = load(chart, CHANGE, goal) - ending * load(chart, TANGENT, goal)
         for i in range(size):
-            before, slope = load(chart, PLAIN, here + i), load(chart, SLOPE, here + i)
+            before, tangent = load(chart, PLAIN, here + i), load(chart, TANGENT, here + i)
             share = before * load(chart, PLAIN, end + i) * load(chart, SCALE, goal)
-            last = share * (base + ending * load(chart, SLOPE, end + i))
+            last = share * (base + ending * load(chart, TANGENT, end + i))
             future = before * load(chart, CHANGE, here + i) + last
             mass = load(chart, MASS, emitted + i)
-            add(chart, CHANGE, end + i, last + share * ending * slope)
-            store(chart, CHANGE, emitted + i, future + mass * slope)
-            future += mass * load(chart, SLOPE, emitted + i)
+            add(chart, CHANGE, end + i, last + share * ending * tangent)
+            store(chart, CHANGE, emitted + i, future + mass * tangent)
+            future += mass * load(chart, TANGENT, emitted + i)
             store(chart, CHANGE, here + i, future * load(chart, SCALE, here + i))
     for i in range(size):
         store(chart, CHANGE, start + i, load(chart, CHANGE, emissions + i))
     for after, before in (CHANGE, PLAIN), (MASS, MEAN):
         _add_pairs(program, chart, np.int64(CHANGE), after, before, n)
     for slot in range(transitions, transitions + size * size):
-        own = load(chart, MASS, slot) * load(chart, SLOPE, slot)
+        own = load(chart, MASS, slot) * load(chart, TANGENT, slot)
         store(chart, CHANGE, slot, load(chart, CHANGE, slot) * load(chart, PLAIN, slot) + own)

@@ -23,7 +23,7 @@ from .lanes import if_above, load, nearest, spread, store, two_to
     PLAIN,  # the number as an ordinary float, rescaled
     TOP,  # the score that was taken out of a group of leaves, to rescale them
     MASS,  # d log Z / d log-value: how often a structure uses the slot
-    SLOPE,  # the derivative of the log-value along a direction in the scores
+    TANGENT,  # the derivative of the log-value along a direction in the scores
     CHANGE,  # and that of MASS
     MEAN,  # a soft rule's log-value before its weight
 ) = range(11)

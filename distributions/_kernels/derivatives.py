@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from . import chain, elimination, passes
-from .chart import CHANGE, LOG, MASS, SLOPE, maximum
+from .chart import CHANGE, LOG, MASS, TANGENT, maximum
 from .jit import bare_kernel, routine
 from .lanes import LANES, if_above, load, pick, put, spread, store
 from .program import CELL, SLOT, TABLES, TREE, Program
@@ -31,7 +31,7 @@ def _read_slopes(
             for lane in range(LANES):
                 found = put(found, lane, array[np.uint64(owners[lane]), cell])
             mass = load(chart, MASS, slot)  # A part that is never used may hold anything.
-            store(chart, SLOPE, slot, if_above(maximum(mass, 0.0 - mass), 0.0, found, 0.0))
+            store(chart, TANGENT, slot, if_above(maximum(mass, 0.0 - mass), 0.0, found, 0.0))
 
 
 @routine
@@ -97,7 +97,7 @@ def differentiate(
         if general:
             passes.outside(rules, lengths, chart, mode == QUICK)
         if depth == 2:
-            _fill(chart, SLOPE, 0.0)
+            _fill(chart, TANGENT, 0.0)
             _fill(chart, CHANGE, 0.0)
             _read_slopes(program, directions, rows, lengths, chart)
             for lane in range(used):

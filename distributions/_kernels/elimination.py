@@ -9,7 +9,7 @@ changes Z by less than 1e-300, and the result stands if Z is far above that.
 import numpy as np
 from numpy import ndarray
 
-from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, ROOM, SCALE, SLOPE, TOP, add, reciprocal
+from .chart import CHANGE, LOG, MASS, MEAN, PLAIN, ROOM, SCALE, TANGENT, TOP, add, reciprocal
 from .dense import add_product, at, rescale
 from .jit import inline, routine
 from .lanes import load, pick, spread, store
@@ -97,22 +97,22 @@ def outside(program: Program, chart: ndarray) -> None:
 
 @routine
 def changes(program: Program, chart: ndarray) -> None:
-    """Fill the leaves' CHANGE, by differentiating the two passes above along the leaves' SLOPE."""
+    """Fill the leaves' CHANGE, by differentiating the two passes above along their TANGENT."""
     n, arcs, factors, single_root, _, _ = program.layout
-    matrix, moved = at(chart, PLAIN, factors), at(chart, SLOPE, factors)
+    matrix, moved = at(chart, PLAIN, factors), at(chart, TANGENT, factors)
     for cell in range(n * (n + 1)):
-        slope = load(chart, SLOPE, arcs + cell) * load(chart, PLAIN, arcs + cell)
-        store(chart, SLOPE, factors + cell, slope)
+        tangent = load(chart, TANGENT, arcs + cell) * load(chart, PLAIN, arcs + cell)
+        store(chart, TANGENT, factors + cell, tangent)
     for k in range(n - 1, -1, -1):
         _add_detours(chart, n, k, moved, moved, matrix)
         _add_detours(chart, n, k, moved, matrix, moved)
         row, rate = factors + k * (n + 1), spread(0.0)
         for h in range(k + 1):
-            store(chart, SLOPE, row + h, load(chart, SLOPE, row + h) * load(chart, SCALE, row))
-            rate += load(chart, SLOPE, row + h) * _in_pivot(h, k, single_root)
+            store(chart, TANGENT, row + h, load(chart, TANGENT, row + h) * load(chart, SCALE, row))
+            rate += load(chart, TANGENT, row + h) * _in_pivot(h, k, single_root)
         store(chart, MEAN, row, rate)  # That of the pivot's logarithm.
         for h in range(k + 1):
-            add(chart, SLOPE, row + h, 0.0 - rate * load(chart, PLAIN, row + h))
+            add(chart, TANGENT, row + h, 0.0 - rate * load(chart, PLAIN, row + h))
     gradient, change = at(chart, MASS, factors), at(chart, CHANGE, factors)
     for k in range(n):
         _add_uses(chart, n, k, change, moved, gradient)
@@ -122,13 +122,13 @@ def changes(program: Program, chart: ndarray) -> None:
         for h in range(k + 1):
             as_pivot = load(chart, TOP, row) * _in_pivot(h, k, single_root)
             uses = load(chart, MASS, row + h) / scale - as_pivot
-            on_pivot -= uses * load(chart, SLOPE, row + h)
+            on_pivot -= uses * load(chart, TANGENT, row + h)
             on_pivot -= load(chart, CHANGE, row + h) * load(chart, PLAIN, row + h)
         for h in range(k + 1):
             total = load(chart, CHANGE, row + h) + on_pivot * _in_pivot(h, k, single_root)
             store(chart, CHANGE, row + h, total * scale - rate * load(chart, MASS, row + h))
     weight = load(chart, CHANGE, program.goals[n])
     for cell in range(n * (n + 1)):
-        own = load(chart, MASS, arcs + cell) * (weight + load(chart, SLOPE, arcs + cell))
+        own = load(chart, MASS, arcs + cell) * (weight + load(chart, TANGENT, arcs + cell))
         rest = load(chart, CHANGE, factors + cell) * load(chart, PLAIN, arcs + cell)
         store(chart, CHANGE, arcs + cell, own + rest)

@@ -21,7 +21,7 @@ from .chart import (
     POWER,
     SCALE,
     SHIFT,
-    SLOPE,
+    TANGENT,
     add,
     exp,
     maximum,
@@ -153,27 +153,27 @@ def outside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: boo
 
 @routine
 def slopes(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: bool) -> None:
-    """Carry SLOPE up from the leaves."""
+    """Carry TANGENT up from the leaves."""
     for index in range(len(rules)):
         if idle(rules, index, lengths):
             continue
         target, weight, left, left_step, right, right_step, count = fields(rules, index)
         if rules[index, field.KIND] == field.INVERSE:
-            store(chart, SLOPE, target, 0.0 - load(chart, SLOPE, left))
+            store(chart, TANGENT, target, 0.0 - load(chart, TANGENT, left))
             continue
         shift, total = spread(0.0) if plain else load(chart, SHIFT, target), spread(0.0)
         for _ in range(count):
-            total += term(chart, plain, left, right, shift) * _both(chart, SLOPE, left, right)
+            total += term(chart, plain, left, right, shift) * _both(chart, TANGENT, left, right)
             left, right = left + left_step, right + right_step
         total *= load(chart, SCALE, target)
-        set_target(chart, SLOPE, rules, index, total + load(chart, SLOPE, weight))
+        set_target(chart, TANGENT, rules, index, total + load(chart, TANGENT, weight))
 
 
 @routine
 def changes(
     rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: bool, soft: bool
 ) -> None:
-    """Hand CHANGE down. At the leaves it is the gradient of sum(MASS * SLOPE) by the scores."""
+    """Hand CHANGE down. At the leaves it is the gradient of sum(MASS * TANGENT) by the scores."""
     for index in range(len(rules) - 1, -1, -1):
         if idle(rules, index, lengths):
             continue
@@ -185,10 +185,10 @@ def changes(
         add(chart, CHANGE, weight, change)
         shift = spread(0.0) if plain else load(chart, SHIFT, target)
         scale = load(chart, SCALE, target)
-        base = change - mass * (load(chart, SLOPE, target) - load(chart, SLOPE, weight))
+        base = change - mass * (load(chart, TANGENT, target) - load(chart, TANGENT, weight))
         for _ in range(count):
             share = scale * term(chart, plain, left, right, shift)
-            rate = base + mass * _both(chart, SLOPE, left, right)
+            rate = base + mass * _both(chart, TANGENT, left, right)
             if soft:
                 gap = _both(chart, LOG, left, right) - load(chart, MEAN, target)
                 rate += if_above(share, 0.0, change * gap, 0.0)

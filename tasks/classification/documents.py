@@ -19,9 +19,10 @@ from ...data.ngrams import Ngrams, idf
 from ...data.options import Count, PerCall
 from ...data.tokenizer import gist, is_content
 from .. import metrics
-from ..base import Answers, B, Example, Examples, Row, Schema, Task
+from ..base import Answers, B, Example, Examples, Row, Schema
 from ..labels import Classes, LabelOptions, identity, read_labels, spellings
 from ..pictures import Answer, Passage, Picture, excerpt
+from ..task import Task
 from .batches import MOST_UNLABELLED, Documents, FeaturizedDocuments, pool
 
 _MOST_NGRAMS = 300_000

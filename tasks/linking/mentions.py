@@ -18,8 +18,9 @@ from ...data.linking.mentions import Candidate, Mention, read_mentions
 from ...data.options import Count, OnResume, PerCall
 from ...data.tokenizer import Split, is_content, locate, normalize
 from .. import metrics
-from ..base import ElisionOptions, Example, Row, Schema, Task
+from ..base import ElisionOptions, Example, Row, Schema
 from ..pictures import Answer, Grid, Picture
+from ..task import Task
 from .batches import SIDE, Linkable, Prepared, collate, in_groups, word_hash
 
 _ENTITY_PREFIX = "ENTITY/"  # as Wikipedia2Vec marks entities among words

@@ -112,7 +112,7 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
         return examples
 
     @classmethod
-    def lessons(
+    def training_examples(
         cls, config: DependencyOptions, example: Example, notes: Counter[str]
     ) -> list[Example]:
         """The cutter may cut a sentence of raw text into other words, but not in two."""

@@ -10,8 +10,9 @@ from typing_extensions import TypeVar
 from ...data import Table, Vocabulary
 from ...data.formats.annotations import making_way
 from ...data.options import Count
-from ..base import B, Example, Schema, Task, TokenOptions, keep_labels
+from ..base import B, Example, Schema, TokenOptions, keep_labels
 from ..running_text import RunningOptions
+from ..task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ class SyntaxTask(Task[C, B]):
         return keep_labels(examples, config.labels, config.seed)
 
     @classmethod
-    def lessons(cls, config: C, example: Example, notes: Counter[str]) -> list[Example]:
+    def training_examples(cls, config: C, example: Example, notes: Counter[str]) -> list[Example]:
         return [*example.pieces()]
 
     def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:

@@ -32,9 +32,10 @@ from ...data.options import PerCall, Rate
 from ...data.tagging.features import commonest_features
 from ...data.tokenizer import Tokens
 from .. import metrics, pretraining
-from ..base import Answers, B, Example, Examples, Row, Schema, Task
+from ..base import Answers, B, Example, Examples, Row, Schema
 from ..pictures import Passage, Picture
 from ..running_text import RunningOptions, cuts_of, joined
+from ..task import Task
 from .answers import Tagged
 from .documents import Taggable, from_marks, sentences_to_learn
 from .output import export, token_notes
@@ -48,7 +49,7 @@ class TaggingOptions(RunningOptions):
     # Where the tags are: a CoNLL-U field (upos by default), a CoNLL column's number (the last)
     # or a table's column (tags, or wherever an annotation tool has put offsets).
     tag_column: PerCall[str | None] = None
-    export: PerCall[Tool | None] = None  # write predicted entities as this annotation tool imports
+    export: PerCall[Tool | None] = None  # write predicted entities in this tool's import format
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +132,7 @@ class TokenTask(Task[C, B]):
         return examples
 
     @classmethod
-    def lessons(cls, config: C, example: Taggable, notes: Counter[str]) -> list[Example]:
+    def training_examples(cls, config: C, example: Taggable, notes: Counter[str]) -> list[Example]:
         return [*sentences_to_learn(config, example, notes)]
 
     @classmethod

@@ -35,9 +35,9 @@ class TopicOptions(TextOptions):
     min_documents: Count | None = None
     max_share: Share = 0.7  # leave out words in more than this share of 20 or more documents
     vocabulary_size: Count = 5000  # keep this many of the words that are in most documents
-    # Shorter texts cannot pay for a code, or bear noise. So the KL's weight, dropout and thinning
-    # are multiplied by the mean number of known words in a text over this, up to 1. Short or few
-    # texts also start from clusters. 0 turns both off.
+    # The KL's weight, dropout and thinning are multiplied by min(1, mean known words in a text /
+    # this). With shorter texts, or under 5,000 of them, the topics also start from clusters of the
+    # texts. 0 turns both off.
     full_length: Natural = 40
 
 

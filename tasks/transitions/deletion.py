@@ -8,11 +8,12 @@ from typing import Self
 from ...data import Table, Text, Vocabulary
 from ...data.tokenizer import Tokens, capitalized, is_word, normalize
 from .. import metrics
-from ..base import Example, Row, Schema, Task
+from ..base import Example, Row, Schema
 from ..language.compression import rouge_scores
 from ..pairs import PairOptions, PairTask
 from ..tagging.answers import Tagged
 from ..tagging.tokens import Sentences
+from ..task import Task
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,12 +5,13 @@ from itertools import product
 import pytest
 import torch
 
+from pyro_nlp.catalogue.language.tree_decoder import TreeDecoder
 from pyro_nlp.data import InputError, Vocabulary
 from pyro_nlp.data.language.actions import CLOSE, Transitions, actions, form_of, symbol
 from pyro_nlp.data.language.forms import FormError, Node, notation_of, read_form, write_form
 from pyro_nlp.data.language.grammar import Grammar, induce
 from pyro_nlp.data.vocabulary import END
-from pyro_nlp.networks import Memory, TreeDecoder
+from pyro_nlp.networks import Memory
 
 GRAMMAR = """# Named fields, a list, an option, literals and an included type.
 query = all(test* parts) | test

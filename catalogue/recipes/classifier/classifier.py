@@ -2,10 +2,11 @@
 
     p(label | text) is proportional to regression(label | text) ** a * mixture(label, text) ** b
 
-The regression reads words, their pairs and their pieces, and learns from the labelled texts. The
-mixture gives each class its own words, and EM fits it to all the texts. Unlabelled text helps only
-if the texts mostly differ by class. So cross-validation on the labels chooses the powers a and b,
-which also calibrates the probabilities, and b is 0 if the mixture does not help.
+The regression is logistic regression on words, word bigrams and character n-grams, and learns from
+the labelled texts. The mixture is naive Bayes, with a distribution over words for each class, and
+EM fits it to all the texts. It helps only if the classes are the main clusters among the texts. So
+cross-validation on the labels chooses the powers a and b, which also calibrates the probabilities,
+and b is 0 if the mixture does not help.
 """
 
 from collections.abc import Hashable
@@ -19,7 +20,7 @@ from pyro.ops.indexing import Vindex
 from torch import Tensor, nn
 
 from ....data import InputError
-from ....data.options import Count, Weight
+from ....data.options import Count, Rate, Weight
 from ....data.vocabulary import RESERVED
 from ....distributions import BagOfWords, VonMisesFisher
 from ....inference import TrainingOptions
@@ -32,7 +33,9 @@ from .em import schedule
 from .findings import summarize, top_words
 from .parameters import Built, ClassifierParameters, MixtureParameters
 
-CONCENTRATION = 10.0  # Far below the true one, since a vector's dimensions are not independent.
+# Far below a fitted concentration, which would outweigh the words, since an encoder's dimensions
+# are not independent.
+CONCENTRATION = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,8 @@ class Config(DocumentOptions, EncoderOptions, TrainingOptions):
     smoothing: Weight = 0.1  # the mixture's pseudo-count of each word in each class
     ignore_unlabeled: bool = False  # train on the labelled texts alone, for comparison
     batch_size: Count = 64  # examples in a batch
+    fine_tune: bool = False  # refused, since this model keeps its encoder frozen
+    average: Rate = 0.0  # has no effect, since EM's last weights are its best
 
     reads_features = True
 
@@ -47,7 +52,7 @@ class Config(DocumentOptions, EncoderOptions, TrainingOptions):
         super().__post_init__()
         if self.fine_tune:
             raise InputError("classifier keeps its encoder frozen. For --fine-tune, train ssvae.")
-        vars(self)["average"] = 0.0  # EM's last weights are its best.
+        vars(self)["average"] = 0.0
 
 
 class Mixture(MixtureParameters):

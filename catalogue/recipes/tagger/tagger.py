@@ -7,7 +7,7 @@ affixes and neighbours, which matter most when there are few sentences, and s is
 Their product is again a CRF, so decoding and the confidences are exact.
 
 Each is trained on its own likelihood, the linear CRF by Adagrad and then the network by Adam.
-Trained together, each would leave the hard cases of the training set to the other.
+If they were trained together, one could fit the training set and leave the other undertrained.
 """
 
 from collections.abc import Callable
@@ -61,7 +61,7 @@ class Tagger(nn.Module):
 
 def build(config: Config, task: Tagging) -> tuple[Tagger, PriorGuide]:
     model = Tagger(config, task)
-    return model, PriorGuide("tags", model)
+    return model, PriorGuide("tags", model)  # With no tags observed, the posterior is the model.
 
 
 def schedule(system: System[Config, Tagging, Tagger], labeled: Examples, _: Examples) -> Schedule:

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...data import Text
-from ..encoders import Encoded, Encoder, WordEmbedding
-from ..layers import Dropout, sinusoids, wave_rates
+from ...networks.encoders import Encoded, Encoder, WordEmbedding
+from ...networks.layers import Dropout, sinusoids, wave_rates
 
 
 class _Halves(nn.Module):

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers import Dropout, sinusoids
-from .structured import candidate_heads
+from ...networks.attention.structured import candidate_heads
+from ...networks.layers import Dropout, sinusoids
 
 _REACH = 12  # Distances beyond this share a bias.
 

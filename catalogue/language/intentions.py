@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...data.vocabulary import Text
-from ..copying import AttentionalDecoder, Decoding, Memory
-from ..layers import join
+from ...networks.copying import AttentionalDecoder, Decoding, Memory
+from ...networks.layers import join
 
 
 class Policy(nn.Module):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ...data import Text
 from ...distributions.anchored import Grammar, span_ends
-from ..encoders import WordEmbedding
+from ...networks.encoders import WordEmbedding
 
 _COMMON = 200  # words that have sparse features
 _LENGTHS = 1, 2, 3, 4, 5, 7, 10, 15, 20, 30  # the upper ends of the bins of span lengths

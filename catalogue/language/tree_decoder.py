@@ -9,8 +9,8 @@ from torch import Size, Tensor, nn
 
 from ...data.language.actions import Frontier, Transitions
 from ...data.vocabulary import UNKNOWN, Vocabulary
-from ..copying import NEVER, AttentionalDecoder, Decoding, Memory
-from ..sequences import Sequences, State
+from ...networks.copying import NEVER, AttentionalDecoder, Decoding, Memory
+from ...networks.sequences import Sequences, State
 
 _NO_LIMIT = 100_000  # actions; fewer than a forbidden one costs
 _LAST_RESORT = -1e4  # nats

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..sequences import Sequences, State
+from ...networks.sequences import Sequences, State
 
 
 class Steered(Sequences):

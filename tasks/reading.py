@@ -1,0 +1,126 @@
+"""A task's first job: from a file to examples."""
+
+import logging
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Generic
+
+from ..data import InputError, Table
+from ..data.formats.reading import table_parts
+from ..data.options import Options, as_flag
+from ..data.tokenizer import is_spaced
+from .base import C, Example, Examples, TokenOptions
+
+_log = logging.getLogger(__name__)
+
+
+class Reading(Generic[C]):
+    """Reads tables as examples, and chooses those to train on. A new task writes ``parse``."""
+
+    name: ClassVar[str]
+    corpus_task: ClassVar[str]  # the registered corpora that it can read
+    min_labels_for_dev: ClassVar[int]  # With fewer, a tenth would be too few to judge a model by.
+    other_corpus_tasks: ClassVar[tuple[str, ...]] = ()  # corpora whose text it can read too
+    needs_labels: ClassVar[bool] = True  # If not, every text is for training and for evaluation.
+    most_tokens: ClassVar[int] = 1_000_000  # in a row
+    takes_several: ClassVar[bool] = False  # whether it can `combine` files
+
+    @classmethod
+    def parse(cls, config: C, table: Table, labels: bool) -> list[Example]:
+        """An example for each row. If not ``labels``, the table needs none and none are read."""
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, config: C, path: Path, size: int | None = None) -> Iterator[Table]:
+        """The file in parts of ``size`` rows, or as one part."""
+        return table_parts(path, size, ["text", *_columns(config).values()])
+
+    @classmethod
+    def advice_on_columns(cls, config: C) -> str:
+        return f"Check {' and '.join(map(as_flag, _columns(config))) or 'its columns'}."
+
+    @classmethod
+    def read_aligned(cls, sources: Path, targets: Path, size: int | None = None) -> Iterator[Table]:
+        raise InputError(f"{sources} and {targets} are two files. For {cls.name}, give one.")
+
+    @classmethod
+    def combine(cls, tables: Sequence[Table]) -> Table:
+        raise NotImplementedError
+
+    @classmethod
+    def adapted(cls, config: C, table: Table) -> C:
+        """With the options settled that are left to the training data."""
+        if not isinstance(config, TokenOptions) or config.word_breaks:
+            return config
+        if spaced := is_spaced(table.some_texts()):
+            _log.info("Words are cut at the spaces. --word-breaks characters would cut them up.")
+        return replace(config, word_breaks="spaces" if spaced else "characters")
+
+    @classmethod
+    def examples(cls, config: C, table: Table, labels: bool) -> list[Example]:
+        """``parse``, with none that is too long to work on."""
+        examples = cls.parse(config, table, labels)
+        for row, example in enumerate(examples):
+            if example.size > cls.most_tokens:
+                cls.refuse_long(example, table.where(row))
+        return examples
+
+    @classmethod
+    def refuse_long(cls, example: Example, place: str) -> None:
+        if example.size > cls.most_tokens:
+            raise InputError(
+                f"{place} has {example.size:,} tokens, and the limit is {cls.most_tokens:,}. Split "
+                "the text up."
+            )
+
+    @classmethod
+    def training_examples(cls, config: C, example: Any, notes: Counter[str]) -> list[Example]:
+        """What training learns of a row. Whatever that changes or leaves out is counted."""
+        return [example]
+
+    @classmethod
+    def to_learn(cls, config: C, table: Table, labels: bool, notes: Counter[str]) -> list[Example]:
+        """The ``training_examples`` of every row."""
+        rows = cls.examples(config, table, labels)
+        return [x for row in rows for x in cls.training_examples(config, row, notes)]
+
+    @classmethod
+    def scorable(cls, examples: Iterable[Example]) -> list[Example]:
+        """Those that a model can be trained on and judged by."""
+        return [e for e in examples if e.label is not None or not cls.needs_labels]
+
+    @classmethod
+    def have_labels(cls, config: C, table: Table) -> list[bool]:
+        """Whether each row has a label, however it is written."""
+        return [False] * len(table.frame)
+
+    @classmethod
+    def hide_labels(cls, config: C, examples: list[Example]) -> list[Example]:
+        """The training examples as an experiment with fewer labels would have them."""
+        return examples
+
+    @classmethod
+    def fewest_for_dev(cls, config: C) -> float:
+        """The labelled rows from which a tenth is held out, where no dev data is given."""
+        return cls.min_labels_for_dev
+
+    @classmethod
+    def screen(cls, config: C, example: Any) -> tuple[Example | None, str]:
+        """An example as training can use it, or None; and why, if it is not as it was."""
+        return example, ""
+
+    @classmethod
+    def surplus(cls, config: C, unlabeled: Examples) -> dict[str, int]:
+        """How many of the unlabelled examples training passes over for their number, and why."""
+        return {}
+
+    @classmethod
+    def classes(cls, config: C, example: Example) -> Iterable[Hashable]:
+        """The classes that a labelled example shows, each of which training must see."""
+        raise NotImplementedError
+
+
+def _columns(config: Options) -> dict[str, str]:
+    return {option: name for option, name in vars(config).items() if option.endswith("_column")}

@@ -1,0 +1,52 @@
+"""A task's third job: from a model's output to predictions and figures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from ..data import InputError
+from .base import Answers, Example, Examples, Row
+
+
+class Scoring:
+    """Predicts and evaluates. A new task writes ``decode``, ``measure`` and ``score``."""
+
+    classifies_texts: ClassVar[bool] = False  # whether a row is one text, with one class
+
+    def decode(self, output: Any, examples: Examples) -> list[Row]:
+        """Predictions, from what an entry's ``predict`` returns for a batch."""
+        raise NotImplementedError
+
+    def measure(self, examples: Examples, rows: Sequence[Row]) -> dict[str, float]:
+        raise NotImplementedError
+
+    def score(self, figures: dict[str, float]) -> float:
+        """The figure that early stopping maximises."""
+        raise NotImplementedError
+
+    def joined(self, example: Any, rows: Sequence[Row]) -> Row:
+        """An example's predictions, from those of its ``pieces``."""
+        return rows[0]
+
+    def unanswered(self, examples: Examples) -> list[Example]:
+        """Labelled examples as they would come to ``predict``."""
+        return [replace(example, label=None) for example in examples]
+
+    def unread(self, example: Any) -> str:
+        """What a limit hides of an example in prediction, if anything. It completes "Rows ..."."""
+        return ""
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether it has ``chances``."""
+        return False
+
+    def chances(self, output: Any) -> pd.DataFrame:
+        """Each row's probability of each class, from what ``decode`` takes."""
+        raise InputError("This model gives no row a class. Use predict.")
+
+    def answers(self, examples: Examples, rows: Sequence[Row]) -> tuple[Answers, Answers]:
+        """The true ones and the predicted ones."""
+        raise InputError("This model predicts no classes, tags or entities. Use evaluate.")

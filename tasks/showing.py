@@ -1,0 +1,34 @@
+"""A task's fourth job: predictions in a file or a report."""
+
+from typing import Any
+
+import pandas as pd
+
+from ..data import Table
+from ..data.formats.writing import Output
+from .base import Row
+from .pictures import Answer, Passage, Picture
+
+
+class Showing:
+    """Shows predictions. The defaults suit a task that gives each text one answer."""
+
+    def shown(self, example: Any) -> str:
+        """The text that a report shows of an example."""
+        return example.text or " ".join(example.tokens)
+
+    @staticmethod
+    def picture(row: Row) -> list[Picture]:
+        """How a report shows one example's predictions, beside its "text"."""
+        return [Passage.cut(row["text"]), Answer(row["prediction"], row["confidence"])]
+
+    def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:
+        """The table's rows with their predictions."""
+        if table.find("tokens") is not None:
+            answers = answers.drop(columns="tokens", errors="ignore")
+        return table.beside(answers)
+
+    def write(
+        self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
+    ) -> None:
+        output.rows(predicted, table)
