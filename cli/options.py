@@ -13,6 +13,7 @@ from tyro.conf import FlagCreatePairsOff, OmitArgPrefixes
 
 from ..api.folder import Json
 from ..catalogue.entry import AnyEntry
+from ..catalogue.registry import FIRST_OPTIONS
 from ..data.options import Change, Hint, Options, changeable, hints
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Flags:
     def __init__(self) -> None:
         self.hints: dict[str, Hint] = {}
         self.switches: dict[str, bool] = {}  # the defaults of those that take no value
+        self.later: set[str] = set()  # those that the help shows under a heading of their own
 
     @classmethod
     def for_training(cls, entry: AnyEntry) -> "Flags":
@@ -31,6 +33,7 @@ class Flags:
         for option in fields(entry.config):
             about = meaning(entry.config, option.name)
             flags._add(option.name, types[option.name], about, option.default, str(option.default))
+        flags.later = flags.hints.keys() - FIRST_OPTIONS
         return flags
 
     @classmethod
@@ -63,15 +66,19 @@ class Flags:
         :param settings: of ``tyro.cli``.
         """
         own = "command", Annotated[command, tyro.conf.arg(help="")]
-        options = TypedDict("Options", self.hints)  # type: ignore[misc]  # noqa: UP013
-        both: Hint = make_dataclass(
-            "Both", [own, ("model", options, field(default_factory=self.switches.copy))]
-        )
+        groups = {"model": [x for x in self.hints if x not in self.later]}
+        groups |= {"advanced": [x for x in self.hints if x in self.later]} if self.later else {}
+        both: Hint = make_dataclass("Both", [own, *(self._group(*x) for x in groups.items())])
         parsed = tyro.cli(both, config=(FlagCreatePairsOff, OmitArgPrefixes), **settings)
-        unflipped = {name for name, usual in self.switches.items() if parsed.model[name] == usual}
-        return parsed.command, {
-            name: x for name, x in parsed.model.items() if name not in unflipped
-        }
+        given = {name: x for group in groups for name, x in getattr(parsed, group).items()}
+        unflipped = {name for name, usual in self.switches.items() if given[name] == usual}
+        return parsed.command, {name: x for name, x in given.items() if name not in unflipped}
+
+    def _group(self, heading: str, names: list[str]) -> tuple[str, Hint, Any]:
+        own = {name: self.hints[name] for name in names}
+        switches = {name: x for name, x in self.switches.items() if name in own}
+        options = TypedDict("Options", own)  # type: ignore[misc]  # noqa: UP013
+        return heading, options, field(default_factory=switches.copy)
 
 
 def meaning(config: type[Options], name: str) -> str:

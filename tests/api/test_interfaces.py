@@ -189,3 +189,10 @@ def test_a_paper_names_the_recipe_for_its_job(name, data, recipe, moved, command
     with pytest.raises(SystemExit):
         command(f"train {name} --train a.jsonl --{option.replace('_', '-')}={value}")
     assert f"has moved to the recipe {recipe}" in capsys.readouterr().err
+
+
+def test_help_shows_the_usual_options_before_the_others(command, capsys):
+    with pytest.raises(SystemExit):
+        command("train topics --help")
+    first, later = capsys.readouterr().out.split("model options")[1].split("advanced options")
+    assert "--num-topics" in first and "--clip-norm" in later and "--clip-norm" not in first
