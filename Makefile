@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 STALE := $(shell { $(BIN)/python -c '$(NEW_ENOUGH)' && $(BIN)/pip --version | \
 	grep -qF "$$(cd .venv && pwd -P)/"; } 2>/dev/null || echo stale)
 
-.PHONY: demo test docs tutorials lint typecheck benchmark speed triton offline gpu stale
+.PHONY: demo test docs tutorials lint typecheck benchmark speed seeds triton offline gpu stale
 
 demo: .venv/demo.installed
 	$(BIN)/python tutorials/demo.py
@@ -52,6 +52,10 @@ benchmark: .venv/demo.installed .venv/benchmarks.installed
 speed: .venv/benchmarks.installed
 	$(BIN)/pip install --quiet --no-deps supar==1.1.4
 	cd benchmarks && ../$(BIN)/python -m speed $(JOBS)
+
+seeds: .venv/dev.installed
+	for seed in 1 2 3 4 5; do PYRO_NLP_SEED=$$seed $(BIN)/pytest -q --numprocesses auto \
+		--maxprocesses 4 -k learns_planted tests/test_catalogue.py || exit 1; done
 
 # Without a GPU: the common tests under Triton's interpreter, and compilation for sm_90.
 triton: .venv/dev.installed .venv/triton.installed

@@ -1,6 +1,7 @@
 """What every entry must do. A new entry joins these tests by existing."""
 
 import copy
+import os
 import pickle
 
 import pandas as pd
@@ -49,8 +50,8 @@ def case(request):
 
 @pytest.fixture(scope="module")
 def trained(case):
-    name, options = case
-    return pyro_nlp.train(name, corpus(name, 180), **options), corpus(name, 60, seed=1)
+    (name, options), seed = case, int(os.environ.get("PYRO_NLP_SEED", "0"))
+    return pyro_nlp.train(name, corpus(name, 180), seed=seed, **options), corpus(name, 60, seed=1)
 
 
 def assert_same(a, b):

@@ -40,11 +40,13 @@ def test_the_manual_builds_without_warnings(tmp_path):
     config = load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path))
     assert config.strict
     build(config)
-    for name in entries():
+    for name, entry in entries().items():
         page = (tmp_path / "model" / f"{name}.html").read_text()
         assert "<svg" in page and "--batch-size" in page
         assert "Published" in page, f"give {name} a row in benchmarks/results.template.md"
-        assert "Departures" in page.split("Departures from the paper")[-1], name
+        assert f"pyro-nlp train {name} --data" in page and "forward" in page
+        departures = page.split("Departures from the paper")[-1]
+        assert "Departures" in departures or entry.job, name
     assert "predict_file" in (tmp_path / "api.html").read_text()
     notebooks = [x for x in (ROOT / "tutorials").glob("*.py") if "# %%" in x.read_text()]
     assert len(list((tmp_path / "tutorial").iterdir())) == len(notebooks)

@@ -61,19 +61,21 @@ def trained(model, like, **more):
 
 @pytest.mark.parametrize("name", entries())
 def test_a_file_holds_its_story_and_its_guide_and_a_copy_trains_alike(name, tmp_path):
-    ours, mine = trained(name, name), trained(copy_of(name, tmp_path), name, out=tmp_path / "run")
+    noting = "\nSEEN = set()\ndef noted(name, *a, **k):\n    SEEN.add(name)\n"
+    noting += "    return getattr(pyro, 'sample')(name, *a, **k)\n\nENTRY ="
+    entry = copy_of(name, tmp_path, ("pyro.sample(", "noted("), ("\nENTRY =", noting))
+    ours, mine = trained(name, name), trained(entry, name, out=tmp_path / "run")
+    drawn = {x["name"] for x in mine.inspect()["graph"] if x["distribution"] != "Unit"}
+    assert drawn and drawn <= inspect.getmodule(entry.config).SEEN
     torch.testing.assert_close(mine.model.state_dict(), ours.model.state_dict(), rtol=0, atol=0)
-    rows = CASES[name][1](3, 1)
+    rows, kind = CASES[name][1](3, 1), type(mine.guide)
     ours.save(tmp_path / "ours")  # Of so few rows, a saved run names few words.
     mine, ours = (pyro_nlp.load(tmp_path / x).predict(rows) for x in ("run", "ours"))
     assert mine.equals(ours)
 
     source = (tmp_path / "mine.py").read_text()
-    classes = {x.name: ast.unparse(x) for x in ast.parse(source).body if type(x) is ast.ClassDef}
-    assert "pyro.sample(" in inspect.getsource(vars(type(mine.model))["forward"])
-    for site in mine.inspect()["graph"]:
-        assert repr(site["name"]) in classes[type(mine.model).__name__]
-    guide = type(mine.guide).__name__.replace("Refined", "Code")
+    classes = {x.name for x in ast.parse(source).body if type(x) is ast.ClassDef}
+    guide = kind.__name__.replace("Refined", "Code")
     assert guide in classes or (guide in guides.__all__ and f"{guide}(" in source)
 
 
@@ -129,6 +131,32 @@ def test_predictions_follow_an_edited_story(tmp_path):
     define = "\ndef build", f"\ntowards_o = lambda crf: crf.tilt({bonus})\ndef build"
     run = trained(copy_of("lstm-crf", tmp_path, edit, define), "lstm-crf")
     assert set(run.predict(planted.entities(4)).prediction.explode()) == {"O"}
+
+
+def test_prodlda_with_nvldas_line_is_a_mixture(tmp_path):
+    edit = "self.normalize(self.dropout(theta) @ self.beta)", "(theta @ softmax(self.beta)).log()"
+    entry, rows = copy_of("prodlda", tmp_path, edit), CASES["prodlda"][1](4, 1)
+    run = trained(entry, "prodlda")
+    counts, codes = run.batch(rows).text.counts.to_dense(), posteriors(run, rows).sample((5000,))
+    costs = -(counts * (codes.softmax(-1) @ run.model.beta.softmax(-1)).log()).sum(-1).mean(-1)
+    found = run.evaluate(rows, importance_samples=5000)["reconstruction"]
+    assert_near(found, costs.mean(), (2 * costs.var() / 5000 + 1 / 5000).sqrt(), sharper_than=0.5)
+
+
+def test_proportions_and_top_words_follow_an_edited_stick(tmp_path):
+    edit = "probabilities(left + taken)", "probabilities(left + taken).flip(-1)"
+    ours, mine = trained("gsb", "gsb"), trained(copy_of("gsb", tmp_path, edit), "gsb")
+    mine.model.load_state_dict(ours.model.state_dict())
+    mine.guide.load_state_dict(ours.guide.state_dict())
+    flipped, usual = (x.proportions(CASES["gsb"][1](3, 1)).to_numpy() for x in (mine, ours))
+    assert flipped == pytest.approx(usual[:, ::-1]) and mine.top_words() == ours.top_words()
+
+
+def test_the_classifiers_probabilities_follow_its_edited_story(tmp_path):
+    edit = "logits=a * logits", "logits=torch.tensor([0.7, 0.2, 0.1]).log()"
+    entry = copy_of("classifier", tmp_path, edit, ("if joint is not None", "if False"))
+    found = trained(entry, "classifier").predict_proba(["rose hedge"])
+    assert found.iloc[0].tolist() == pytest.approx([0.7, 0.2, 0.1])
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 
 import pyro_nlp
 from pyro_nlp import InputError
+from pyro_nlp.catalogue.parsing.factored_encoder import FactoredLayer
 from pyro_nlp.data import Text
 from pyro_nlp.data.parsing.brackets import Tree, parse_tree, read_trees, tree_parts, write_tree
 from pyro_nlp.distributions.anchored import cell
-from pyro_nlp.networks.parsing.factored import FactoredLayer
 from pyro_nlp.tasks import Parsed
 from pyro_nlp.tasks.parsing.constituency import bracket_scores
 

@@ -60,6 +60,14 @@ def entropy_reached(run, unseen):
     return {"gap": 1 - (nll - ENTROPY) / 20}
 
 
+def codes_used(run, unseen):
+    """A code must tell which of the four sentences it came from. A collapsed one gets a quarter."""
+    if run.name == "language-model":
+        return entropy_reached(run, unseen)
+    rebuilt, given = (x.str.split().str[1] for x in (run.predict(unseen).prediction, unseen.text))
+    return entropy_reached(run, unseen) | {"rebuilt": (rebuilt == given).mean()}
+
+
 def edits_made(run, unseen):
     return entropy_reached(run, unseen) | {
         "rebuilt": (run.predict(unseen).prediction == unseen.text).mean()
@@ -68,7 +76,7 @@ def edits_made(run, unseen):
 
 PLANTED = {
     "topics": (documents, themes_found),
-    "sentences": (sentences, entropy_reached),
+    "sentences": (sentences, codes_used),
     "edits": (sentences, edits_made),
 }
 _QUICK = {"learning_rate": 0.02, "importance_samples": 10, "batch_size": 30, "average": 0.9}
@@ -76,7 +84,8 @@ BAGS = {**_QUICK, "num_topics": 3, "hidden_size": 16, "epochs": 25}
 _FACTORISED = {**BAGS, "latent_size": 4, "embedding_size": 8, "thinning": 0.5}
 _SIZES = {"hidden_size": 24, "embedding_size": 12, "epochs": 14, "dropout": 0.0}
 SMALL = {**_QUICK, **_SIZES, "latent_size": 4, "kappa": 5}
-_ANNEALED = {**SMALL, "anneal_steps": 30}
+# These sentences hold so little that at the KL's full weight a collapsed posterior is the best one.
+_ANNEALED = {**SMALL, "anneal_steps": 400}
 OPTIONS = {
     **dict.fromkeys(["vae", "nvdm"], BAGS),
     "nvlda": {**BAGS, "num_topics": 10, "alpha": 0.1, "dropout": 0, "topic_dropout": 0},
@@ -84,8 +93,9 @@ OPTIONS = {
     **dict.fromkeys(["gsm", "gsb", "rsb"], {**_FACTORISED, "num_topics": 5}),
     "rsb-tf": {**_FACTORISED, "num_topics": 2, "gamma": 0.01},
     "language-model": {"learning_rate": 0.02, "batch_size": 30, "average": 0.9, **_SIZES},
-    **dict.fromkeys(["sentence-vae", "dilated-vae"], _ANNEALED),
-    "vmf-vae": SMALL,
+    "sentence-vae": {**SMALL, "anneal_steps": 70},  # Its word dropout keeps the code in use.
+    "dilated-vae": _ANNEALED,
+    "vmf-vae": {**SMALL, "kappa": 14, "epochs": 18},
     "semi-amortized-vae": {**_ANNEALED, "refine_steps": 2},
     "lagging-vae": {**_ANNEALED, "interval": 1},
     "prototype-editor": {
@@ -101,5 +111,5 @@ VARIANTS = [
     ("nvdm", {"posterior": "vmf", "kappa": 20, "updates": "alternating", "interval": 2}),
     ("prodlda", {"updates": "aggressive", "interval": 1}),
     ("gsm", {"decoder": "document", "refine_steps": 2, "free_bits": 0.1}),
-    ("dilated-vae", {"posterior": "vmf", "refine_steps": 1}),
+    ("dilated-vae", {"posterior": "vmf", "kappa": 20, "refine_steps": 1}),
 ]

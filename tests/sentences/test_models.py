@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+from dataclasses import replace
 
 import pandas as pd
 import planted
@@ -14,10 +15,12 @@ from planted.texts import SENTENCES, VERBS, sentences
 from pyro import poutine
 
 import pyro_nlp
+from pyro_nlp.catalogue import entries
 from pyro_nlp.catalogue.sentences import edit_figures, prototype_editor
 from pyro_nlp.data import Vocabulary
 from pyro_nlp.data.sentences.neighbours import NeighbourIndex
 from pyro_nlp.data.vocabulary import END, UNKNOWN
+from pyro_nlp.inference import KLControl, Pathwise
 from pyro_nlp.inference.traces import log_prob
 from pyro_nlp.networks import DilatedDecoder, LSTMDecoder
 from pyro_nlp.networks.outputs import ClusteredSoftmax
@@ -175,3 +178,14 @@ def test_the_dilated_decoder_sees_exactly_its_field():
     inputs = torch.randn(8, 30, 32, requires_grad=True)
     decoder.read(inputs, torch.zeros(8, 0))[:, 20].sum().backward()
     assert inputs.grad.abs().sum((0, 2)).nonzero().flatten().tolist() == list(range(6, 21))
+
+
+def test_a_collapsed_posterior_fails_the_planted_test(monkeypatch):
+    """Under twenty times the KL's usual cost, the decoder learns the sentences without a code."""
+    monkeypatch.setattr("pyro_nlp.catalogue.registry._added", {})
+    entry, options = entries()["sentence-vae"], planted.OPTIONS["sentence-vae"]
+    costly = Pathwise(kl=[KLControl(("code",), end=20.0)])
+    collapsing = replace(entry, name="collapsing", schedule=None, objective=costly)
+    run = pyro_nlp.train(collapsing, planted.texts.sentences(180), quiet=True, **options)
+    found = planted.texts.codes_used(run, planted.texts.sentences(60, 1))
+    assert found["gap"] > 0.9 and found["rebuilt"] < 0.6

@@ -4,7 +4,6 @@ import random
 
 import pandas as pd
 import planted
-import pytest
 import torch
 from forcing import interrupted_at
 from planted.structures import SMALL
