@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 import pages  # noqa: E402
 
-from pyro_nlp.catalogue.registry import catalogued  # noqa: E402
+from pyro_nlp.catalogue.registry import catalogued, entries  # noqa: E402
 
 _COPY, _UNWANTED = TemporaryDirectory(), shutil.ignore_patterns("__pycache__")
 _OUTSIDE = re.compile(r"\]\(\.\./([\w/.-]+)\)")
@@ -35,7 +35,13 @@ def on_config(config: Any) -> None:
     config.plugins["mkdocstrings"].config.handlers["python"]["paths"] = [_COPY.name]
     tutorials = [_page_of(path) for path in pages.TUTORIALS]
     config.nav.insert(1, {"Tutorials": tutorials})
-    config.nav.append({"Every model": [f"model/{name}.md" for name in sorted(catalogued())]})
+    config.nav.append(
+        {
+            "Every model": [
+                f"model/{name}.md" for name in sorted(catalogued(), key=list(entries()).index)
+            ]
+        }
+    )
 
 
 def on_files(files: Files, config: Any) -> Files:
