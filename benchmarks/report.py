@@ -153,17 +153,21 @@ def draw() -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    corpora = "bbc-news", "ag-news", "yelp-sentences", "banking77", "sst", "trec"
-    picture = Figure((7, 2.6), layout="constrained")
-    axes = picture.subplots()
-    for system, name, colour in (0, "ssvae", "#1f6feb"), (1, "logistic regression", "#9aa4b2"):
+    unseen = "20ng", "rationales-movies"
+    corpora = "bbc-news", "ag-news", "yelp-sentences", "banking77", "sst", "trec", *unseen
+    picture = Figure((9, 2.8), layout="constrained")
+    axes, colours = picture.subplots(), ("#1f6feb", "#9aa4b2", "#e3a008")
+    for system, name in enumerate(("classifier", "logistic regression", "naive Bayes EM")):
         heights = [float(figure(f"few-{corpus}", "accuracy", str(system))) for corpus in corpora]
-        places = [n + 0.4 * system - 0.2 for n in range(len(corpora))]
-        axes.bar_label(axes.bar(places, heights, 0.4, color=colour, label=name), fmt="%.0f")
-    axes.set(xticks=range(len(corpora)), xticklabels=corpora, yticks=[], ylim=(0, 110))
+        places = [n + 0.28 * (system - 1) for n in range(len(corpora))]
+        bars = axes.bar(places, heights, 0.28, color=colours[system], label=name)
+        axes.bar_label(bars, fmt="%.0f", fontsize=9)
+    names = [*corpora[:-2], *(f"{x}\n(not used in design)" for x in ("20ng", "movies"))]
+    axes.set(xticks=range(len(corpora)), xticklabels=names, yticks=[], ylim=(0, 125))
+    axes.tick_params(labelsize=8)
     axes.set_title("Test accuracy (%) from 5 or 10 labels a class, and unlabelled text", loc="left")
     axes.spines[["top", "left", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, ncols=3, loc="upper right")
     with rc_context({"svg.hashsalt": "pyro-nlp", "svg.fonttype": "none"}):
         picture.savefig(PICTURE, metadata={"Date": None})
 

@@ -117,7 +117,8 @@ def readme() -> str:
             next(iter(x.values())) for case, x in cases if case.split()[0] in found[1].split()
         ]
         leads = [float(_lead(times).rstrip("×")) for times in chosen]
-        return f"<!--lead {found[1]}-->{min(leads):.0f} to {max(leads):.0f}<!---->"
+        low, high = (f"{x:.{int(x < 10)}f}" for x in (min(leads), max(leads)))
+        return f"<!--lead {found[1]}-->{low} to {high}<!---->"
 
     return re.sub(r"<!--lead ([^>]+)-->[^<]*<!---->", filled, README.read_text())
 
