@@ -28,7 +28,7 @@ class Ability(Generic[S]):
 
 @dataclass(frozen=True)
 class UnlabelledText(Ability[S]):
-    """Its schedule gets the rows that have no label, unless the config says otherwise.
+    """Passes the unlabelled rows to the entry's schedule, unless the config turns that off.
 
     :param wanted: from the config.
     """
@@ -38,7 +38,7 @@ class UnlabelledText(Ability[S]):
 
 @dataclass(frozen=True)
 class Figures(Ability[S]):
-    """Figures in place of the task's.
+    """Computes the figures of ``evaluate``, in place of the task's.
 
     :param measure: from examples, and whether the costly figures are wanted too.
     """
@@ -48,7 +48,7 @@ class Figures(Ability[S]):
 
 @dataclass(frozen=True)
 class Diagnostics(Ability[S]):
-    """Further figures for ``evaluate``.
+    """Adds figures to those that the task gives ``evaluate``.
 
     :param diagnose: from a batch, each figure's value for each row.
     """
@@ -58,7 +58,7 @@ class Diagnostics(Ability[S]):
 
 @dataclass(frozen=True)
 class Summary(Ability[S]):
-    """What a run keeps of its training, for ``inspect``.
+    """Records findings as training ends, for ``inspect`` to show.
 
     :param summarize: from training and development examples, JSON with "figures", "warnings" and
         the "findings" that end training.
@@ -69,7 +69,7 @@ class Summary(Ability[S]):
 
 @dataclass(frozen=True)
 class Sampling(Ability[S]):
-    """``run.sample``.
+    """Generates texts, for ``run.sample``.
 
     :param draw: from a count and a class or None, a row with a "text" for each draw.
     """
@@ -80,7 +80,7 @@ class Sampling(Ability[S]):
 
 @dataclass(frozen=True)
 class TopWords(Ability[S]):
-    """``run.top_words``.
+    """Lists the words of each class or topic, for ``run.top_words``.
 
     :param rank: from a count, the most telling words of each class or topic.
     """
@@ -91,7 +91,7 @@ class TopWords(Ability[S]):
 
 @dataclass(frozen=True)
 class Topics(Ability[S]):
-    """``run.topics`` and ``run.proportions``. The entry has ``TopWords`` too.
+    """Serves ``run.topics`` and ``run.proportions``. The entry needs ``TopWords`` too.
 
     :param describe: from examples, and how many words and documents to list, a row for each topic.
     :param proportions: from a batch, ``[B, K]``.
@@ -104,7 +104,7 @@ class Topics(Ability[S]):
 
 @dataclass(frozen=True)
 class Codes(Ability[S]):
-    """``run.encode``.
+    """Gives each text its latent vector, for ``run.encode``.
 
     :param encode: from a batch, ``[B, K]``.
     """
@@ -115,7 +115,7 @@ class Codes(Ability[S]):
 
 @dataclass(frozen=True)
 class Interpolation(Ability[S]):
-    """``run.interpolate``.
+    """Decodes the codes between those of two texts, for ``run.interpolate``.
 
     :param between: from two examples and a number of steps, a row for each step.
     """
@@ -126,7 +126,7 @@ class Interpolation(Ability[S]):
 
 @dataclass(frozen=True)
 class Imputation(Ability[S]):
-    """``run.impute``.
+    """Fills in missing words, for ``run.impute``.
 
     :param fill: from an example with gaps, the whole text.
     """
@@ -137,7 +137,7 @@ class Imputation(Ability[S]):
 
 @dataclass(frozen=True)
 class Editing(Ability[S]):
-    """``run.edit``.
+    """Generates edits of a sentence, for ``run.edit``.
 
     :param edit: from a prototype, perhaps with a text before and after an edit, and a count.
     """
@@ -148,7 +148,7 @@ class Editing(Ability[S]):
 
 @dataclass(frozen=True)
 class Dialogue(Ability[S]):
-    """``run.chat``.
+    """Holds a conversation, for ``run.chat``.
 
     :param respond: from what it remembers (at first None), the user's turn and how many replies to
         list: the reply, and what to remember next.
@@ -160,7 +160,7 @@ class Dialogue(Ability[S]):
 
 @dataclass(frozen=True)
 class AttentionMaps(Ability[S]):
-    """``run.attention``, and the report's heat maps.
+    """Gives attention weights, for ``run.attention`` and the report's heat maps.
 
     :param maps: from an example, its weights by name.
     :param follows: from the config and a table, whether the maps follow the table's own answers.

@@ -46,7 +46,7 @@ class Drawn:
         return terms.expand(self.shape).reshape(self.shape[0], -1)
 
     def scale(self) -> Tensor | float:
-        """Each example's."""
+        """The scale of each example."""
         found = shared_scale(self.joint + self.proposal, self.plates)
         return self.spread(found)[0] if isinstance(found, Tensor) else found
 
@@ -61,7 +61,7 @@ class Drawn:
         return self.total([*map(log_prob, self.joint), *own]), self.total(scores)
 
     def divergence(self) -> Tensor:
-        """Of guide from prior: in closed form at each site that has one."""
+        """The KL from guide to prior, in closed form at each site that has one."""
         priors, terms = {x["name"]: x for x in self.joint if not x["is_observed"]}, []
         in_guide, in_model = [site["name"] for site in self.proposal], list(priors)
         for site in self.proposal:
@@ -120,7 +120,7 @@ def importance_bound(
 
 
 class ImportanceWeighted(Objective):
-    """That bound as a loss. Discrete sites get VIMCO's gradient (Mnih and Rezende, 2016).
+    """The importance-weighted bound, with VIMCO at discrete sites (Mnih and Rezende, 2016).
 
     A draw that the model forbids has weight 0. The loss is ``inf`` if all of an example's are such.
     """
@@ -144,7 +144,7 @@ class ImportanceWeighted(Objective):
 
 
 class PriorSamples(ImportanceWeighted):
-    """That bound with the prior as its proposal, in one run of the model. It needs no guide."""
+    """The importance-weighted bound with the prior as its proposal. It needs no guide."""
 
     uses_guide = False
 

@@ -102,7 +102,7 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def plan(self, steps: int) -> int:
-        """Fit the annealing to a phase of ``steps`` updates. Returns how many the KL's takes."""
+        """Fits annealing to a phase of ``steps`` updates, and returns how many it lasts."""
         self.kl = [
             replace(x, anneal_steps=steps // 2) if x.anneal_steps is None else x for x in self.kl
         ]

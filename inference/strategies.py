@@ -26,7 +26,7 @@ class Update(Protocol):
 
 @dataclass(frozen=True)
 class Step:
-    """What the trainer lends a strategy."""
+    """The state of training, and the updates that a strategy can ask the trainer for."""
 
     number: int
     update: Update
@@ -46,7 +46,7 @@ class Strategy(nn.Module):
         return {}
 
     def delay(self) -> float:
-        """The share of the phase's time that went on steps too slow to hurry annealing through."""
+        """The share of the phase's time limit that annealing ignores, as spent on slow steps."""
         return 0.0
 
 

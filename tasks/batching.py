@@ -58,7 +58,7 @@ class Batching(Reading[C], Generic[C, B]):
         return replace(text, tokens=[example.tokens for example in examples])
 
     def spelled(self, examples: Sequence[Example], characters: Vocabulary) -> Text:
-        """``text``, with the characters of its tokens."""
+        """Like ``text``, but with the characters of each token too."""
         device = self.config.device
         distinct = dict.fromkeys(t for e in examples for t in e.tokens) or [""]
         rows = {token: row for row, token in enumerate(distinct)}
@@ -75,7 +75,7 @@ class Batching(Reading[C], Generic[C, B]):
         return self.collate(self.encode(self.examples(self.config, table, False)))
 
     def under(self, config: C, given: Collection[str] = ()) -> Self:
-        """With the options of one call, of which the caller has named those ``given``."""
+        """A copy of the task with one call's options. ``given`` names those that were passed."""
         other = copy.copy(self)
         other.config = config
         return other
@@ -89,7 +89,7 @@ class Batching(Reading[C], Generic[C, B]):
         return ""
 
     def resumed(self, saved: Schema) -> Self:
-        """With the schema that a checkpoint's weights are numbered by."""
+        """A copy of the task with a checkpoint's vocabularies, so that its weights fit."""
         own = {key: self.schema[key] for key in self.from_files}
         return type(self)(self.config, saved | own | {"words": self.words.revealed(saved["words"])})
 
@@ -108,5 +108,5 @@ class Batching(Reading[C], Generic[C, B]):
         return found
 
     def disclosure(self) -> str:
-        """What ``stored`` shows of the training data by design, as the object of a sentence."""
+        """A noun phrase for any training data that ``stored`` keeps on purpose."""
         return ""

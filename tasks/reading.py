@@ -51,7 +51,7 @@ class Reading(Generic[C]):
 
     @classmethod
     def adapted(cls, config: C, table: Table) -> C:
-        """With the options settled that are left to the training data."""
+        """Returns the config, with any option that depends on the training data filled in."""
         if not isinstance(config, TokenOptions) or config.word_breaks:
             return config
         if spaced := is_spaced(table.some_texts()):
@@ -60,7 +60,7 @@ class Reading(Generic[C]):
 
     @classmethod
     def examples(cls, config: C, table: Table, labels: bool) -> list[Example]:
-        """``parse``, with none that is too long to work on."""
+        """Calls ``parse``, and raises an error if a row is too long."""
         examples = cls.parse(config, table, labels)
         for row, example in enumerate(examples):
             if example.size > cls.most_tokens:
@@ -77,7 +77,7 @@ class Reading(Generic[C]):
 
     @classmethod
     def training_examples(cls, config: C, example: Any, notes: Counter[str]) -> list[Example]:
-        """What training learns of a row. Whatever that changes or leaves out is counted."""
+        """Turns one row into training examples, and counts in ``notes`` what it changes."""
         return [example]
 
     @classmethod
@@ -88,7 +88,7 @@ class Reading(Generic[C]):
 
     @classmethod
     def scorable(cls, examples: Iterable[Example]) -> list[Example]:
-        """Those that a model can be trained on and judged by."""
+        """The examples that have whatever label training and evaluation need."""
         return [e for e in examples if e.label is not None or not cls.needs_labels]
 
     @classmethod
@@ -103,17 +103,17 @@ class Reading(Generic[C]):
 
     @classmethod
     def fewest_for_dev(cls, config: C) -> float:
-        """The labelled rows from which a tenth is held out, where no dev data is given."""
+        """How many labelled rows there must be for a tenth to be held out as dev data."""
         return cls.min_labels_for_dev
 
     @classmethod
     def screen(cls, config: C, example: Any) -> tuple[Example | None, str]:
-        """An example as training can use it, or None; and why, if it is not as it was."""
+        """Returns the example, a changed one or None, and the reason for any change."""
         return example, ""
 
     @classmethod
     def surplus(cls, config: C, unlabeled: Examples) -> dict[str, int]:
-        """How many of the unlabelled examples training passes over for their number, and why."""
+        """Counts, under a reason, the unlabelled examples that are left out as too many."""
         return {}
 
     @classmethod

@@ -35,12 +35,12 @@ class Scoring:
         return [replace(example, label=None) for example in examples]
 
     def unread(self, example: Any) -> str:
-        """What a limit hides of an example in prediction, if anything. It completes "Rows ..."."""
+        """If prediction cannot read all of an example, a warning that completes "Rows ..."."""
         return ""
 
     @property
     def has_classes(self) -> bool:
-        """Whether it has ``chances``."""
+        """Whether each row gets a class, so that ``chances`` works."""
         return False
 
     def chances(self, output: Any) -> pd.DataFrame:
@@ -48,5 +48,5 @@ class Scoring:
         raise InputError("This model gives no row a class. Use predict.")
 
     def answers(self, examples: Examples, rows: Sequence[Row]) -> tuple[Answers, Answers]:
-        """The true ones and the predicted ones."""
+        """The true classes and the predicted classes, of each row, token or span."""
         raise InputError("This model predicts no classes, tags or entities. Use evaluate.")

@@ -121,7 +121,7 @@ def _features(task: Classification, examples: Examples) -> FeaturizedDocuments:
 
 
 def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
-    """No step takes a gradient. The objective and the stream serve to check model and model."""
+    """No step takes a gradient. The objective and the stream serve to check model and guide."""
     em, texts = (
         CrossValidatedEM(system, labeled, unlabeled),
         [replace(e, label=None) for e in labeled],
