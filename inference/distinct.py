@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -58,32 +59,32 @@ class _Distinct(_RequirePathwise):
     def _pyro_sample(self, msg: Site) -> None:
         if not is_latent(msg):
             return
-        dist, first, self.first = msg["fn"], self.first, False
+        fn, first, self.first = msg["fn"], self.first, False
         if msg["name"] != self.site:
             super()._pyro_sample(msg)
             return
-        if not first or len(dist.batch_shape) != 1:
+        if not first or len(fn.batch_shape) != 1:
             raise ValueError(
                 f"WithoutReplacement needs {self.site!r} to be the guide's first latent site, in "
                 "the plate at dim=-1 and in no other. Use ScoreFunction."
             )
-        values, self.log_probs = _draw(dist, self.count)
-        real = self.log_probs.isfinite().view(self.count, -1, *[1] * dist.event_dim)
+        values, self.log_probs = _draw(fn, self.count)
+        real = self.log_probs.isfinite().view(self.count, -1, *[1] * fn.event_dim)
         msg["value"] = values.where(real, values[0])[:, *[None] * (self.nesting - 1)]
 
 
-def _draw(dist: AnyDistribution, count: int) -> tuple[Tensor, Tensor]:
-    if isinstance(dist, CRF):
-        return dist.sample_without_replacement(count)
-    if not isinstance(dist, (dist.Categorical, dist.OneHotCategorical)):
+def _draw(fn: AnyDistribution, count: int) -> tuple[Tensor, Tensor]:
+    if isinstance(fn, CRF):
+        return fn.sample_without_replacement(count)
+    if not isinstance(fn, (dist.Categorical, dist.OneHotCategorical)):
         raise ValueError(
-            f"WithoutReplacement needs an exact CRF or a categorical, not {type(dist).__name__}. "
+            f"WithoutReplacement needs an exact CRF or a categorical, not {type(fn).__name__}. "
             "Leave rows out with poutine.mask, and make a low-rank chain dense()."
         )
-    size = dist.logits.size(-1)
-    logits = torch.nn.functional.pad(dist.logits, (0, max(count - size, 0)), value=-torch.inf)
+    size = fn.logits.size(-1)
+    logits = torch.nn.functional.pad(fn.logits, (0, max(count - size, 0)), value=-torch.inf)
     chosen = (logits + gumbel(logits.shape, logits)).topk(count).indices
-    values = dist.enumerate_support(expand=False)[chosen.T.clamp(max=size - 1), 0]
+    values = fn.enumerate_support(expand=False)[chosen.T.clamp(max=size - 1), 0]
     return values, logits.gather(-1, chosen).T
 
 
