@@ -21,7 +21,7 @@ def model_graph(model: nn.Module, batch: Batch) -> list[Json]:
             "name": name,
             "distribution": found["sample_dist"][name].lstrip("_"),
             "parents": sorted(parents),
-            "observed": name in found["observed"],
+            "observed": name in found["observed"] and found["sample_dist"][name] != "Deterministic",
             "plates": [plate for plate, sites in found["plate_sample"].items() if name in sites],
         }
         for name, parents in found["sample_sample"].items()

@@ -27,7 +27,7 @@ def outcome(run):
 
 def gradient(rows):
     """Of the only update, on a batch of all the rows."""
-    run = pyro_nlp.train("tagger", planted.entities(rows), epochs=1, **CERTAIN)
+    run = pyro_nlp.train("lstm-crf", planted.entities(rows), epochs=1, **CERTAIN)
     return torch.cat([p.grad.flatten() for p in run.model.parameters()])
 
 

@@ -65,7 +65,11 @@ def test_a_file_holds_its_story_and_its_guide_and_a_copy_trains_alike(name, tmp_
     noting += "    return getattr(pyro, 'sample')(name, *a, **k)\n\nENTRY ="
     entry = copy_of(name, tmp_path, ("pyro.sample(", "noted("), ("\nENTRY =", noting))
     ours, mine = trained(name, name), trained(entry, name, out=tmp_path / "run")
-    drawn = {x["name"] for x in mine.inspect()["graph"] if x["distribution"] != "Unit"}
+    drawn = {
+        x["name"]
+        for x in mine.inspect()["graph"]
+        if x["distribution"] not in ("Unit", "Deterministic")
+    }
     assert drawn and drawn <= inspect.getmodule(entry.config).SEEN
     torch.testing.assert_close(mine.model.state_dict(), ours.model.state_dict(), rtol=0, atol=0)
     rows, kind = CASES[name][1](3, 1), type(mine.guide)

@@ -54,7 +54,7 @@ class FeaturizedDocuments(Documents):
     def vectors(self) -> Tensor:
         """``[B, D]``: the pretrained features at length 1. Without any, D is 0."""
         rows, size = self.text.tokens or (), self.pretrained.size if self.pretrained else 0
-        vectors = torch.zeros(len(rows), size, device=self.text.flat.device)
+        vectors = self.idf.new_zeros(len(rows), size, device=self.text.flat.device)
         if self.pretrained is not None:
             source = self.pretrained.to(vectors.device)
             for part in self.text.lengths.argsort(stable=True).split(_ENCODED_AT_ONCE):

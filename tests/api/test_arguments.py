@@ -16,7 +16,7 @@ from pyro_nlp import InputError, Run
 from pyro_nlp.catalogue import entries
 from pyro_nlp.data.options import within_limits
 
-SAVED = Path(__file__).parents[1] / "saved_runs" / "format-1"
+SAVED = Path(__file__).parents[1] / "saved_runs" / "format-3"
 NUMBERS = [-1, 0, 1, 2, 3, 10**12, 2**63 - 1, 2**70, np.int64(2), np.float32(0.5), True]
 NUMBERS += [0.999999999, 1e-30, 5e-324, 1e30, 1e308, -1e30, math.inf, math.nan]
 TEXTS = [

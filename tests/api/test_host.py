@@ -26,7 +26,7 @@ def work(tmp_path, **options):
     frame.to_csv(tmp_path / "a.csv")
     pyro_nlp.train("tagger", frame, out=tmp_path / "r", overwrite=True, **small, **options)
     tagger = pyro_nlp.load(tmp_path / "r", **options)
-    classifier = pyro_nlp.train("classifier", planted.topics(9), **small, **options)
+    classifier = pyro_nlp.train("classifier", planted.topics(9), quiet=True, **options)
     return tagger.predict(tmp_path / "a.csv").to_json(), classifier.evaluate(planted.topics(9))
 
 
@@ -69,9 +69,10 @@ def test_a_habit_of_the_caller_changes_nothing_and_is_left_as_it_was(habit, tmp_
 
 @pytest.mark.parametrize("name", entries())
 def test_a_runs_own_programs_work_under_float64(name):
-    run = pyro_nlp.load(SAVED / name)
+    path = SAVED.with_name("format-3") / name
+    run = pyro_nlp.load(path)
     with setting(torch.set_default_dtype, torch.float64, torch.float32):
-        batch = run.batch(SAVED / name / "input.jsonl")
+        batch = run.batch(path / "input.jsonl")
         drawn = pyro.poutine.trace(run.guide).get_trace(batch)
         story = pyro.poutine.trace(pyro.poutine.replay(run.model, drawn)).get_trace(batch)
         assert torch.as_tensor(story.log_prob_sum()).isfinite()

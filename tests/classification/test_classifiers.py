@@ -21,23 +21,29 @@ def train(name, frame, **options):
     return pyro_nlp.train(name, frame, **{"quiet": True, "batch_size": 16, **options})
 
 
+def classifier(decoder):
+    return ("classifier", {}) if decoder == "mixture" else ("ssvae", {"decoder": decoder})
+
+
 @pytest.mark.parametrize("decoder", ["mixture", "bag", "cnn"])
-def test_ssvae_learns_from_unlabelled_text_what_the_labels_cannot_teach(decoder):
+def test_a_classifier_learns_from_unlabelled_text_what_the_labels_cannot_teach(decoder):
     labelled = pd.DataFrame([(" ".join(w[:3]), y) for y, w in planted.TOPICS.items()])
     labelled.columns = ["text", "label"]
     unseen = pd.DataFrame([(x, y) for y, w in planted.TOPICS.items() for x in w[3:]])
     unseen.columns = ["text", "label"]
-    options = {"unlabeled": planted.topics(150), "epochs": 20, "decoder": decoder}
+    name, options = classifier(decoder)
+    options |= {"unlabeled": planted.topics(150), "epochs": 20}
     options |= {"hidden_size": 8, "learning_rate": 0.02, "epochs": 8} if decoder == "cnn" else {}
     least = 0.8 if decoder == "cnn" else 1
-    assert train("ssvae", labelled, **options).evaluate(unseen)["accuracy"] >= least
-    alone = train("ssvae", labelled, ignore_unlabeled=True, **options)
+    assert train(name, labelled, **options).evaluate(unseen)["accuracy"] >= least
+    alone = train(name, labelled, ignore_unlabeled=True, **options)
     assert alone.evaluate(unseen)["accuracy"] < 0.5
 
 
 @pytest.mark.parametrize("decoder", ["mixture", "bag", "cnn", "lstm"])
-def test_ssvae_samples_the_class_asked_for(decoder):
-    run = train("ssvae", planted.topics(180), decoder=decoder, epochs=25)
+def test_a_classifier_samples_the_class_asked_for(decoder):
+    name, options = classifier(decoder)
+    run = train(name, planted.topics(180), epochs=25, **options)
     drawn = run.sample(30, label="harbour", seed=0)
     words = [word for text in drawn.text for word in text.split() if word not in planted.FILLER]
     assert sum(word in planted.TOPICS["harbour"] for word in words) > 0.7 * len(words) > 30

@@ -63,6 +63,15 @@ def test_a_mixture_averages_probabilities_and_a_product_logits(name, options, mi
     assert not torch.allclose(both, means[not mixes_logits], atol=1e-4)
 
 
+def test_the_graph_shows_theta_between_code_and_words_and_not_as_observed():
+    graph = train("gsm", documents(6), epochs=1).inspect()["graph"]
+    assert [(x["name"], x["observed"]) for x in graph] == [
+        ("code", False),
+        ("theta", False),
+        ("words", True),
+    ]
+
+
 def test_diversity_is_the_mean_angle_less_its_variance():
     model = train("gsm", documents(6), epochs=1, num_topics=3, embedding_size=2).model
     model.topics.table.data = torch.tensor([[1.0, 0.0], [0.0, 3.0], [-2.0, 2.0]])

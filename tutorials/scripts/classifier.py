@@ -22,7 +22,7 @@ TEXTS = [
     ("keeper match penalty", None),
 ]
 DATA = pd.DataFrame(TEXTS, columns=["text", "label"])
-MADE_UP = MadeUp(DATA, 60, {})
+MADE_UP = MadeUp(DATA, 60, {"learning_rate": 0.05})
 
 if __name__ == "__main__":
     work = workbench(classifier.ENTRY, MADE_UP, steps=200, batch_size=256, learning_rate=0.05)
