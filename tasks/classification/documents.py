@@ -80,7 +80,7 @@ class ClassTask(Task[C, B]):
             size = min(size, _WORD_WEIGHTS // len(labels["labels"]))
         if config.content_words_only:
             content: list[Sequence[str]] = [list(filter(is_content, text)) for text in texts]
-            texts = content if any(content) or not config.reads_features else texts
+            texts = content if any(content) else texts
         words = Words.fit((word for text in texts for word in text), size)
         if not words.counts:
             raise InputError("The training texts hold no usable word. Check --text-column.")

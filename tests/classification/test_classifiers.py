@@ -125,3 +125,8 @@ def test_rationale_predicts_ratings_with_offsets():
         {"text": "LOVELY", "start": 18, "end": 24, "start_char": 18, "end_char": 24}
     ]
     assert row.prediction == pytest.approx(4.5, abs=0.6) and 0 < row.confidence <= 1
+
+
+def test_ssvae_trains_on_texts_that_have_no_content_word():
+    frame = pd.DataFrame({"text": ["who is it", "where is it"] * 6, "label": ["who", "where"] * 6})
+    assert train("ssvae", frame).evaluate(frame)["accuracy"] == 1
