@@ -7,11 +7,12 @@ from pyro import poutine
 from torch import Tensor
 
 from ..data import InputError
-from ..data.vocabulary import END
+from ..data.vocabulary import END, RESERVED
 from ..inference import TrainingOptions
 from ..inference.traces import run
 from ..networks import Decoder
 from ..networks.autoregressive import SequenceDecoder
+from ..networks.decoders import shuffled_ids
 from ..tasks import Task
 from ..tasks.cuts import truncations, warn_of_cuts
 from ..tasks.texts import TextModelling
@@ -21,6 +22,12 @@ from .entry import System
 
 def spell(task: Task, decoder: Decoder, values: Tensor) -> list[str]:
     return [" ".join(task.words.symbols[i] for i in decoder.ids(value)) for value in values]
+
+
+def spell_bags(task: Task, counts: Tensor) -> list[str]:
+    """The words of each row of ``counts [B, V]``, in a random order."""
+    symbols = task.words.symbols[len(RESERVED) :]
+    return [" ".join(symbols[i] for i in shuffled_ids(row)) for row in counts]
 
 
 def written(

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from ...data import Bags, InputError
 from ...data.options import Count, Depth, Probability, Rate, Scale, Size
-from ...data.vocabulary import FEWEST_TEXTS, RESERVED
+from ...data.vocabulary import FEWEST_TEXTS
 from ...distributions import BagOfWords
 from ...inference import Budget, KLControl, Objective, Pathwise, Phase, Schedule, Stream
 from ...inference.schedule import in_batches
 from ...inference.traces import Program, Site, run
 from ...networks import CountEncoder, Encoder
-from ...networks.decoders import observable, shuffled_ids
+from ...networks.decoders import observable
 from ...networks.topics.ranking import above_other_topics
 from ...tasks import Texts, TopicModelling, TopicOptions
 from ...tasks.base import Examples, Row
@@ -28,7 +28,7 @@ from .. import autoencoders, bounds
 from ..abilities import Ability, Codes, Figures, Rows, Sampling, Summary, Topics, TopWords
 from ..autoencoders import Autoencoder, CodeOptions, annealing, elbo_schedule, encode, enriched
 from ..entry import System
-from ..generation import refuse_label
+from ..generation import refuse_label, spell_bags
 from ..top_words import top_of_vocabulary
 from .anchors import Anchored, clusters
 
@@ -115,10 +115,8 @@ def schedule(
     """If the texts are short, the KL has a lower weight. If they are short or few, the topics start
     from clusters."""
     config, task, model, _guide = system
-    stream, relative_length = (
-        Stream(texts, config.batch_size, bucketed=False),
-        task.relative_length(),
-    )
+    stream = Stream(texts, config.batch_size, bucketed=False)
+    relative_length = task.relative_length()
     if config.thinning:
         stream = replace(stream, augment=partial(_thinned, config.thinning * relative_length))
     handler = partial(_balanced, config.balance) if config.balance else None
@@ -186,8 +184,7 @@ def top_words(system: Bagged, count: int) -> dict[Hashable, list[str]]:
 def sample(system: Bagged, count: int, label: Hashable) -> Rows:
     refuse_label(label)
     drawn = run(poutine.uncondition(system.model), system.task.blank(count))["words"]["value"]
-    symbols = system.task.words.symbols[len(RESERVED) :]
-    return [{"text": " ".join(symbols[i] for i in shuffled_ids(row))} for row in drawn]
+    return [{"text": text} for text in spell_bags(system.task, drawn)]
 
 
 def topics(system: Bagged, bags: Sequence[Bag], words: int, documents: int) -> Rows:

@@ -21,14 +21,14 @@ from torch import Tensor, nn
 
 from ....data import InputError
 from ....data.options import Count, Rate, Weight
-from ....data.vocabulary import RESERVED
 from ....distributions import BagOfWords, VonMisesFisher
 from ....inference import TrainingOptions
 from ....inference.traces import Program, joint_by_value, run
-from ....networks.decoders import observable, shuffled_ids
+from ....networks.decoders import observable
 from ....tasks import Classification, DocumentOptions, EncoderOptions, Example, FeaturizedDocuments
 from ...abilities import Diagnostics, Rows, Sampling, Summary, TopWords, UnlabelledText
 from ...entry import Entry
+from ...generation import spell_bags
 from .em import schedule
 from .findings import summarize, top_words
 from .parameters import Built, ClassifierParameters, MixtureParameters
@@ -116,11 +116,8 @@ def sample(system: Built, count: int, label: Hashable) -> Rows:
         chosen = torch.full((count,), task.number(label), device=mixture.prior.device)
         story = poutine.condition(story, data={"label": chosen})
     sites = run(story, task.collate([Example(())] * count))
-    symbols = task.words.symbols[len(RESERVED) :]
-    return [
-        {"label": task.labels[number], "text": " ".join(symbols[i] for i in shuffled_ids(words))}
-        for number, words in zip(sites["label"]["value"], sites["words"]["value"], strict=True)
-    ]
+    pairs = zip(sites["label"]["value"], spell_bags(task, sites["words"]["value"]), strict=True)
+    return [{"label": task.labels[number], "text": text} for number, text in pairs]
 
 
 def diagnose(system: Built, batch: FeaturizedDocuments) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ If they were trained together, one could fit the training set and leave the othe
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyro
@@ -67,19 +67,22 @@ def build(config: Config, task: Tagging) -> tuple[Tagger, PriorGuide]:
 def schedule(system: System[Config, Tagging, Tagger], labeled: Examples, _: Examples) -> Schedule:
     config, _task, model, _guide = system
     streams = [Stream(labeled, config.batch_size)]
-    groups, phases = {"all": Group(model.network, config.learning_rate)}, []
-    linear = [] if model.linear is None else [model.linear]
-    for scorer in linear:
-        groups["linear"] = Group(scorer, 0.3)
-        adagrad = partial(torch.optim.Adagrad, eps=1e-3 / config.batch_size)
-        likelihood = FromPrior(partial(model.alone, scorer))
-        budget, frozen = Budget(epochs=8, time=0.1, warm_up=True), [model.network]
-        phases.append(
-            Phase("features", likelihood, streams, budget, ["linear"], frozen, optimizer=adagrad)
-        )
-    likelihood = FromPrior(partial(model.alone, model.network.scores))
-    last = Phase("likelihood", likelihood, streams, Budget(500, epochs=30), ["all"], linear)
-    return Schedule(groups, [*phases, last])
+    groups = {"all": Group(model.network, config.learning_rate)}
+    objective = FromPrior(partial(model.alone, model.network.scores))
+    network = Phase("likelihood", objective, streams, Budget(500, epochs=30), ["all"])
+    if model.linear is None:
+        return Schedule(groups, [network])
+    groups["linear"] = Group(model.linear, 0.3)
+    linear = Phase(
+        "features",
+        FromPrior(partial(model.alone, model.linear)),
+        streams,
+        Budget(epochs=8, time=0.1, warm_up=True),
+        ["linear"],
+        frozen=[model.network],
+        optimizer=partial(torch.optim.Adagrad, eps=1e-3 / config.batch_size),
+    )
+    return Schedule(groups, [linear, replace(network, frozen=[model.linear])])
 
 
 ENTRY = Entry(
