@@ -60,7 +60,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-yelp-hat": partial(rationale, "rationales-yelp-hat", 3),
     "rationale-movies": partial(rationale, "rationales-movies", 3),
     "rationale-independent": partial(rationale_variant, "--gate independent", gate="independent"),
-    "rationale-dependent": partial(rationale_variant, "--gate dependent", gate="dependent"),
+    "rationale-crf": partial(rationale_variant, "--gate crf", gate="crf"),
     "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
     **attention_jobs.JOBS,
     **baseline_jobs.JOBS,

@@ -133,7 +133,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "next-word-swedish": partial(next_word, SWEDISH),
     "next-word-english": partial(next_word, ENGLISH),
     "aida-global": partial(linker, "entity-linker"),
-    "aida-no-votes": partial(linker, "entity-linker", votes=0),
+    "aida-with-votes": partial(linker, "entity-linker", votes=3),
     "aida-local": partial(one, "entity-linker", AIDA, 3, local=True),
     "aida-ment-norm": partial(one, "latent-relation-linker", AIDA, 3),
     "aida-rel-norm": partial(one, "latent-relation-linker", AIDA, 3, normalization="rel-norm"),

@@ -26,7 +26,7 @@ VARIANTS = [
     ("ssvae", {"decoder": "cnn", "labels_per_class": 20, "free_bits": 0.1}),
     ("ssvae", {"decoder": "lstm", "labels_per_class": 20, "estimator": "score"}),
     ("rationale", {"gate": "independent"}),
-    ("rationale", {"gate": "dependent"}),
+    ("rationale", {"gate": "crf"}),
     ("rationale", {"warm_up_steps": 0}),
     *planted.attention.VARIANTS,
     *planted.pairs.VARIANTS,

@@ -38,7 +38,7 @@ _STIFFNESS = 2.0  # of the squared term, which stops the multiplier and the shar
 @dataclass(frozen=True, kw_only=True)
 class Config(RationaleOptions, EncoderOptions, TrainingOptions):
     select: Share = 0.2  # the share of words to select; 1 gives the full-text predictor
-    gate: Literal["crf", "dependent", "independent"] = "crf"  # dependent is the paper's
+    gate: Literal["dependent", "independent", "crf"] = "dependent"  # crf is not in the paper
     continuity: Weight = 0.1  # a text's cost is this times its switches of selection per word
     estimator: Literal["score", "straight-through"] = "score"  # straight-through is biased
     baseline: BaselineName = "leave-one-out"  # what the score function subtracts from its reward
@@ -94,13 +94,13 @@ class Predictor(nn.Module):
     model and guide leave the gates' log-probability out of the loss, by Pyro's ``mask``. The gates'
     prior serves only to warm the predictor up.
 
-    Departures: the paper's generator is --gate dependent. The default, a CRF over the gates, is an
-    addition, and so are the baselines. The cost of length is not fixed: an augmented Lagrangian
-    holds the selected share at --select. Both costs are per word. Classes are supported beside
-    ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word vectors
-    are learned. The generator is a BiLSTM and the predictor a convolution, where the paper has
-    recurrent convolutions. REINFORCE alone learns slowly on long texts, so a short straight-through
-    phase precedes it. Prediction keeps the --select share of words that are likeliest to be chosen.
+    Departures: the cost of length is not fixed, since an augmented Lagrangian holds the selected
+    share at --select. Both costs are per word. REINFORCE has a baseline, and follows a short
+    straight-through phase, because alone it learns slowly on long texts. Classes are supported
+    beside ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word
+    vectors are learned. The generator is a BiLSTM and the predictor a convolution, where the paper
+    has recurrent convolutions. Prediction keeps the --select share of words that are likeliest to
+    be chosen. With --gate crf, which the paper lacks, the expected costs are exact.
     """
 
     def __init__(self, config: Config, task: Rationales, budget: Cost) -> None:
@@ -136,14 +136,12 @@ class Generator(nn.Module):
     def forward(self, batch: Documents) -> None:
         choices = self.gates(batch.text)
         with pyro.plate("documents", len(batch), dim=-1):
-            if isinstance(
-                choices, LinearChainCRF
-            ):  # It precedes the draw, so REINFORCE leaves it out.
+            # This factor precedes the draw, so REINFORCE leaves it out of the reward.
+            if isinstance(choices, LinearChainCRF):
                 cost = self.budget.of_chain(choices, batch.text)
                 pyro.factor("expected_cost", cost, has_rsample=True)
-            with poutine.mask(
-                mask=False
-            ):  # The mask drops log q from the loss. The REINFORCE term still uses it.
+            # The mask drops log q from the loss. The REINFORCE term still uses it.
+            with poutine.mask(mask=False):
                 pyro.sample("gates", choices)
 
 

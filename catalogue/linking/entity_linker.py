@@ -22,7 +22,7 @@ class EntityLinker(Linker):
     """Deep joint entity disambiguation (Ganea and Hofmann, 2017).
 
     beliefs  = max-product over PairwiseCRF(context attention, 2 / (n - 1) e C e')    [B, N, C]
-    entities ~ Categorical(MLP(log belief, log prior, name match, votes))         [B, N]
+    entities ~ Categorical(MLP(log belief, log prior, name match))                    [B, N]
 
     Attention keeps only the context words that some candidate matches best. Gradients pass through
     every round of belief propagation. The paper trains on a ranking margin, the default here; the
@@ -32,11 +32,10 @@ class EntityLinker(Linker):
     unless a file gives it, and the space is trained on the contexts in a share of the labelled
     documents, which the linker then leaves alone. Where a document has no running text, its other
     mentions are the context. Links between candidates are further pair features, and the final
-    network also sees how well a candidate matches the mention's own words. Mentions first vote
-    along those links, which ranks the candidates for pruning and is one more feature. Scores are
-    scaled so that the margin is 1. A message leaves out what its recipient sent. A document of many
-    mentions is linked in runs. Pruning starts from more than 30 candidates where the priors are
-    flat.
+    network also sees how well a candidate matches the mention's own words. Scores are scaled so that
+    the margin is 1. A message leaves out what its recipient sent. A document of many mentions is
+    linked in runs. Pruning starts from more than 30 candidates where the priors are flat. With
+    --votes, which the paper lacks, mentions first vote along their candidates' links.
     """
 
     def scores(self, batch: Linkable) -> Tensor:

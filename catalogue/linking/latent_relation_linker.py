@@ -32,7 +32,7 @@ class RelationLinker(Linker):
 
     pair(i, j) = sum over relations k of a[i, j, k] e_i R_k e_j,  a ~ exp(f_i D_k f_j / sqrt(d))
     beliefs    = max-product over PairwiseCRF(context attention, pair)                [B, N, C]
-    entities   ~ Categorical(MLP(log belief, log prior, name match, votes))           [B, N]
+    entities   ~ Categorical(MLP(log belief, log prior, name match))                  [B, N]
 
     Relations are weights within the score, neither sampled nor supervised. Rel-norm normalises a
     over the relations. Ment-norm normalises it over the other mentions and a learned padding

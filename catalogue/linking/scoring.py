@@ -45,7 +45,7 @@ class LinkerOptions(LinkingOptions, TrainingOptions):
     vector_epochs: Passes = 2  # passes that train words and entities into one space
     vector_share: Rate = 0.75  # of the documents train that space, the rest the linker
     attended_words: Count = 25  # of a mention's context, which has up to 100
-    votes: DepthOrZero = 3  # rounds in which mentions vote along links; the papers have none
+    votes: DepthOrZero = 0  # rounds in which mentions vote along links; the papers have none
     by_prior: Count = 4  # candidates kept for their prior and votes
     by_context: Count = 3  # further candidates kept for their context
     rounds: Depth = 10  # of belief propagation
