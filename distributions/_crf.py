@@ -1,4 +1,4 @@
-"""What the exact CRFs share. Each adds its structure, and how its values are read."""
+"""The base class of the exact CRFs."""
 
 import math
 import operator
@@ -66,16 +66,16 @@ class _Masked(MaskedDistribution):
 
 
 class CRF(TorchDistribution):
-    """Structures y, with p(y) proportional to exp of the summed scores of y's parts.
+    """A distribution over structures y, with p(y) proportional to exp(sum of y's part scores).
 
-    :param tables: the scores, by the names of their arguments.
+    :param tables: the score tensors, keyed by argument name. A part is one cell of a table.
     """
 
     arg_constraints: dict[str, Constraint] = {}
-    _noun: ClassVar[str]  # What one structure is called,
-    _form: ClassVar[str]  # and what makes a value one.
-    _cure: ClassVar[str] = ""  # What else than -inf can leave a row with none.
-    _indicators: ClassVar[bool]  # Whether values are 0/1, or an index into the scores' last axis.
+    _noun: ClassVar[str]  # what error messages call one structure
+    _form: ClassVar[str]  # how error messages describe a valid value
+    _cure: ClassVar[str] = ""  # advice for a row that allows no structure
+    _indicators: ClassVar[bool]  # whether values are 0/1, or indices into the scores' last axis
 
     def __init__(
         self,
@@ -115,21 +115,21 @@ class CRF(TorchDistribution):
             check_scores(name, plain[index], partial(self._usable, index))
 
     def _usable(self, table: int) -> Tensor:
-        """False in a table's padding."""
+        """Return a mask that is false in the table's padding."""
         return self._scores.structure.real(self._scores.lengths, table)
 
     def _clear_padding(self) -> None:
-        """For a structure whose program reads some of its padding, where NaN would spoil a row."""
+        """Zero the padding, for structures that read it and would be corrupted by a NaN there."""
         tables = enumerate(self._scores.tables)
         clean = (x if is_clean(x) else x.where(self._usable(i), 0.0) for i, x in tables)
         self._scores = self._scores._replace(tables=tuple(clean))
 
     def _well_formed(self, value: Tensor) -> Tensor:
-        """Whether each value is a structure, given entries in range and 0 in padding."""
+        """Return whether each value is a valid structure, given in-range entries and 0 padding."""
         raise NotImplementedError
 
     def _soft_score(self, parts: Tensor) -> Tensor:
-        """The score of 0/1 ``parts``, shaped like the first argument, extended to fractions."""
+        """Score ``parts``, which are shaped like the marginals and may be fractional."""
         return self._scores.soft_mean([parts])
 
     def _score(self, value: Tensor) -> Tensor:
@@ -141,7 +141,7 @@ class CRF(TorchDistribution):
 
     @constraints.dependent_property(is_discrete=True)
     def support(self) -> Structures:
-        """The well-formed values, and the all -1 value that fills out lists of them."""
+        """The valid structures, plus the value of all -1 that pads lists of structures."""
         return Structures(self._is_listed, self.event_dim)
 
     def _is_listed(self, value: Tensor) -> Tensor:
@@ -156,7 +156,7 @@ class CRF(TorchDistribution):
     @property
     @untraced
     def log_partition(self) -> Tensor:
-        """``[...]``; ``-inf`` for a row that allows no structure."""
+        """log Z, ``[...]``. It is ``-inf`` for a row that allows no structure."""
         return self._result(self._engine.expectations(self._scores, 0)[0])
 
     @property
@@ -203,7 +203,7 @@ class CRF(TorchDistribution):
         return self._normalised(score, origin)
 
     def _scored(self, value: Tensor) -> tuple[Tensor, Tensor, frozenset[str]]:
-        """The value with 0 in padding, its score, and its provenance."""
+        """Return the value with its padding zeroed, its score, and its provenance."""
         value, origin = self._unwrap(value, self.event_shape)
         clean, formed, filler = self._read(value)
         if self._validate_args and anywhere(wrong := ~(formed | filler)):
@@ -214,7 +214,7 @@ class CRF(TorchDistribution):
 
     @untraced
     def entropy(self) -> Tensor:
-        """``[...]``; 0 for a row that allows no structure."""
+        """Return the entropy, ``[...]``. It is 0 for a row that allows no structure."""
         total, counts = self._engine.expectations(self._scores, len(self._scores.tables))
         return self._result((total - self._scores.mean(counts)).where(total != -torch.inf, 0.0))
 
@@ -222,7 +222,7 @@ class CRF(TorchDistribution):
     def top_k(self, k: int) -> tuple[Tensor, Tensor]:
         """The ``k`` best structures and their log-probabilities, each along a new first axis.
 
-        Past a row's last structure come values of -1, with ``-inf``.
+        If a row has fewer than ``k``, the remaining values are -1 with log-probability ``-inf``.
         """
         k = self._count(k)
         return self._listed(self._list(self._scores, k).expand(self._extended_shape((k,))))
@@ -248,10 +248,10 @@ class CRF(TorchDistribution):
 
     @untraced
     def constrain(self, allowed: Tensor) -> Self:
-        """This distribution given that only ``allowed`` parts are used.
+        """Return this distribution conditioned on using only the ``allowed`` parts.
 
-        :param allowed: boolean, shaped like the first argument. The drop in ``log_partition`` is
-            the log-probability of that event.
+        :param allowed: a boolean tensor shaped like the marginals. The change in ``log_partition``
+            is the log-probability of the condition.
         """
         scores, cells = self._scores, self._scores.structure.shapes[0]
         check_mask("allowed", allowed, cells)
@@ -265,15 +265,15 @@ class CRF(TorchDistribution):
         return given
 
     def relaxed(self, temperature: float | Tensor) -> RelaxedCRF:
-        """Soft structures with ``rsample``, by perturb-and-MAP; biased at any temperature."""
+        """Return a perturb-and-MAP relaxation with ``rsample``. Its gradient is biased."""
         return RelaxedCRF(self, temperature)
 
     def straight_through(self) -> StraightThroughCRF:
-        """Exact draws as 0/1 parts, with ``rsample``: they take the marginals' gradient. Biased."""
+        """Return a version whose exact 0/1 samples take the marginals' gradient (biased)."""
         return StraightThroughCRF(self)
 
     def implicit(self, step: float) -> ImplicitCRF:
-        """Perturb-and-MAP draws as 0/1 parts, with ``rsample`` by implicit MLE. Biased."""
+        """Return a version whose 0/1 samples are differentiated by implicit MLE (biased)."""
         return ImplicitCRF(self, step)
 
     @untraced
@@ -300,7 +300,7 @@ class CRF(TorchDistribution):
         return values.expand(self._extended_shape((count,))) if expand else values
 
     def _alike(self, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """The lengths of rows with distinct supports, and which of those each row is like."""
+        """Return the distinct lengths, which determine the support, and each row's index."""
         return lengths.unique(return_inverse=True)
 
     def _same_rows(self, other: Self) -> bool:
@@ -308,11 +308,11 @@ class CRF(TorchDistribution):
         return not anywhere(self._scores.lengths != other._scores.lengths)
 
     def _on(self, backend: Any) -> Any:
-        """The engine that this structure makes of a back end."""
+        """Return the object that runs this structure's algorithms on ``backend``."""
         return backend
 
     def _around(self, engine: Any) -> Any:
-        """A wrapper of the finished engine. It is plain torch, so ``torch.func`` may see it."""
+        """Optionally wrap the engine in plain torch code, which ``torch.func`` can transform."""
         return engine
 
     def _wrapped(self, engine: Any) -> Any:
@@ -326,7 +326,7 @@ class CRF(TorchDistribution):
         return self._wrapped(own)
 
     def _real(self) -> Tensor:
-        """False in the padding of values."""
+        """Return a mask that is false in the padding of values."""
         if self._indicators:
             return self._usable(0)
         tokens = torch.arange(self.event_shape[0], device=self._scores.lengths.device)
@@ -342,7 +342,7 @@ class CRF(TorchDistribution):
         return value.gather(-1, (self.lengths - 1).clamp(min=0).expand(value.shape[:-1])[..., None])
 
     def _unwrap(self, value: Tensor, event_shape: Size) -> tuple[Tensor, frozenset[str]]:
-        """A value of a shape that fits, and its provenance."""
+        """Check the value's shape, and return it as a plain tensor with its provenance."""
         if value.shape[-len(event_shape) :] != event_shape:
             raise bad_shape("value", value, f"[..., {', '.join(map(str, event_shape))}]")
         shape = broadcast({"the CRF": self.batch_shape, "value": value.shape[: -len(event_shape)]})
@@ -351,7 +351,7 @@ class CRF(TorchDistribution):
         return plain
 
     def _read(self, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The value with 0 in padding; whether it is a structure; whether it is a list's filler."""
+        """Return the value with zeroed padding, whether it is valid, and whether it is all -1."""
         real, axes = self._real(), -self.event_dim
         value = value.float() if value.dtype == torch.bool else value
         marked = value == -1
@@ -362,13 +362,12 @@ class CRF(TorchDistribution):
         fits = fits & (value == value.floor()) if value.is_floating_point() else fits
         value = value.where(fits, 0) if self._indicators else value.where(fits, 0).long()
         formed = self._well_formed(value)
-        if self._has_empty:  # All its value is padding, in which -1 means nothing unless listed.
+        if self._has_empty:  # An empty row is all padding, so -1 matters only when enumerating.
             formed = formed | self._is_empty()
             filler = filler & ((self._scores.lengths > 0) | self.has_enumerate_support)
         return value, fits.flatten(axes).all(-1) & formed & ~filler, filler
 
     def _is_empty(self) -> Tensor:
-        """Which rows have the empty structure."""
         return self._scores.lengths == 0
 
     def _normalised(
@@ -380,7 +379,7 @@ class CRF(TorchDistribution):
         return track_provenance(self._tracked(result), origin)
 
     def _values(self, choices: Tensor, shape: Size | None = None) -> Tensor:
-        """Values ``[S, ...]`` from the cell that is used in each line of the first table."""
+        """Convert ``choices``, indices into the first table's last axis, to values ``[S, ...]``."""
         choices, shape = choices.to(self._scores.lengths.device), shape or self._scores.shape
         if self._indicators:
             options = torch.arange(self._scores.structure.options, device=choices.device)
@@ -390,14 +389,14 @@ class CRF(TorchDistribution):
         return values.view(len(values), *shape, *self.event_shape)
 
     def _parts(self, value: Tensor) -> Tensor:
-        """A value as 0/1, shaped like the marginals."""
+        """Convert a value to 0/1 indicators shaped like the marginals."""
         if self._indicators:
             return value
         options = torch.arange(self._scores.structure.options, device=value.device)
         return ((value[..., None] == options) & self._real()[..., None]).to(self._dtype)
 
     def _list(self, scores: Scores, k: int) -> Tensor:
-        """The ``k`` best, with as many batch axes as this distribution. It runs on the CPU."""
+        """Return the ``k`` best values, with all of the batch axes. The search runs on the CPU."""
         self._require_room(Size([k]) + scores.shape + self.event_shape, "A list")
         lister = self._on(_compiled)
         lister = _mapped.Engine(None, lister) if in_torch_func() else lister
@@ -415,7 +414,7 @@ class CRF(TorchDistribution):
         require_structure(totals, self._noun, self._cure)
 
     def _result(self, result: Tensor) -> Tensor:
-        """A result for each row of the scores, for each row of the batch."""
+        """Cast a result, restore its provenance, and expand it to ``batch_shape``."""
         result, own = self._tracked(result), self._scores.shape
         if own == self.batch_shape:
             return result

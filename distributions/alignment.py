@@ -1,5 +1,3 @@
-"""The CRF over monotone alignments as a Pyro distribution."""
-
 from typing import Any
 
 import torch
@@ -15,10 +13,12 @@ from ._transforms import untraced
 
 
 class AlignmentCRF(CRF):
-    """Monotone alignments of two sequences: paths from (0, 0) to their two lengths.
+    """A CRF over monotone alignments of two sequences: paths from (0, 0) to their two lengths.
 
-    The score of a path sums its steps'. Values are 0/1, shaped like ``steps``. Steps that arrive
-    past either length, or from outside the grid, are padding.
+        AlignmentCRF(torch.randn(6, 8, 3)).marginals  # sequences of 5 and 7 tokens
+
+    A path's score is the sum of its steps' scores. Values are 0/1 tensors shaped like ``steps``.
+    Steps that end past either length, or start outside the grid, are padding.
 
     :param steps: ``[..., N+1, M+1, 3]``: the step that arrives at (i, j) from (i-1, j-1), from
         (i-1, j) and from (i, j-1).
@@ -65,7 +65,7 @@ class AlignmentCRF(CRF):
         return _grids if backend is _compiled else backend
 
     def _well_formed(self, value: Tensor) -> Tensor:
-        """As many steps leave each point as reach it, but for the path's two ends."""
+        """Check flow conservation: only the path's two ends have unequal steps in and out."""
         both, down, across = F.pad(value.double(), (0, 0, 0, 1, 0, 1)).unbind(-1)
         leaving = both[..., 1:, 1:] + down[..., 1:, :-1] + across[..., :-1, 1:]
         kept = (value.sum(-1) - leaving).flatten(-2)

@@ -1,7 +1,7 @@
 """A CRF over the derivations of a binarised grammar. Its kernels run on the CPU.
 
-Spans are packed by last word and then first, so that the M = N (N + 1) / 2 spans of a short
-sentence are the start of a longer one's.
+The M = N (N + 1) / 2 spans are ordered by last word and then by first word, so that the spans of a
+short sentence are a prefix of those of a longer one.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,11 +31,11 @@ def span_ends(width: int, device: torch.device | str = "cpu") -> tuple[Tensor, T
 
 
 class Grammar:
-    """Symbols are numbers, the ``phrases`` before the ``tags``.
+    """A binarised grammar. Symbols are integers, and phrase labels are numbered before tags.
 
-    :param binary: (parent, left, right). ``self.binary`` has them in the order of their scores.
-    :param unary: (top, bottom), with identities, those over phrases first. Every node has one. Two
-        may be alike, as when they stand for different chains of labels.
+    :param binary: (parent, left, right) rules. Their scores follow the order of ``self.binary``.
+    :param unary: (top, bottom) rules, those over phrases first. Every node uses one, so identity
+        rules are included. Duplicates are allowed, and may stand for different chains of labels.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Grammar:
         self.rules = Rules._make([*(np.array(column, np.uint32) for column in columns), *sizes])
 
     def parts(self, tree: np.ndarray, length: int) -> list[list[int]] | None:
-        """The cells that a tree uses in each flattened table, or None if it is no derivation."""
+        """Return the cells that a tree uses in each flattened table, or None if it is invalid."""
         parts: Any = Tables._make([] for _ in Tables._fields)
         g = self.rules
         values = tree[: cell(0, length)].tolist()
@@ -99,9 +99,9 @@ class Grammar:
 
 
 class AnchoredCRF(TorchDistribution):
-    """Values are long ``[B, M]``: at each span, 1 + the number of its unary rule, or else 0.
+    """A CRF over derivations. A value ``[B, M]`` holds 1 + each span's unary rule, or else 0.
 
-    :param tables: those of ``Tables``, each with a leading axis B.
+    :param tables: the scores listed in ``Tables``, each with a leading axis B.
     """
 
     arg_constraints: dict[str, Constraint] = {}
@@ -148,7 +148,7 @@ class AnchoredCRF(TorchDistribution):
 
     @untraced
     def unary_marginals(self, spans: Tensor) -> Tensor:
-        """For each true cell of ``spans [B, M]`` in order, each unary rule's probability there."""
+        """Return the unary rules' probabilities at each true cell of ``spans [B, M]``."""
         found = []
         for (weights, chart, _), marked in zip(self._charts(), spans.cpu().numpy(), strict=True):
             slots = np.where(marked, marked.cumsum() - 1, -1)
@@ -158,7 +158,7 @@ class AnchoredCRF(TorchDistribution):
         return torch.from_numpy(np.concatenate(found)).to(self.tables[0])
 
     def _charts(self, best: bool = False) -> Iterator[tuple[Tables, Chart, float]]:
-        """For each sentence: its weights, its filled chart, and their total."""
+        """Yield each sentence's weights, inside chart and total."""
         tables = [table.detach().cpu() for table in self.tables]
         for row, n in enumerate(self.lengths):
             sizes = n, cell(0, n), n, cell(0, n), None, None

@@ -1,5 +1,3 @@
-"""The likelihood of a document's words, without their order."""
-
 from collections.abc import Sequence
 
 import torch
@@ -23,7 +21,7 @@ class _Counts(constraints.Constraint):
 
 
 def _weigh(logits: Tensor, counts: Tensor) -> Tensor:
-    """A forbidden word costs nothing where its count is 0."""
+    """Multiply logits by counts, treating ``-inf`` times 0 as 0."""
     return logits.where(counts > 0, 0.0) * counts
 
 
@@ -79,7 +77,7 @@ class BagOfWords(TorchDistribution):
             return _weigh(logits[..., words], counts).sum(-1).expand(shape)
         constant = not (logits.requires_grad or counts.requires_grad)
         if logits.size(-2) == 1 and len(counts) > logits.size(-1) and constant and counts.all():
-            # As when a class is enumerated. Nothing then holds a term for each class and token.
+            # Rows share their logits, as under enumeration. This avoids a [classes, tokens] tensor.
             columns = logits.flatten(0, -2).T.contiguous()
             return sparse_product(value, columns).T.reshape(*logits.shape[:-2], -1).expand(shape)
         cells = words if logits.size(-2) == 1 else rows * logits.size(-1) + words

@@ -1,5 +1,3 @@
-"""The linear-chain CRF as a Pyro distribution."""
-
 import copy
 from dataclasses import replace
 from typing import Any
@@ -16,19 +14,21 @@ from ._transforms import untraced
 
 
 class LinearChainCRF(CRF):
-    """Taggings y, long ``[..., N]``, with p(y) proportional to exp of
+    """A linear-chain CRF over tag sequences y, which are long tensors ``[..., N]``.
 
-        start[y[0]] + sum_t emissions[t, y[t]] + sum_t transitions[y[t], y[t+1]] + end[y[n-1]].
+        crf = LinearChainCRF(emissions, transitions, lengths)
+        loss, best = -crf.log_prob(tags).sum(), crf.mode
 
-    A score of ``-inf`` forbids a part. Whatever lies past a row's length, in scores or in
-    values, changes nothing. Sums are taken in float64; results are float32 or wider.
+    The score of y is the sum of ``emissions[t, y[t]]``, ``transitions[y[t], y[t+1]]`` and the start
+    and end scores. A score of ``-inf`` forbids a part. Scores and values past a row's length are
+    ignored. Sums are taken in float64, and results are float32 or wider.
 
     :param emissions: ``[..., N, C]``.
     :param transitions: (from, to) ``[..., C, C]``, or with ``by_step`` ``[..., N-1, C, C]``.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param start: ``[..., C]``, added at the first token.
     :param end: ``[..., C]``, added at each row's last token.
-    :param by_step: whether the axis before the matrix is the steps', of size 1 or N - 1.
+    :param by_step: whether ``transitions`` has an axis of positions, of size 1 or N - 1.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all C^N taggings.
     """
@@ -120,7 +120,7 @@ class LinearChainCRF(CRF):
         return self._engine is _chains and _chains.is_direct(self._scores)
 
     def _directly(self, value: Tensor | None) -> Tensor:
-        """log Z, or the log-probability of a tagging for each row, in one call of a kernel."""
+        """Compute log Z, or the log-probability of ``value`` if given, in one kernel call."""
         scores, dtype = self._scores, self._dtype
 
         def general(*tables: Tensor) -> Tensor:
@@ -158,7 +158,7 @@ class LinearChainCRF(CRF):
 
 
 def _with_steps(transitions: Tensor, by_step: bool, rows: Size, width: int, size: int) -> Tensor:
-    """``[C, C]`` or ``[..., 1 or N - 1, C, C]``."""
+    """Check ``transitions`` and reshape it to ``[C, C]`` or ``[..., 1 or N - 1, C, C]``."""
     layout = f"[..., {f'{width - 1}, ' * by_step}{size}, {size}]"
     if transitions.dim() < 2 + by_step or not set(transitions.shape[-2:]) <= {1, size}:
         raise bad_shape("transitions", transitions, layout)
@@ -169,7 +169,7 @@ def _with_steps(transitions: Tensor, by_step: bool, rows: Size, width: int, size
         warn_of_steps("transitions", own, rows, width - 1)
     if (steps := (1, *transitions.shape)[-3]) not in (1, width - 1):
         raise bad_shape("transitions", transitions, layout)
-    if steps == 0:  # Chains of one token, with a matrix for each of no steps.
+    if steps == 0:  # A one-token chain has no transitions.
         transitions = transitions.sum(-3, keepdim=True)
     if transitions.shape[-2:] != (size, size):
         transitions = transitions.expand(*transitions.shape[:-2], size, size)

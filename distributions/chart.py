@@ -1,4 +1,4 @@
-"""What a recurrence is written with: arrays of weights that record their sums and products."""
+"""Symbolic arrays that record a recurrence's sums and products as rules for the kernels."""
 
 import math
 import operator
@@ -18,14 +18,14 @@ _BYTES_A_SLOT = 500  # in the kernels' chart and in the program
 
 
 class Chart:
-    """Holds the arrays of one recurrence, and the rules that fill them."""
+    """The dynamic-programming chart of a ``RecurrenceCRF``, as in ``chart.new("alpha", N, C)``."""
 
     def __init__(self) -> None:
         self._size, self._named = NOWHERE + 1, list[Weights]()
         self._single, self._many = list[tuple[int, ...]](), list[ndarray]()
 
     def new(self, name: str, *sizes: int | Sequence[int]) -> "Weights":
-        """An array whose cells are still to be assigned. Errors call it by ``name``."""
+        """Return a new array of unassigned cells. Error messages refer to it by ``name``."""
         shape = tuple(map(operator.index, np.array(sizes).ravel()))
         array = Weights(self, (self._slots(shape),), name=name)
         array._assigned = np.zeros(shape, bool)
@@ -64,7 +64,7 @@ class Chart:
         )
 
     def _name(self, slot: int) -> str | None:
-        """A cell as it is written, if it has a name."""
+        """Return a cell's name, such as ``alpha[2, 0]``, or None if it is a temporary."""
         arrays = [array for array in self._named if array._factors[0].size]
         index = bisect(arrays, slot, key=lambda array: array._factors[0].flat[0]) - 1
         slots = arrays[index]._factors[0]
@@ -77,9 +77,9 @@ class Chart:
 class Weights:
     """An array of weights in a recurrence. A table's weights are the exponentials of its scores.
 
-    It is indexed and broadcast as in NumPy, but no index counts from the end. ``*`` joins parts,
-    and ``+`` and ``sum`` join alternatives. 1 is the weight of no parts, and 0 of no alternative.
-    Each cell of an array from ``Chart.new`` is assigned at most once, before or after it is read.
+    Indexing and broadcasting follow NumPy, except that negative indices are errors. ``*`` combines
+    the parts of a structure, and ``+`` and ``sum`` add up alternatives. The only constants are 0
+    and 1. Each cell of an array from ``Chart.new`` is assigned at most once, before or after use.
     """
 
     __array_ufunc__ = None
@@ -87,7 +87,7 @@ class Weights:
     def __init__(
         self, chart: Chart, factors: tuple[Any, ...], run: _Run | None = None, name: str = ""
     ) -> None:
-        """The product of at most three factors, or of at most one and the sum of a run."""
+        """Represent a product of at most three factors, or at most one times a dot product."""
         self._chart, self._factors, self._run, self._label = chart, factors, run, name
         self._assigned: ndarray | None = None
         shapes = [np.shape(x) for x in (*factors, *(run or ()))]
@@ -104,7 +104,7 @@ class Weights:
         raise TypeError("A recurrence may branch on indices, but not on weights.")
 
     def _copy(self) -> Any:
-        """Fresh slots that hold these weights."""
+        """Allocate new slots, and define them as these weights."""
         slots = self._chart._slots(self.shape)
         self._chart._define(slots, self)
         return slots
@@ -167,19 +167,18 @@ class Weights:
         return Weights(self._chart, factors, first._run)
 
     def __add__(self, other: "Weights | int") -> "Weights":
-        """Any two slots are a run."""
+        """Record the sum as a dot product of length 2, since any two slots are evenly spaced."""
         terms = self, self._chart._weights(other)
         (a, b), (c, d) = (
             x._factors if len(x._factors) == 2 and not x._run else (x._slots(), np.int64(ONE))
             for x in terms
         )
-        Weights(self._chart, (a, b, c, d))  # It says if they do not broadcast.
+        Weights(self._chart, (a, b, c, d))  # Raises if the shapes do not broadcast.
         return Weights(self._chart, (), (a, c - a, b, d - b, 2))
 
     __rmul__, __radd__ = __mul__, __add__
 
     def sum(self, axis: int | tuple[int, ...] | None = None) -> "Weights":
-        """Over all axes, or over those given."""
         chart, rank = self._chart, len(self.shape)
         factors = [self._slots()] if self._run else list(self._factors)
         if rank != 1 or axis is not None or any(x.shape != self.shape for x in factors):

@@ -1,5 +1,3 @@
-"""Connectionist temporal classification as a Pyro distribution."""
-
 import math
 import operator
 from typing import Any, NamedTuple, Self
@@ -17,7 +15,7 @@ from ._transforms import anywhere, untraced
 
 
 class _States(NamedTuple):
-    """A row's labels, with a blank before and after each. All are ``[..., 2M + 1]``."""
+    """The CTC states: a row's labels with blanks around them. Each field is ``[..., 2M + 1]``."""
 
     symbols: Tensor
     skips: Tensor  # whether it can follow the state two before it
@@ -25,7 +23,7 @@ class _States(NamedTuple):
     after: Tensor  # and how many after it
 
     def usable(self, lengths: Tensor, width: int) -> Tensor:
-        """``[..., N, 2M + 1]``: whether some path is in a state at a frame."""
+        """Return whether some alignment is in each state at each frame, ``[..., N, 2M + 1]``."""
         frames = torch.arange(width, device=lengths.device)[:, None]
         ends = lengths[..., None] - self.after.to(lengths.device)
         return (self.before.to(lengths.device)[..., None, :] <= frames) & (
@@ -34,7 +32,7 @@ class _States(NamedTuple):
 
 
 def _states(labels: Tensor, counts: Tensor, blank: int, width: int) -> _States:
-    """:param labels: ``[..., M]``, with blanks in padding."""
+    """Build the states for ``labels [..., M]``, whose padding must hold blanks."""
     labels = F.pad(labels, (0, 1), value=blank)
     places = torch.arange(labels.size(-1), device=labels.device)
     real, repeats = places < counts[..., None], (labels == labels.roll(1, -1)) & (places > 0)
@@ -50,7 +48,7 @@ def _states(labels: Tensor, counts: Tensor, blank: int, width: int) -> _States:
 
 
 class _Aligned(NamedTuple):
-    """An engine over symbols, made of one over states."""
+    """Runs an engine on the trellis of CTC states, and maps its results back to symbols."""
 
     engine: Any
     states: _States
@@ -86,7 +84,7 @@ class _Aligned(NamedTuple):
         return closed.scatter_reduce(-1, symbols, found, "amax")
 
     def _frameless(self, scores: Scores, like: Tensor) -> Tensor:
-        """The rows that have labels but no frame, which the engine takes for empty ones."""
+        """Mark the rows that have labels but no frames, which the engine would treat as empty."""
         rows = (scores.lengths == 0) & (self.states.after[..., 0] > 0).to(scores.lengths.device)
         return rows.expand(scores.shape).reshape(like.shape).to(like.device)
 
@@ -111,19 +109,21 @@ class _Aligned(NamedTuple):
 
 
 class CTC(CRF):
-    """The ways in which frames can spell given labels (Graves et al., 2006).
+    """The distribution over CTC alignments of frames to given labels (Graves et al., 2006).
 
-    A value is a symbol for each frame, long ``[..., N]``, that leaves the labels once repeats are
-    merged and blanks removed. On log-probabilities, ``-log_partition`` is the CTC loss. A row with
-    too few frames for its labels has a ``log_partition`` of ``-inf``, and no gradient.
+        loss = -CTC(log_probs, labels, lengths, label_lengths).log_partition
 
-    :param emissions: ``[..., N, V]``. A symbol that no spelling has at a frame is padding there.
-    :param labels: long ``[..., M]``, none of them the blank, but for anything past their length.
+    A value is a long tensor ``[..., N]`` with a symbol for each frame. Merging its repeats and
+    removing its blanks gives the labels. A row with too few frames for its labels has a
+    ``log_partition`` of ``-inf`` and no gradient.
+
+    :param emissions: ``[..., N, V]``. Cells that no alignment uses are padding.
+    :param labels: long ``[..., M]``. Only their padding may hold the blank.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param label_lengths: ``[...]``, each from 0 to M, likewise.
     :param blank: the blank's symbol.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and plain torch elsewhere.
-    :param enumerable: whether Pyro may enumerate all spellings.
+    :param enumerable: whether Pyro may enumerate all alignments.
     """
 
     _noun, _indicators = "spelling", False

@@ -1,5 +1,3 @@
-"""The arc-factored dependency CRF as a Pyro distribution."""
-
 from typing import Any
 
 import torch
@@ -14,7 +12,9 @@ from ._transforms import untraced
 
 
 class DependencyCRF(CRF):
-    """Dependency trees, whose score sums their arcs'.
+    """An arc-factored CRF over dependency trees: a tree's score is the sum of its arcs' scores.
+
+        heads = DependencyCRF(torch.randn(8, 5, 6)).mode  # 8 sentences of 5 words
 
     Values are heads, long ``[..., N]``, numbered as in CoNLL-U: 0 is the root, and word i of the
     tensor is head i + 1. Self-arcs, and arcs past a row's length, are padding. For labelled arcs,
@@ -22,7 +22,7 @@ class DependencyCRF(CRF):
 
     :param arcs: ``[..., N, N+1]``: word, head.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
-    :param projective: whether arcs, the root's among them, may not cross.
+    :param projective: whether crossing arcs are forbidden, including arcs from the root.
     :param single_root: whether exactly one word attaches to the root.
     :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all trees.
@@ -74,7 +74,7 @@ def as_arcs(arcs: Any) -> Tensor:
 
 
 def is_tree(heads: Tensor, lengths: Tensor, projective: bool, single_root: bool) -> Tensor:
-    """For heads from 0 to N, with 0 in padding."""
+    """Return whether ``heads``, which are from 0 to N with 0 in padding, form a valid tree."""
     words = torch.arange(1, heads.size(-1) + 1, device=heads.device)
     real, above = words <= lengths[..., None], torch.nn.functional.pad(heads, (1, 0))
     for _ in range(heads.size(-1).bit_length()):

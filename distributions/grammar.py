@@ -18,11 +18,11 @@ from ._structures.semirings import Log
 from ._transforms import untraced
 from .tree import is_bracketing
 
-_MOST_FORMED = 2**22  # rules, for the mode of a low-rank grammar
+_MOST_FORMED = 2**22  # the most rules that a low-rank grammar's mode will materialise
 
 
 class _Grammar(CRF):
-    """Its first table scores each labelled span 0, until constraints or noise change that."""
+    """The base of the PCFGs. Its first table, of span scores, is 0 unless masked or perturbed."""
 
     _noun, _indicators, _cure = "tree", True, "leave out rows of one word, "
     _form = (
@@ -39,7 +39,7 @@ class _Grammar(CRF):
         enumerable: bool,
         validate_args: bool | None,
     ) -> None:
-        """:param rules: each table, with the shape that it must end in."""
+        """``rules`` maps each table's name to the table and its required trailing shape."""
         (width, words), count = terminals.shape[-2:], root.size(-1)
         spans = width, width, count + words
         zeros = torch.zeros((), dtype=terminals.dtype, device=terminals.device).expand(spans)
@@ -63,9 +63,9 @@ class _Grammar(CRF):
         return self._table(2)
 
     def constrain(self, allowed: Tensor) -> Self:
-        """This distribution given that only ``allowed`` nodes are used.
+        """Return this distribution conditioned on using only the ``allowed`` nodes.
 
-        :param allowed: boolean, shaped like a value. With a last axis of 1 it speaks of spans.
+        :param allowed: boolean, shaped like a value. A last axis of size 1 constrains whole spans.
         """
         width, _, size = self.event_shape
         check_mask("allowed", allowed, (width, width, size), (width, width, 1))
@@ -78,11 +78,11 @@ class _Grammar(CRF):
         return is_bracketing(value, self.lengths) & (self.lengths > 1)
 
     def _rule_scores(self, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        """Of the symbols ``[..., n]``."""
+        """Return the scores of the rules ``parent -> left right``, each given as ``[..., n]``."""
         raise NotImplementedError
 
     def _score(self, value: Tensor) -> Tensor:
-        """Each of the n - 1 places between words is where one node splits."""
+        """Score a tree. Each of the n - 1 gaps between words is the split point of one node."""
         scores, width = self._scores, value.size(-2)
         count, words = scores.structure.sizes[2], scores.structure.shapes[1][1]
         used, symbols = value.max(-1)
@@ -105,20 +105,20 @@ class _Grammar(CRF):
         )
 
     def _soft_counts(self, parts: Tensor) -> list[Tensor]:
-        """Of the spans, the terminals and the root."""
+        """Return the counts of the span, terminal and root tables that soft ``parts`` imply."""
         count = self._scores.structure.sizes[2]
         root = (parts[..., 0, :, :count] * self._is_last()).sum(-2)
         return [parts, parts.diagonal(0, -3, -2).mT[..., count:], root]
 
 
 class PCFG(_Grammar):
-    """The trees of a sentence under a weighted grammar in Chomsky normal form.
+    """The distribution over a sentence's parses under a weighted grammar in Chomsky normal form.
 
-    Of its symbols, the A nonterminals come first and then the T preterminals. Values and
-    ``marginals`` are ``[..., N, N, A+T]``: first word, last word, symbol. With normalised weights,
-    ``log_partition`` is the sentence's log-probability. A row of one word has no tree.
+        log_likelihood = PCFG(terminals, rules, root, lengths).log_partition
 
-    Every member is exact. Sums are matrix products in float64, on any device.
+    The A nonterminals are numbered before the T preterminals. Values and ``marginals`` are
+    ``[..., N, N, A+T]``: first word, last word, symbol. A row of one word has no tree. Every method
+    is exact, and sums are matrix products in float64 on any device.
 
     :param terminals: ``[..., N, T]``, the log-weight of each word under each preterminal.
     :param rules: ``[..., A, A+T, A+T]``: parent, left child, right child.
@@ -153,7 +153,7 @@ class PCFG(_Grammar):
         return self._scores.pick(3, (parent * size + left) * size + right)
 
     def _soft_score(self, parts: Tensor) -> Tensor:
-        """A node and its two children meet their rule as a product."""
+        """Count a rule as the product of the soft indicators of a node and its two children."""
         count = self._scores.structure.sizes[2]
         self._require_room(parts.shape + (count,), "A soft tree's rules")
         below = torch.einsum("...ija,...kjc->...ikac", parts[..., :count], parts[..., 1:, :, :])
@@ -165,9 +165,9 @@ class LowRankPCFG(_Grammar):
     """A ``PCFG`` with rules[a, b, c] = logsumexp_r(head[a, r] + left[r, b] + right[r, c]).
 
     ``log_partition``, ``marginals``, ``log_prob``, ``sample`` and ``constrain`` are exact, and
-    never form the rules. ``mode`` forms them, and is refused past 2^22; ``approximate_mode`` is
-    not. ``entropy``, the KL, ``top_k``, ``max_marginals``, ``relaxed`` and ``enumerate_support``
-    are missing; ``dense()`` has them.
+    never materialise the rules. ``mode`` does, and raises if there are more than 2^22, in which
+    case use ``approximate_mode``. For ``entropy``, the KL, ``top_k``, ``max_marginals``,
+    ``relaxed`` and ``enumerate_support``, call ``dense()`` first.
 
     :param terminals: ``[..., N, T]``.
     :param head: ``[..., A, R]``.
@@ -202,7 +202,7 @@ class LowRankPCFG(_Grammar):
 
     @untraced
     def dense(self, enumerable: bool = False) -> PCFG:
-        """The same distribution, with its rules formed."""
+        """Return the same distribution as a ``PCFG``, with its rules materialised."""
         *rest, head, left, right = self._scores.tables
         (count, rank), size = head.shape[-2:], left.size(-1)
         rows = torch.broadcast_shapes(*(x.shape[:-2] for x in (head, left, right))).numel()
@@ -231,7 +231,7 @@ class LowRankPCFG(_Grammar):
 
     @property
     def approximate_mode(self) -> Tensor:
-        """The best tree if each node takes its best rank, and not their sum."""
+        """The best tree when the sum over ranks at each node is replaced by a maximum."""
         return super().mode
 
     @property
@@ -257,7 +257,7 @@ class LowRankPCFG(_Grammar):
         return Log.sum(sum(rest, first).unflatten(-1, (parent.size(-1), rank)))
 
     def _soft_score(self, parts: Tensor) -> Tensor:
-        """Exact for 0/1 parts. Their gradient is as if log-factors were linear in the parts."""
+        """Exact for 0/1 parts. The gradient treats the log-factors as linear in the parts."""
         count = self._scores.structure.sizes[2]
         finite = [x.detach().double().nan_to_num(0.0, 0.0, 0.0) for x in self._scores.tables]
         head, left, right = finite[3], finite[4].mT, finite[5].mT

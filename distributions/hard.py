@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class StraightThroughCRF(Parts):
-    """What ``crf.straight_through()`` returns: exact draws, with the gradient of the marginals.
+    """Exact samples that take the marginals' gradient. Create it by ``crf.straight_through()``.
 
     That gradient is exact for a cost that is linear in the parts, and biased for any other.
     """
@@ -30,12 +30,11 @@ class StraightThroughCRF(Parts):
 
 
 class ImplicitCRF(Parts):
-    """What ``crf.implicit(step)`` returns: implicit MLE (Niepert et al., 2021).
+    """Perturb-and-MAP with implicit MLE (Niepert et al., 2021). Create it by ``crf.implicit``.
 
-    A draw is the best structure once each cell of a value has its own Gumbel noise. The backward
-    pass moves those scores by ``-step`` times the draw's gradient and decodes again; the scores'
-    gradient is the first structure's parts less the second's, over ``step``. So a step that is too
-    small for the loss's scale gives mostly zeros, and a large one more bias.
+    A sample z is the best structure under scores with Gumbel noise added to each part. The backward
+    pass adds ``-step`` times z's gradient to those scores and decodes z'. The scores' gradient is
+    (z - z') / ``step``. Too small a step gives mostly zeros, and a large one gives more bias.
     """
 
     def __init__(self, base_dist: "CRF", step: float) -> None:

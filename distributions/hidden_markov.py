@@ -1,5 +1,3 @@
-"""The hidden Markov model as a Pyro likelihood."""
-
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -44,11 +42,14 @@ class _Padded(Constraint):
 
 
 class HiddenMarkov(TorchDistribution):
-    """Observed sequences ``[..., N, *event]``, with a Markov chain of states summed out.
+    """A hidden Markov model over sequences ``[..., N, *event]``, with its states summed out.
 
-    A reading of NaN is missing, and is summed out. Whatever lies past a row's length in a value
-    changes nothing, and samples hold 0 there. Without ``by_step``, ``log_prob`` takes sequences of
-    any length, and samples are as long as the longest row.
+        hmm = HiddenMarkov(initial, transitions, Categorical(logits=emissions), lengths)
+        log_likelihood, states = hmm.log_prob(words), hmm.posterior(words).mode
+
+    A NaN observation is treated as missing. Values past a row's length are ignored, and samples
+    hold 0 there. Without ``by_step``, ``log_prob`` accepts sequences of any length, and samples are
+    as long as the longest row.
 
     :param initial: ``[..., C]``, the logits of the first state.
     :param transitions: ``[..., C, C]``, logits (from, to).
@@ -123,10 +124,7 @@ class HiddenMarkov(TorchDistribution):
 
     @untraced
     def filtered(self, value: Tensor) -> Tensor:
-        """``[..., N, C]``: each state's probability given the readings up to and including its own.
-
-        It is 0 in padding.
-        """
+        """Return p(state at t | observations up to and including t), ``[..., N, C]``, 0-padded."""
         logs = torch.stack(self._forward(value)[1:], -2)
         return (logs.exp() * self._real(logs.size(-2))[..., None]).to(self.initial.dtype)
 
@@ -134,9 +132,9 @@ class HiddenMarkov(TorchDistribution):
     def forecast(
         self, value: Tensor, observations: Distribution | None = None
     ) -> MixtureSameFamily:
-        """The distribution of the reading after each row's last: a mixture over its state.
+        """Return the predictive distribution of the observation that follows each row's last.
 
-        :param observations: of that step, ``[..., C]``. They are needed if the others are by step.
+        :param observations: that step's distribution, ``[..., C]``. It is required if ``by_step``.
         """
         if observations is None and self.by_step:
             raise ValueError("The observations differ by step; pass those of the next one too.")
@@ -167,12 +165,11 @@ class HiddenMarkov(TorchDistribution):
         return drawn.where(self._real(width)[..., *[None] * len(event)], torch.zeros_like(drawn))
 
     def _real(self, width: int) -> Tensor:
-        """``[..., N]``, false in padding."""
         lengths = as_lengths(self._lengths, width, self.initial.device, "steps", least=0)
         return torch.arange(width, device=lengths.device) < lengths[..., None]
 
     def _forward(self, value: Tensor) -> list[Tensor]:
-        """Log-probabilities of the states: before any reading, and then after each."""
+        """Return the states' log-probabilities before any observation, and then after each one."""
         emissions = self._emissions(value).double()
         shape = broadcast({"the model": self.batch_shape, "value": emissions.shape[:-2]})
         found = [ahead := self.initial.double()]
@@ -190,8 +187,8 @@ class HiddenMarkov(TorchDistribution):
         return emissions
 
     def _readings(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Each reading's log-likelihood under each state, ``[..., N, C]``, and whether it is in the
-        support. One that is missing, or in padding, has 0."""
+        """Return each observation's log-likelihood under each state, ``[..., N, C]``, and whether
+        it is in that state's support. Missing and padded observations score 0."""
         axis, (width, *event) = -self.event_dim, self.event_shape
         fits = value.dim() >= -axis and list(value.shape[value.dim() + axis + 1 :]) == event
         if not fits or not (value.size(axis) == width or (self._timeless and value.size(axis))):
@@ -226,8 +223,8 @@ class HiddenMarkov(TorchDistribution):
 
 
 def _scored(dist: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
-    """``_readings``, for a value with an axis of size 1 where the distribution has its states."""
-    if isinstance(dist, Independent) and anywhere(gaps):  # Its components may be missing apart.
+    """Compute ``_readings`` for a value that has an axis of size 1 in place of the states."""
+    if isinstance(dist, Independent) and anywhere(gaps):  # Components may be missing one by one.
         scores, fits = _scored(dist.base_dist, value, gaps)
         axis = -dist.reinterpreted_batch_ndims
         return (
@@ -247,7 +244,7 @@ def _scored(dist: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     if isinstance(dist, Categorical) and dist.batch_shape[-1:]:
         scores = _looked_up(dist.logits, value.where(usable, 0)[..., 0].long())
     elif anywhere(~usable):
-        with torch.random.fork_rng(devices=[]):  # The others get a value that they can score.
+        with torch.random.fork_rng(devices=[]):  # Replace unusable values by valid ones.
             scores = dist.log_prob(value.where(usable[..., *within], dist.sample()))
     else:
         return dist.log_prob(value), usable
@@ -255,7 +252,7 @@ def _scored(dist: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _looked_up(logits: Tensor, words: Tensor) -> Tensor:
-    """torch's own ``log_prob`` would have a gradient of every word for every reading."""
+    """Gather the logits. Torch's ``log_prob`` would build a vocabulary-sized gradient per token."""
     *rows, size, count = logits.shape
     starts = torch.arange(0, math.prod(rows) * count, count, device=words.device).view(rows)
     return logits.mT.reshape(-1, size)[starts + words]

@@ -1,5 +1,3 @@
-"""Dependency trees with a label on each arc."""
-
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -16,7 +14,7 @@ from .dependency import DependencyCRF
 
 
 class LabelledDependencyCRF(DependencyCRF):
-    """The distribution of heads when arcs have labels, which it sums out.
+    """A dependency CRF with labelled arcs. Its values are heads, with the labels summed out.
 
     Labels are independent given the heads, so a labelled tree is two exact sites::
 
@@ -41,12 +39,12 @@ class LabelledDependencyCRF(DependencyCRF):
         self._dtype = arcs.dtype
 
     def _label_logits(self, scores: Tensor) -> Tensor:
-        """An arc whose labels are all forbidden is never used; it gets them all."""
+        """Normalise over labels. An arc with every label forbidden is made uniform, not NaN."""
         return scores.masked_fill((scores == -torch.inf).all(-1, keepdim=True), 0.0).log_softmax(-1)
 
     @untraced
     def labels(self, heads: Tensor) -> TorchDistribution:
-        """Labels, long ``[..., N]``, given these heads. Padding is label 0, with probability 1."""
+        """Return the distribution of labels ``[..., N]`` given ``heads``. Padding has label 0."""
         heads, origin = self._unwrap(heads, self.event_shape)
         shape = torch.broadcast_shapes(heads.shape[:-1], self.batch_shape) + self.event_shape
         index = self._read(heads)[0].expand(shape)[..., None, None]
@@ -72,7 +70,7 @@ class LabelledDependencyCRF(DependencyCRF):
         return heads, self.labels(heads).mode
 
     def constrain(self, allowed: Tensor) -> Self:
-        """:param allowed: boolean ``[..., N, N+1, L]``; with an L of 1 it speaks of whole arcs."""
+        """Condition on boolean ``allowed [..., N, N+1, L]``. An L of 1 constrains whole arcs."""
         *arcs, size = self._labelled.shape[-3:]
         check_mask("allowed", allowed, (*arcs, size), (*arcs, 1))
         given = super().constrain(allowed.any(-1))

@@ -1,4 +1,4 @@
-"""Proportions as the softmax of a Gaussian, and the Gaussian that stands in for a Dirichlet."""
+"""The logistic normal distribution, and its use as an approximation to a Dirichlet."""
 
 import math
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ def _require_positive(name: str, values: Tensor) -> None:
 class SoftmaxNormal(TorchDistribution):
     """softmax(h) for h ~ Normal(``loc``, ``scale``), each ``[..., K]``: a logistic normal.
 
-    ``log_prob`` and the KL divergence are exact on the simplex, in a Dirichlet's measure. With a
-    large scale, proportions underflow; sample ``logits`` and take their softmax instead.
+    ``log_prob`` and the KL are exact on the simplex, under the same base measure as a Dirichlet.
+    With a large scale the proportions underflow, so sample ``logits`` and take the softmax later.
     """
 
     arg_constraints: dict[str, Constraint] = {}
@@ -44,7 +44,7 @@ class SoftmaxNormal(TorchDistribution):
 
     @property
     def logits(self) -> Independent:
-        """The Gaussian over h. Its KL is the papers', and bounds the KL on the simplex."""
+        """The Gaussian over h. Papers use its KL, which is an upper bound on the simplex's KL."""
         normal = Normal(self.loc, self.scale, validate_args=False)
         return normal.expand(self._extended_shape()).to_event(1)
 
@@ -60,7 +60,7 @@ class SoftmaxNormal(TorchDistribution):
         result = (self._log_determinant() - self._distance(logs) - constant) / 2 - logs.sum(-1)
         return self._result(result.where((value > 0).all(-1), -torch.inf))
 
-    # The softmax forgets a shift of h. These two belong to the Gaussian over what is left.
+    # The softmax ignores a constant shift of h, so the next two methods project that out.
     def _distance(self, point: Tensor) -> Tensor:
         precision, offset = self.scale.double() ** -2, point - self.loc
         shift = (precision * offset).sum(-1, keepdim=True) / precision.sum(-1, keepdim=True)

@@ -1,5 +1,3 @@
-"""A linear-chain CRF whose transitions pass through a few hidden states."""
-
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,9 +23,9 @@ _TOO_SMALL = 1e-200  # A sum of products under this may have lost terms to under
 class LowRankChainCRF(TorchDistribution):
     """A ``LinearChainCRF`` with transitions[i, j] = logsumexp_r(left[i, r] + right[r, j]).
 
-    ``log_partition``, ``log_prob`` and ``marginals`` cost C * R a token, and never form that
-    matrix. ``mode``, ``sample``, ``entropy``, ``max_marginals`` and the KL are those of
-    ``dense()``, which has every member. So is everything if the factors have batch axes.
+    ``log_partition``, ``log_prob`` and ``marginals`` cost O(C R) per token and never materialise
+    that matrix, unless the factors have batch axes. ``mode``, ``sample``, ``entropy``,
+    ``max_marginals`` and the KL go through ``dense()``, which has every other method too.
 
     :param emissions: ``[..., N, C]``.
     :param left: ``[..., C, R]``.
@@ -84,7 +82,7 @@ class LowRankChainCRF(TorchDistribution):
 
     @untraced
     def dense(self) -> LinearChainCRF:
-        """The same distribution, with its ``[C, C]`` transitions formed."""
+        """Return the same distribution with its ``[C, C]`` transitions materialised."""
         left, right, size = self.left.double(), self.right.double(), self.left.size(-2)
         cells = self._rest._scores.tables[1].numel()
         _memory.require(48 * cells, f"A matrix over {size:,} tags", left.device)
@@ -105,7 +103,7 @@ class LowRankChainCRF(TorchDistribution):
     def _expectations(self, kept: int) -> tuple[Tensor, list[Tensor]]:
         scores = self._rest._scores
         emissions, _, start, end = scores.tables
-        if start.dim() > 1 or end.dim() > 1:  # Each row's own become part of its emissions.
+        if start.dim() > 1 or end.dim() > 1:  # Fold per-row start and end scores into emissions.
             steps = torch.arange(emissions.size(-2), device=emissions.device)[:, None]
             last = scores.lengths[..., None, None] - 1
             for extra, step in (start, 0), (end, last):

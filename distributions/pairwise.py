@@ -1,5 +1,3 @@
-"""A CRF on any graph of pairwise scores, exact if that is small or has no cycle."""
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,24 +30,24 @@ _MOST_AXES = 24  # of a tensor that torch can reduce; only variables with one la
 
 
 class PairwiseCRF(TorchDistribution):
-    """Labels y, long ``[..., N]``, with p(y) proportional to exp of
+    """A CRF on any graph, over labels y, long ``[..., N]``, with p(y) proportional to exp of
 
         sum_i unary[i, y[i]] + sum_{i < j} pairs[i, j, y[i], y[j]].
 
-    Members that return floats are differentiable. All are **exact where the graph has no cycle, or
-    few assignments** (see ``is_exact``). Elsewhere they come from unrolled belief propagation, and
-    are **approximate**: ``log_partition`` and ``entropy`` are Bethe's estimates and no bounds,
-    ``sample`` and ``mode`` may even use a forbidden pair, and ``log_prob`` is refused.
+    Inference is differentiable, and is **exact if the graph has no cycle or few assignments** (see
+    ``is_exact``). Otherwise it uses unrolled loopy belief propagation and is **approximate**:
+    ``log_partition`` and ``entropy`` are Bethe estimates rather than bounds, ``sample`` and
+    ``mode`` may use a forbidden pair, and ``log_prob`` raises an error.
 
     :param unary: ``[..., N, C]``; ``-inf`` forbids a label.
     :param pairs: ``[..., N, N, C, C]``. All but i < j is padding.
     :param lengths: ``[...]``, how many variables each row has.
     :param edges: boolean ``[..., N, N]``, read at i < j; the other pairs are padding. By default
         all pairs are edges.
-    :param rounds: of message passing, on a graph with cycles.
-    :param damping: the old message's share in the new, as probabilities, on a graph with cycles.
-    :param most_listed: a row with cycles is summed exactly if it has at most this many assignments,
-        C to the power of its length. 0 propagates beliefs at any size.
+    :param rounds: the number of rounds of message passing on a graph with cycles.
+    :param damping: the weight of the old message, as probabilities, on a graph with cycles.
+    :param most_listed: a row with cycles is enumerated exactly if it has at most this many
+        assignments (C to the power of its length). With 0, belief propagation is always used.
     """
 
     arg_constraints: dict[str, Constraint] = {}
@@ -103,9 +101,9 @@ class PairwiseCRF(TorchDistribution):
 
     @property
     def is_exact(self) -> Tensor:
-        """``[...]``: whether a row is listed, or its edges with any score but 0 form no cycle.
+        """Whether each row is enumerated or its edges with nonzero scores form no cycle.
 
-        In the latter case, the gradient by the scores of an edge of zeros is still approximate.
+        In the latter case, the gradient with respect to an all-zero edge is still approximate.
         """
         graph = self._graph()
         return self._result(peel(graph.linked())[0] | (self._listed(graph) > 0))
@@ -142,7 +140,7 @@ class PairwiseCRF(TorchDistribution):
         )
 
     def score(self, value: Tensor) -> Tensor:
-        """The exact score of labels, before it is normalised."""
+        """Return the exact unnormalised score of ``value``."""
         return self._tracked(self._score(self._graph(), value))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -155,7 +153,7 @@ class PairwiseCRF(TorchDistribution):
         return self.approximate_log_prob(value)
 
     def approximate_log_prob(self, value: Tensor) -> Tensor:
-        """``score`` less ``log_partition``. Unless ``is_exact``, it need not sum to 1."""
+        """Return ``score - log_partition``, which is normalised only where ``is_exact``."""
         graph = self._graph()
         score = self._score(graph, value)
         total = self._infer(graph, Log, lambda x: x.log_partition()).view(self.batch_shape)
@@ -188,14 +186,14 @@ class PairwiseCRF(TorchDistribution):
         return Graph(*(part.expand(*shape, *tail).reshape(-1, *tail) for part, tail in flat))
 
     def _listed(self, graph: Graph) -> Tensor:
-        """For each row, its length if it has a cycle and is small enough to list, or else 0."""
+        """Return each row's length if it has a cycle and is small enough to enumerate, else 0."""
         lengths = self.lengths.expand(self.batch_shape).flatten()
         small = self._unary.size(-1) ** lengths.double() <= self.most_listed
         small &= lengths <= _MOST_AXES
         return lengths * (small & ~peel(graph.edges)[0]) if small.any() else 0 * lengths
 
     def _infer(self, graph: Graph, semiring: Any, read: Callable[[Any], Tensor]) -> Tensor:
-        """What ``read`` finds in each row, by listing where that serves."""
+        """Apply ``read`` to each row's inference, by enumeration or by belief propagation."""
         listed, parts = self._listed(graph), []
         for count in listed.unique().tolist() or [0]:
             own = Graph(*(part[listed == count] for part in graph)) if listed.any() else graph

@@ -1,5 +1,3 @@
-"""A CRF over a structure of one's own, from its recurrence."""
-
 import inspect
 import math
 import re
@@ -23,18 +21,22 @@ _AXIS = re.compile(r"([^\W\d]\w*)([+-]\d+)?|(\d+)")
 
 
 class RecurrenceCRF(CRF):
-    """Subclass this, with ``axes`` and ``recurrence``, for a CRF with every member of the others.
+    """The base class for a CRF that you define by its ``axes`` and its ``recurrence``.
 
-    The constructor takes the tables of scores, in the order of ``axes`` or by name, and then
-    ``lengths``: a tensor, or a tuple of them if goals have several. It also takes ``backend``,
-    ``enumerable`` and ``validate_args``. Padding is every cell that a row's goal does not read.
+        class Choice(RecurrenceCRF):
+            axes = {"logits": "C"}
+            recurrence = staticmethod(lambda chart, logits: logits.sum())
+
+    The constructor takes the score tables, in the order of ``axes`` or by name, and then
+    ``lengths``, which is a tuple of tensors if there are several. It also takes ``backend``,
+    ``enumerable`` and ``validate_args``. Any cell that a row's total does not read is padding.
 
     :cvar axes: each table's axes after its batch axes, such as ``{"arcs": "N, N+1"}``. An axis is a
-        number, or a name that stands for one size in all tables, plus or minus a number.
-    :cvar values: the tables whose cells a value marks with 1; by default the first. With one, a
-        value has its shape. Several are flattened and joined, and ``split`` parts them. A structure
-        uses each of these cells at most once, and no two structures use the same ones. It may use
-        the other tables' cells any number of times.
+    number, or a name that stands for one size in all tables, plus or minus a number.
+    :cvar values: the tables whose cells a value marks with 1, by default the first. Several tables
+    are flattened and concatenated, and ``split`` separates them. A structure must use each such
+    cell at most once, and no two structures may use the same set. Cells of other tables may be used
+    any number of times.
     """
 
     axes: ClassVar[Mapping[str, str]] = {}
@@ -44,10 +46,10 @@ class RecurrenceCRF(CRF):
 
     @staticmethod
     def recurrence(*arguments: Any, **tables: Any) -> Any:
-        """From a ``Chart``, and each table's ``Weights`` under its name: the sum of the weights of
-        all structures. For rows of several lengths, a dict of those sums by length.
+        """Return the total weight of all structures, given a ``Chart`` and each table by name.
 
-        It runs once for each class and size, some smaller ones too, so an option is a subclass.
+        To support ragged batches, return a dict of totals keyed by length. This runs once for each
+        class and size, and at some smaller sizes, so an option needs a subclass.
         """
         raise NotImplementedError("Write the static method recurrence(chart, *tables).")
 
@@ -96,7 +98,7 @@ class RecurrenceCRF(CRF):
         return given
 
     def split(self, value: Tensor) -> dict[str, Tensor]:
-        """A value, or the marginals, as a tensor for each table of ``values``."""
+        """Split a value, or the marginals, into one tensor for each table in ``values``."""
         return unpack(self._layouts[0], value)
 
     @property
@@ -111,7 +113,7 @@ class RecurrenceCRF(CRF):
         return is_structure(self._engine, self._scores, value)
 
     def _soft_score(self, parts: Tensor) -> Tensor:
-        """The other tables' counts are those of a CRF whose scores are the parts' logits."""
+        """Score soft parts. Other tables get their expected counts under the parts' logits."""
         if len(self._layouts) == 1:
             return self._scores.soft_mean([parts])
         logits = parts.where((parts > 0) & (parts < 1), 0.5).logit()
@@ -134,8 +136,8 @@ class Choice(RecurrenceCRF):
 def _declared(
     kind: Any,
 ) -> tuple[inspect.Signature, dict[str, list[tuple[str, int]]], list[list[str]]]:
-    """The constructor's signature; each table's axes, as a name or "" and an offset; and the names
-    of the value's tables and of any others."""
+    """Parse ``axes`` into the constructor's signature, each table's (name, offset) axes, and the
+    tables' names in groups: those that a value marks, and then any others."""
     axes = {}
     for name, layout in kind.axes.items():
         found = [_AXIS.fullmatch(axis.replace(" ", "")) for axis in str(layout).split(",")]
@@ -190,7 +192,7 @@ def _structure(kind: Any, sizes: Sizes) -> Written:
 
 @lru_cache(128)
 def _is_sound(kind: Any, sizes: Sizes) -> bool:
-    """Whether that is proved. It raises if the opposite is."""
+    """Return whether the recurrence is proved unambiguous. Raise if it is proved ambiguous."""
     own = _structure(kind, sizes)
     return search_by_size(own, dict(sizes), lambda small: _structure(kind, tuple(small.items())))
 
@@ -205,7 +207,7 @@ def _pack(names: Sequence[str], tables: Mapping[str, Tensor], rows: Mapping[str,
 def _goals(
     structure: Written, lengths: Any, device: torch.device
 ) -> tuple[tuple[Tensor, ...], Tensor]:
-    """Each of the rows' lengths, and the numbers of their goals."""
+    """Return the validated lengths, and the number of the goal (the total) that each row uses."""
     table, kind = structure.graph.numbers, structure.kind.__name__
     if lengths is not None and not table.ndim:
         raise ValueError(f"For lengths, {kind}.recurrence must return a dict of goals by length.")

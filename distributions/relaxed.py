@@ -41,7 +41,7 @@ class RelaxedCategorical(OneHotCategorical):
     Samples are softmax((logits + Gumbel noise) / temperature), whose arg max is an exact draw.
 
     :param logits: ``[..., C]``; ``-inf`` forbids a class.
-    :param straight_through: return that exact draw, one-hot, with the soft sample's gradient.
+    :param straight_through: whether to return that one-hot draw with the soft sample's gradient.
     """
 
     has_rsample = True
@@ -97,14 +97,14 @@ class RelaxedCategorical(OneHotCategorical):
 
 @register_kl(RelaxedCategorical, torch.distributions.OneHotCategorical)
 def categorical_kl(p: Any, q: Any) -> Tensor:
-    """torch's own works with probabilities, which underflow, and has NaN gradients at -inf."""
+    """A KL in log space. Torch's underflows, and has NaN gradients at logits of ``-inf``."""
     ours, theirs = p.logits > -torch.inf, q.logits > -torch.inf
     gap = p.logits.where(ours, 0.0) - q.logits.where(theirs, 0.0)
     return (p.logits.exp() * gap).sum(-1).masked_fill((ours & ~theirs).any(-1), torch.inf)
 
 
 class Parts(TorchDistribution):
-    """A CRF whose values are shaped like its ``marginals``, and have a gradient."""
+    """The base of CRF wrappers whose values are differentiable and shaped like the marginals."""
 
     arg_constraints: dict[str, Constraint] = {}
     has_rsample = True
@@ -124,7 +124,7 @@ class Parts(TorchDistribution):
 
     @untraced
     def log_prob(self, value: Tensor) -> Tensor:
-        """The CRF's at 0/1 values. Soft neighbours meet an allowed transition as a product."""
+        """Extend the CRF's ``log_prob`` to soft values, counting a transition as a product."""
         crf = self.base_dist
         value, origin = crf._unwrap(value, self.event_shape)
         value = value.double().where(crf._usable(0), 0.0)
@@ -141,12 +141,12 @@ class Parts(TorchDistribution):
 
 
 class RelaxedCRF(Parts):
-    """What ``crf.relaxed(temperature)`` returns. Values are shaped like the CRF's ``marginals``.
+    """The perturb-and-MAP relaxation of a CRF. Create it by ``crf.relaxed(temperature)``.
 
-    Each cell of a value gets its own Gumbel noise. The decoder then runs with a softmax in place of
-    each arg max (Corro and Titov, 2019); a non-projective tree or a grammar takes the marginals of
-    the noisy scores over the temperature (Paulus et al., 2020). As the temperature falls, values
-    near the noisy scores' best structure, which is not an exact sample of the CRF.
+    Values are shaped like the marginals. Each part's score gets Gumbel noise, and the decoder runs
+    with a softmax in place of each arg max (Corro and Titov, 2019). Non-projective trees and
+    grammars use the marginals of the noisy scores divided by the temperature (Paulus et al., 2020).
+    As the temperature falls, values approach the noisy arg max, which is not an exact CRF sample.
     """
 
     def __init__(self, base_dist: "CRF", temperature: float | Tensor) -> None:

@@ -1,5 +1,3 @@
-"""The semi-Markov CRF as a Pyro distribution."""
-
 import torch
 from torch import Tensor
 
@@ -10,10 +8,12 @@ from ._transforms import untraced
 
 
 class SemiMarkovCRF(CRF):
-    """Cuts of a sentence into labelled segments (Sarawagi and Cohen, 2004).
+    """A CRF over segmentations of a sentence into labelled segments (Sarawagi and Cohen, 2004).
 
-    The score of a segmentation sums its segments' and the transitions between their labels. Values
-    are 0/1, shaped like ``segments``. Segments that overrun a row's length are padding.
+        SemiMarkovCRF(torch.randn(10, 4, 3), torch.randn(3, 3)).mode  # segments of up to 4 tokens
+
+    A segmentation's score is the sum of its segments' scores and the transitions between their
+    labels. Values are 0/1, shaped like ``segments``. Segments past a row's length are padding.
 
     :param segments: ``[..., N, K, C]``: first token, length - 1, label.
     :param transitions: ``[..., C, C]``: from, to.

@@ -1,5 +1,3 @@
-"""The second-order dependency CRF as a Pyro distribution."""
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,7 +10,9 @@ from .dependency import as_arcs, is_tree
 
 
 class SiblingDependencyCRF(CRF):
-    """Projective trees, whose score sums their arcs' and their pairs of adjacent siblings'.
+    """A second-order CRF over projective trees, which scores arcs and pairs of adjacent siblings.
+
+        heads = SiblingDependencyCRF(torch.randn(5, 6), torch.randn(5, 6, 5)).mode
 
     Values are heads, as in ``DependencyCRF``. A head's nearest child on each side has no sibling.
 
@@ -80,7 +80,7 @@ class SiblingDependencyCRF(CRF):
         return super()._score(value) + pairs.where((found > 0) & self._real(), 0.0).sum(-1)
 
     def _soft_score(self, parts: Tensor) -> Tensor:
-        """Two words are siblings as far as they share a head that no word between them has."""
+        """Count two words as siblings to the degree that they, and none between, share a head."""
         words = torch.arange(parts.size(-2), device=parts.device)
         later, by_head = (words > words[:, None])[:, None], parts.mT[..., None, :, :]
         clear = F.pad((1 - by_head * later)[..., :-1], (1, 0), value=1.0).cumprod(-1) * later

@@ -1,5 +1,3 @@
-"""A CRF over trees that need not be binary, scored by their labelled spans."""
-
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -22,7 +20,7 @@ _GRAMMAR = Grammar(2, 1, _BINARY, _UNARY)
 
 
 class SpanCRF(TorchDistribution):
-    """Sets of labelled spans that do not cross, the whole sentence among them.
+    """A CRF over n-ary trees: sets of non-crossing labelled spans that include the whole sentence.
 
     Values are long ``[B, M]``: at each packed span, 1 + its label, or else 0. Each tree counts
     once, however many ways there are to binarise it.
@@ -75,7 +73,7 @@ class SpanCRF(TorchDistribution):
         return labels.new_zeros(used.shape).masked_scatter(used, labelled * labels)
 
     def hinge(self, gold: Tensor) -> Tensor:
-        """max over trees of (score + spans labelled otherwise than in ``gold``) - gold's score."""
+        """Return the structured hinge loss, whose cost counts spans labelled unlike ``gold``."""
         with torch.no_grad():
             right = (gold - 1).clamp(min=0)[..., None], -(gold > 0).to(self.spans)[..., None]
             scores, labels = self.spans.scatter_add(-1, *right).max(-1)
@@ -86,9 +84,9 @@ class SpanCRF(TorchDistribution):
     def _best(
         self, scores: Tensor, labels: Tensor, bare: Tensor | float, cost_of: Tensor | None = None
     ) -> Tensor:
-        """CKY, where a node scores the better of its best label and ``bare``, that of having none.
+        """Run CKY, where each node takes its best label or stays unlabelled and scores ``bare``.
 
-        A node left bare where ``cost_of`` has a label is marked -1.
+        An unlabelled node at which ``cost_of`` has a label is marked -1.
         """
         labelled = (scores > bare) | self.whole
         crf = TreeCRF(self._square(scores.where(labelled, bare))[..., None], self.lengths)

@@ -15,11 +15,11 @@ from . import _polar_angle
 from ._checks import as_scores, broadcast, expanded, first
 from ._transforms import anywhere
 
-_MILD = 20  # a concentration
+_MILD = 20  # the largest concentration at which log_prob may use a matrix product
 
 
 def _log_area(d: int) -> float:
-    """Of the unit sphere in R^d."""
+    """Return the log surface area of the unit sphere in R^d."""
     return math.log(2) + d / 2 * math.log(math.pi) - math.lgamma(d / 2)
 
 
@@ -106,7 +106,7 @@ class VonMisesFisher(TorchDistribution):
 
     @property
     def mean(self) -> Tensor:
-        """It lies inside the sphere."""
+        """The mean, which lies inside the sphere."""
         return self.mode * self._result(1 - self._moments()[1])[..., None]
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -1,5 +1,3 @@
-"""The CRF over binary constituency trees as a Pyro distribution."""
-
 import torch
 from torch import Tensor
 
@@ -10,10 +8,12 @@ from ._transforms import untraced
 
 
 class TreeCRF(CRF):
-    """Binary trees over n words, with a label on each of their 2n - 1 nodes.
+    """A CRF over binary constituency trees, with a label on each of the 2n - 1 nodes.
 
-    The score of a tree sums its labelled spans'. Values are 0/1, shaped like ``spans``. Spans that
-    end before they start, or past a row's length, are padding.
+        TreeCRF(torch.randn(8, 5, 5, 3)).marginals  # 8 sentences of 5 words, and 3 labels
+
+    A tree's score is the sum of its labelled spans' scores. Values are 0/1, shaped like ``spans``.
+    Spans that end before they start, or past a row's length, are padding.
 
     :param spans: ``[..., N, N, C]``: first word, last word, label.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.

@@ -1,5 +1,3 @@
-"""The guide of a translator's attention, which is a word aligner."""
-
 import pyro
 import torch
 from pyro.distributions import Categorical
@@ -12,9 +10,9 @@ from ..tasks import Bitext
 
 
 class AlignmentGuide(nn.Module):
-    """q(source position | both sentences), for each target word on its own.
+    """A word aligner, q(source position | both sentences), independent for each target word.
 
-    A position's score is bilinear in the two encoders' states, less a learned multiple of its
+    A position's score is bilinear in the two encoders' states, minus a learned multiple of its
     distance from the diagonal.
     """
 
@@ -30,7 +28,7 @@ class AlignmentGuide(nn.Module):
                 pyro.sample("alignment", self.posterior(batch))
 
     def posterior(self, batch: Bitext) -> Categorical:
-        """Over the source's positions, for each of the W target words."""
+        """Return a distribution over source positions for each unpadded target word."""
         text, target = batch.text, batch.target
         assert target is not None
         sources, targets = self.source(text).words, self.target(target).words

@@ -19,7 +19,10 @@ from .families import Family
 
 
 class CodeGuide(nn.Module):
-    """q(code | text): a member of ``family``, chosen by the encoder's pooled vector."""
+    """An amortised posterior q(code | text) in ``family``, from the encoder's pooled vector.
+
+    CodeGuide(encoder, GaussianFamily(encoder.size, 32))
+    """
 
     def __init__(self, encoder: Encoder, family: Family) -> None:
         super().__init__()
@@ -34,7 +37,7 @@ class CodeGuide(nn.Module):
         return self.family.distribution(self.infer(batch))
 
     def forward(self, batch: Texts, parameters: Tensor | None = None) -> Tensor:
-        """``parameters`` are those that ``infer`` gave, if it has already run."""
+        """Sample the site "code". Pass ``parameters`` to reuse an earlier result of ``infer``."""
         posterior = self.family.distribution(
             self.infer(batch) if parameters is None else parameters
         )
@@ -43,11 +46,11 @@ class CodeGuide(nn.Module):
 
 
 class RefinedGuide(CodeGuide):
-    """Improves the encoder's answer by ``steps`` of gradient ascent on each text's own ELBO.
+    """A semi-amortised guide: it refines the encoder's output by gradient ascent on the ELBO.
 
-    In training, gradients flow back through every step into encoder and ``model``. Each text's
-    gradient is clipped, in the steps and on the way back through them. Outside training, all
-    texts share one fixed noise, so that a text always gets the same posterior.
+    In training, gradients flow through all ``steps`` into the encoder and ``model``. Each text's
+    gradient is clipped, both within the steps and in the backward pass. In evaluation all texts
+    share fixed noise, so a text always gets the same posterior.
     """
 
     noise: Tensor
@@ -78,7 +81,7 @@ class RefinedGuide(CodeGuide):
                 elbo = self._elbo(batch, parameters, noise, weight)
                 (gradient,) = torch.autograd.grad(elbo, parameters, create_graph=through)
                 velocity = self.momentum * velocity + self._clipped(gradient)
-                if through:  # This hook sees only what comes back, and not the gradient above.
+                if through:  # This clips only the outer backward pass.
                     parameters.register_hook(self._clipped)
                 parameters = parameters + self.rate * velocity
                 parameters = parameters if through else parameters.detach()
@@ -87,7 +90,7 @@ class RefinedGuide(CodeGuide):
     def _elbo(self, batch: Texts, parameters: Tensor, noise: Tensor, weight: float) -> Tensor:
         posterior = self.family.distribution(parameters)
         code = posterior.rsample() if self.training else self.family.nudged(parameters, noise)
-        with poutine.block():  # Handlers outside, and their plates, are not to see these runs.
+        with poutine.block():  # Hide these runs from outer handlers and plates.
             sites = run(poutine.condition(self._model[0], {"code": code}), batch)
         prior = sites.pop("code")
         try:
@@ -103,8 +106,8 @@ class RefinedGuide(CodeGuide):
 
 @contextmanager
 def _second_derivatives(wanted: bool) -> Iterator[None]:
-    """Use torch's own LSTM where need be. cuDNN's has no second derivative, nor any outside
-    training, and oneDNN's second derivative is slower."""
+    """Disable cuDNN, whose LSTM has no second derivative and no gradient in evaluation mode. If
+    ``wanted``, also disable oneDNN, whose second derivative is slower than torch's own."""
     backends: Any = torch.backends
     before = backends.cudnn.enabled, backends.mkldnn.enabled
     backends.cudnn.enabled, backends.mkldnn.enabled = False, before[1] and not wanted

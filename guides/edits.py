@@ -1,5 +1,3 @@
-"""The guide of a neural editor."""
-
 import pyro
 import torch
 from pyro.distributions import Uniform
@@ -13,10 +11,11 @@ from ..tasks import Edits
 
 
 class EditGuide(nn.Module):
-    """q(edit | prototype, text), from the words that the edit inserts and those that it deletes.
+    """A neural editor's q(edit | prototype, text), based on the inserted and deleted words.
 
-    f joins the two sums of word vectors. The direction is von Mises-Fisher around f, and the length
-    is uniform over the ``window`` above |f|, held under ``max_length``.
+    Let f concatenate the projected sums of those two sets of word vectors. The edit's direction is
+    von Mises-Fisher around f. Its length is uniform on [|f|, |f| + ``window``], shifted down if
+    necessary to stay under ``max_length``.
     """
 
     def __init__(
@@ -36,10 +35,10 @@ class EditGuide(nn.Module):
         self.symbols = words.symbols
         self.pretrained = Features(pretrained, size) if pretrained else None
         self.project = nn.Linear(size, size // 2, bias=False)
-        self.unchanged = nn.Parameter(0.1 * torch.randn(size))  # It gives no edit a direction too.
+        self.unchanged = nn.Parameter(0.1 * torch.randn(size))  # Gives an empty edit a direction.
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
-        """f, ``[B, K]``, from ids ``[B, N]`` that are filled with the end symbol."""
+        """Return f, ``[B, K]``, from ids ``[B, N]`` that are padded with the end symbol."""
         sums = [
             (self._vectors(ids) * _only_in(ids, other)[..., None]).sum(-2)
             for ids, other in ((after, before), (before, after))

@@ -1,4 +1,4 @@
-"""The guide of a model whose posterior is known exactly."""
+"""Guides for models whose posterior is known exactly."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from torch import nn
 
 
 class ExactGuide(nn.Module):
-    """Draws ``site`` from ``posterior(batch)``, unless the batch's field of that name holds it."""
+    """Samples ``site`` from ``posterior(batch)``, unless the batch's field of that name is set."""
 
     def __init__(self, site: str, plate: str, posterior: nn.Module) -> None:
         super().__init__()
@@ -22,10 +22,10 @@ class ExactGuide(nn.Module):
 
 
 class PriorGuide(nn.Module):
-    """For a model whose sites are observed all together, with the batch's ``field``, or not at all.
+    """The guide of a model whose sites are all observed if the batch has ``field``, or else none.
 
-    With nothing observed, the exact posterior is the model itself. If it also ``has_latents``,
-    which are never observed, the guide proposes them from their prior.
+    With nothing observed, the model is its own exact posterior. Set ``has_latents`` if it also has
+    sites that are never observed, and the guide samples those from their prior.
     """
 
     def __init__(self, field: str, model: nn.Module, has_latents: bool = False) -> None:
@@ -51,7 +51,7 @@ class Updated(nn.Module):
 
 
 class NoGuide(nn.Module):
-    """For a model with no latent."""
+    """An empty guide, for a model with no latent variables."""
 
     def forward(self, batch: Any) -> None:
         pass

@@ -10,7 +10,7 @@ from ..networks.layers import Standardize
 
 
 class Family(nn.Module):
-    """Called on features, it gives parameters ``[..., P]``, which ``distribution`` takes."""
+    """A variational family. Calling it maps features to the parameters of ``distribution``."""
 
     size: int  # of the code
 
@@ -18,14 +18,14 @@ class Family(nn.Module):
         raise NotImplementedError
 
     def nudged(self, parameters: Tensor, noise: Tensor) -> Tensor:
-        """A repeatable stand-in for a draw, given standard normal ``noise [K]``."""
+        """Return a deterministic substitute for a sample, given standard normal ``noise [K]``."""
         raise NotImplementedError
 
 
 class GaussianFamily(Family):
-    """A diagonal Gaussian by its mean and log-variance, which starts near Normal(0, ``scale``).
+    """Diagonal Gaussians, parameterised by mean and log-variance and starting near N(0, scale).
 
-    :param standardize: batch-normalise both.
+    :param standardize: whether to batch-normalise the mean and the log-variance.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class GaussianFamily(Family):
 
 
 class SphericalFamily(Family):
-    """A von Mises-Fisher distribution by its direction. The concentration ``kappa`` is fixed."""
+    """Von Mises-Fisher distributions with a learned direction and fixed concentration ``kappa``."""
 
     def __init__(self, input_size: int, size: int, kappa: float) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from ..networks import Encoder
 
 
 class Gates(nn.Module):
-    """Scores each word from an encoder. Untrained, it selects the share ``prior`` at random."""
+    """Scores words for selection. At initialisation it selects each with probability ``prior``."""
 
     def __init__(self, encoder: Encoder, prior: float) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class Gates(nn.Module):
         raise NotImplementedError
 
     def mean(self, choices: Any, draw: Tensor) -> Tensor:
-        """Differentiable probabilities of selection, which stand in for a draw's gradient."""
+        """Return the selection probabilities, through which straight-through gradients flow."""
         raise NotImplementedError
 
 
@@ -78,7 +78,7 @@ class ChainGates(Gates):
 
 
 class DependentGates(Gates):
-    """Each choice also reads a small recurrent state, which has seen the choices before it."""
+    """Autoregressive gates: a small LSTM conditions each choice on the earlier ones."""
 
     def __init__(self, encoder: Encoder, prior: float, state_size: int = 16) -> None:
         super().__init__(encoder, prior)
@@ -91,7 +91,7 @@ class DependentGates(Gates):
         return _Choices(self, self.score(words)[..., 0], self.digest(words), text.real)
 
     def marginals(self, text: Text) -> Tensor:
-        """Estimated from 16 runs, on stratified noise that is the same for every text and call."""
+        """Estimate the marginals from 16 samples, with fixed stratified noise."""
         order = np.random.default_rng(0).random((text.real.size(1), 16)).argsort()
         strata = (torch.from_numpy(order).T[:, None].to(text.real.device) + 0.5) / 16
         return self(text).unroll(strata.expand(-1, len(text), -1))[1].mean(0) * text.real
@@ -115,7 +115,7 @@ class _Choices(TorchDistribution):
 
     @torch.no_grad()
     def unroll(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-        """The choices that ``uniforms [..., B, N]`` lead to, and the probability each had of 1."""
+        """Return the choices sampled by ``uniforms [..., B, N]``, and each probability of a 1."""
         rows, memory = uniforms.shape[:-1], self.gates.memory
         weights: Any = memory.all_weights[0]
         state: Any = [self.words.new_zeros(rows.numel(), memory.hidden_size)] * 2

@@ -20,7 +20,7 @@ class GaussianHead(nn.Module):
 
 
 class CategoricalHead(nn.Module):
-    """One-hot values, so that the same model takes enumerated, sampled and relaxed ones."""
+    """A one-hot categorical, so that a model accepts enumerated, sampled and relaxed values."""
 
     def __init__(self, logits: nn.Module) -> None:
         super().__init__()

@@ -1,5 +1,3 @@
-"""The guide of a model with a class and a continuous code."""
-
 import pyro
 import torch.nn.functional as F
 from torch import Tensor, nn

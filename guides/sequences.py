@@ -28,7 +28,7 @@ class SequenceGuide(nn.Module):
         return self.likelihood(batch)
 
     def fit(self, batch: Pairs) -> Tensor:
-        """What labelled pairs maximise, ``[B]``."""
+        """Return the supervised log-likelihood of labelled pairs, ``[B]``."""
         assert batch.target is not None
         return self.likelihood(batch).log_prob(batch.target)
 
@@ -46,11 +46,11 @@ class SequenceGuide(nn.Module):
 
 
 class PointerGuide(SequenceGuide):
-    """Its posterior is the supervised model's pointer alone, which writes only source words.
+    """A sequence guide whose posterior uses only the pointer, and so copies source words.
 
-    :param pointer_weight: of a second supervised term, the pointer's own likelihood of those words
-        of the target that the source has. Without it the mixture may leave full stops and the end
-        symbol to its softmax, and the pointer then never learns to stop.
+    :param pointer_weight: the weight of a second supervised term: the pointer's likelihood of the
+        target words that occur in the source. Without it, the softmax may take over full stops and
+        the end symbol, and the pointer never learns to stop.
     """
 
     def __init__(

@@ -1,5 +1,3 @@
-"""The guide of a model with a dependency tree, which is also a parser."""
-
 import pyro
 from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
@@ -11,10 +9,9 @@ from .heads import GaussianHead
 
 
 class TreeGuide(nn.Module):
-    """q(tree | words) q(code | words), with a projective CRF over trees and perhaps no code.
+    """A parser as a guide: q(tree | words) is a projective CRF, and q(code | words) is optional.
 
-    On a parsed sentence, the factor log q(tree, relations | words) trains the parser. It counts
-    ``alpha`` times, against a bound that counts once.
+    On a parsed sentence, the factor ``alpha * log q(tree, relations | words)`` trains the parser.
     """
 
     def __init__(self, scorer: ArcScorer, code_size: int, alpha: float) -> None:

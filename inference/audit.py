@@ -1,4 +1,4 @@
-"""Handlers outside an objective, which see each site with all its plates, scales and masks."""
+"""Pyro handlers that wrap an objective, so they see each site with all its plates and masks."""
 
 from typing import Any
 
@@ -8,15 +8,15 @@ from pyro.poutine.messenger import Messenger
 from .traces import AnyDistribution, Program, Site, is_latent
 from .weights import same
 
-SAMPLES = "_samples"  # the plate along which an objective draws several at once
+SAMPLES = "_samples"  # the name of the plate along which an objective draws several samples
 
 
 class _Paired(Messenger):
-    """Tells the guide's latent sites from those of the model, which runs after it."""
+    """Records the guide's latent sites, then calls ``_in_model`` at each of the model's."""
 
     def __init__(self) -> None:
         self.proposed: dict[str, Site] = {}
-        self.met: list[str] | None = None  # the model's so far, while it runs
+        self.met: list[str] | None = None  # the model's latents so far; None outside the model
 
     def following(self, model: Program) -> Program:
         def program(*args: Any, **kwargs: Any) -> Any:
@@ -42,10 +42,10 @@ class _Paired(Messenger):
 
 
 class Audit(_Paired):
-    """Raises where Pyro would go on to a wrong number.
+    """Raises ``ValueError`` in cases where Pyro would silently compute a wrong loss.
 
-    :param nesting: the axes that plates may take, if the objective uses those further left.
-    :param whole: whether the guide must propose every latent.
+    :param nesting: the deepest plate nesting allowed, or None for no limit.
+    :param whole: whether the guide must sample every latent site of the model.
     """
 
     def __init__(self, nesting: int | None, whole: bool) -> None:
@@ -70,16 +70,18 @@ class Audit(_Paired):
 
 
 def prior_is_settled(name: str, in_guide: list[str], earlier_in_model: list[str]) -> bool:
-    """Whether no latent that the model has before a site is drawn after it in the guide. Only then
-    are the prior's parameters constant under the site's own distribution."""
+    """Return whether the prior at site ``name`` is independent of the value sampled there.
+
+    It is, unless a latent that precedes the site in the model follows it in the guide.
+    """
     return set(in_guide[in_guide.index(name) :]).isdisjoint(earlier_in_model)
 
 
 class SampledWhereUnsafe(_Paired):
-    """Hides the prior's class from ``TraceMeanField_ELBO`` wherever its closed form is wrong.
+    """Makes ``TraceMeanField_ELBO`` sample a KL term wherever its closed form would be wrong.
 
-    It ignores the order of sites, the model's scale and mask, and the Jacobian that an autoguide
-    puts in a ``Delta``.
+    The closed form ignores the order of sites, the model's scale and mask, and the Jacobian that an
+    autoguide puts in a ``Delta``.
     """
 
     def _in_model(self, msg: Site, earlier: list[str]) -> None:
@@ -92,7 +94,7 @@ class SampledWhereUnsafe(_Paired):
 
 
 class _Opaque:
-    """A distribution of no class that has a KL."""
+    """Hides a distribution's class, so that ``kl_divergence`` finds no closed form for it."""
 
     def __init__(self, base: AnyDistribution) -> None:
         self.base = base

@@ -10,19 +10,21 @@ from .traces import Batch
 
 
 class Baseline(nn.Module):
+    """The base class of baselines, which ``ScoreFunction`` subtracts to reduce its variance."""
+
     def forward(self, rewards: Tensor, batch: Batch) -> tuple[Tensor, Tensor | float]:
-        """What to subtract from ``rewards`` (``[B]`` or ``[samples, B]``), and its own loss."""
+        """Return the baseline for ``rewards`` (``[B]`` or ``[samples, B]``) and its own loss."""
         raise NotImplementedError
 
     def inputs(self, batch: Batch, returned: Any) -> Any:
-        """What ``forward`` reads, of the batch and of what the model ``returned``."""
+        """Return the second argument of ``forward``, given the model's return value."""
         return batch
 
 
 class ModelBaseline(Baseline):
-    """``guess(returned, batch)``, from what the model returned, such as the reward at the mean.
+    """Uses ``guess(returned, batch)`` as the baseline, where ``returned`` is the model's output.
 
-    It takes no gradient, and must not depend on the draw.
+    An example is the reward at the latent's mean. It must not depend on the sampled value.
     """
 
     def __init__(self, guess: Callable[[Any, Any], Tensor]) -> None:
@@ -55,7 +57,6 @@ class ConstantBaseline(Baseline):
         self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))  # of 1, r and r^2
 
     def statistics(self) -> tuple[float, float]:
-        """The mean and standard deviation so far."""
         mass, total, squares = self.moments.tolist()
         mean = total / mass if mass else 0.0
         return mean, max(squares / mass - mean**2, 0.0) ** 0.5 if mass else 0.0
@@ -68,10 +69,10 @@ class ConstantBaseline(Baseline):
 
 
 class LearnedBaseline(ConstantBaseline):
-    """The running mean, plus a function of the input that is fitted to the remainder.
+    """A running mean of the rewards, plus a network that is trained to predict the residual.
 
-    ``network(features(batch))`` gives ``[B, 1]``. It works in standard deviations of the reward,
-    so that one learning rate serves rewards of any size.
+    ``network(features(batch))`` returns ``[B, 1]``. Its target is standardised, so that one
+    learning rate suits rewards of any scale.
     """
 
     def __init__(self, network: nn.Module, features: Callable[[Any], Any] = lambda x: x) -> None:

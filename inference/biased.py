@@ -1,6 +1,6 @@
-"""Pathwise gradients through discrete sites. All are biased.
+"""Biased pathwise gradient estimators for discrete sites.
 
-At a CRF's site the model then gets parts, shaped like the marginals, in place of tags or heads.
+At a CRF's site, the model receives a tensor shaped like the marginals in place of tags or heads.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ Mean = Callable[[AnyDistribution, Tensor], Tensor]
 
 
 class _Swap(Messenger):
-    """Replaces each latent CRF and ``OneHotCategorical``, or only that at ``site``."""
+    """Applies ``change`` to each latent CRF or ``OneHotCategorical``, or only that at ``site``."""
 
     def __init__(
         self, change: Callable[[AnyDistribution], AnyDistribution], site: str | None = None
@@ -41,9 +41,9 @@ def _as_crf(fn: AnyDistribution) -> CRF:
 class Gumbel(Pathwise):
     """Relaxes each latent ``OneHotCategorical`` by Gumbel-softmax, and each CRF by perturb-and-MAP.
 
-    The gradient is biased. The KL stays the exact discrete one. The temperature falls
-    geometrically from ``start`` to ``end`` over ``anneal_steps`` updates, or with None over all
-    that its ``plan`` is told of.
+    The gradient is biased, but the KL term is the exact discrete one. The temperature decays
+    geometrically from ``start`` to ``end`` over ``anneal_steps`` updates. If that is None, it
+    decays over the whole training phase.
     """
 
     def __init__(
@@ -74,9 +74,9 @@ class Gumbel(Pathwise):
 
 
 class ImplicitMLE(Pathwise):
-    """Makes each latent CRF and ``OneHotCategorical`` its ``implicit(step)``, with the exact KL.
+    """Differentiates each latent CRF and ``OneHotCategorical`` by implicit MLE.
 
-    Values are hard, and the gradient comes from decoding twice.
+    Samples stay discrete and the KL is exact. See ``ImplicitCRF`` for the gradient and ``step``.
     """
 
     def __init__(self, step: float = 1.0, **common: Unpack[Common]) -> None:
@@ -89,12 +89,12 @@ class ImplicitMLE(Pathwise):
 
 
 class StraightThrough(Pathwise):
-    """Draws a discrete ``site`` exactly, but differentiates it as its mean.
+    """Samples a discrete ``site`` exactly, and backpropagates through its mean instead.
 
-    A CRF or a ``OneHotCategorical`` needs nothing more: its mean is its marginals, its KL exact.
+    For a CRF or a ``OneHotCategorical``, the mean is the marginals and the KL is exact.
 
-    :param mean: for any distribution: from the guide's and a draw, a differentiable stand-in for
-        the draw. The site's own log q is then left out of the loss.
+    :param mean: for any other distribution, a function ``mean(distribution, sample)`` that returns
+        a differentiable surrogate for the sample. The site's log q is then left out of the loss.
     """
 
     def __init__(self, site: str, mean: Mean | None = None, **common: Unpack[Common]) -> None:
@@ -132,7 +132,7 @@ class _PassThrough(Messenger):
 
 
 class _HardDraw(dist.TorchDistribution):
-    """It draws only when asked, so that outer handlers see the site even if drawing fails."""
+    """Samples lazily, so that outer handlers see the site even if sampling fails."""
 
     has_rsample = True
 

@@ -1,4 +1,4 @@
-"""The importance-weighted bound, taken for each example on its own."""
+"""The importance-weighted bound, computed separately for each example."""
 
 import math
 from collections.abc import Iterable
@@ -19,12 +19,12 @@ from .weights import common_plates, shared_scale, summed_to, weighted
 
 
 class Drawn:
-    """The sites of several draws for each example. Its sums are ``[samples, examples]``.
+    """Sums the log-probabilities of traced sites into tensors of shape ``[samples, examples]``.
 
     :param joint: the sites whose terms make up log p.
     :param proposal: the latent sites that make up log q.
-    :param by_row: whether an example is a row of the plate at ``dim=-1``. Otherwise it is a cell
-        of all the plates that every site lies in.
+    :param by_row: whether the plate at ``dim=-1`` alone indexes the examples. Otherwise all the
+        plates that contain every site do.
     """
 
     def __init__(
@@ -46,14 +46,13 @@ class Drawn:
         return terms.expand(self.shape).reshape(self.shape[0], -1)
 
     def scale(self) -> Tensor | float:
-        """The scale of each example."""
         found = shared_scale(self.joint + self.proposal, self.plates)
         return self.spread(found)[0] if isinstance(found, Tensor) else found
 
     def log_weights(self, in_weights: bool = True) -> tuple[Tensor, Tensor]:
-        """log p - log q, and the discrete sites' part of log q, which no mask hides.
+        """Return log p - log q, and the unmasked log q of the sites that have no ``rsample``.
 
-        :param in_weights: if not, log q cancels terms that ``joint`` has left out.
+        :param in_weights: whether to subtract log q. Pass False if ``joint`` omits an equal prior.
         """
         q = [(site, site["fn"].log_prob(site["value"])) for site in self.proposal]
         own = [-masked(terms, site) for site, terms in q if in_weights]
@@ -76,7 +75,7 @@ class Drawn:
 
 
 def draw(model: Program, guide: Program, batch: Batch) -> tuple[list[Site], list[Site], list[Site]]:
-    """The model's sites, the guide's latent ones, and its factors, which are no part of q."""
+    """Return the model's sites, the guide's latent sites, and the guide's factors."""
     joint, own = (list(sites(trace).values()) for trace in paired(model, guide, batch))
     factors, proposal = ([x for x in own if x["is_observed"] == seen] for seen in (True, False))
     return joint, proposal, factors
@@ -91,7 +90,7 @@ class Estimates(NamedTuple):
 def estimate(
     model: Program, guide: Program, batch: Batch, samples: int, at_once: int, nesting: int = 1
 ) -> Estimates:
-    """From traces of both programs, under draws from the guide."""
+    """Estimate log-weights and KLs from ``samples`` draws of the guide, ``at_once`` at a time."""
     weights, divergences = [], []
     for done in range(0, samples, at_once):
         size = min(at_once, samples - done)
@@ -99,7 +98,7 @@ def estimate(
         with Audit(nesting, True) as audit:
             found = draw(plate(audit.following(model)), plate(guide), batch)
         drawn = Drawn(*found[:2], by_row=True)
-        drawn.scale()  # It is no part of a row's own figure, unless it differs within the row.
+        drawn.scale()  # Raises if the scale varies within a row. The estimates are unscaled.
         weights.append(drawn.log_weights()[0])
         divergences.append(drawn.divergence().to(weights[-1]))
     return Estimates(torch.cat(weights), torch.cat(divergences))
@@ -114,7 +113,7 @@ def importance_bound(
     at_once: int = 10,
     max_plate_nesting: int = 1,
 ) -> Tensor:
-    """``[B]`` estimates of log p(x). One sample gives the ELBO; more tighten it."""
+    """Return a lower bound on log p(x), ``[B]``. One sample gives the ELBO, and more tighten it."""
     weights = estimate(model, guide, batch, samples, at_once, max_plate_nesting).log_weights
     return weights.logsumexp(0) - math.log(samples)
 
@@ -122,7 +121,7 @@ def importance_bound(
 class ImportanceWeighted(Objective):
     """The importance-weighted bound, with VIMCO at discrete sites (Mnih and Rezende, 2016).
 
-    A draw that the model forbids has weight 0. The loss is ``inf`` if all of an example's are such.
+    A sample that the model forbids has weight 0. If all of an example's do, the loss is ``inf``.
     """
 
     adds_axes = True
@@ -158,9 +157,9 @@ class PriorSamples(ImportanceWeighted):
 
 
 def _vimco(weights: Tensor, scores: Tensor) -> Tensor:
-    """Each example's bound, with the gradient of its mean over the draws."""
+    """Return each example's bound, as a surrogate whose gradient is the VIMCO estimator."""
     count, total = len(weights), Log.sum(weights, 0)
-    with torch.no_grad():  # A draw's baseline puts the mean of the possible others in its place.
+    with torch.no_grad():  # Each baseline replaces one log-weight by the mean of the finite others.
         possible = weights > -torch.inf
         finite, others = weights.where(possible, 0.0), possible.sum(0) - possible.long()
         guess = ((finite.sum(0) - finite) / others.clamp(min=1)).where(others > 0, -torch.inf)
@@ -168,5 +167,5 @@ def _vimco(weights: Tensor, scores: Tensor) -> Tensor:
         before = torch.cat([ends, weights[:-1].logcumsumexp(0)])
         after = torch.cat([weights[1:].flip(0).logcumsumexp(0).flip(0), ends])
         credit = total - before.logaddexp(after).logaddexp(guess)
-        credit = credit.where(others > 0, math.log(count) * possible)  # It stood in for them all.
+        credit = credit.where(others > 0, math.log(count) * possible)  # No other is finite.
     return total - math.log(count) + (credit * (scores - scores.detach())).sum(0)

@@ -16,7 +16,7 @@ _LAYOUT = "layout"
 
 
 def weights_of(module: nn.Module) -> Tensors:
-    """The live parameters and saved buffers. One that is shared appears once."""
+    """Return parameters and persistent buffers, uncopied. A shared tensor appears once."""
     saved = module.state_dict().keys()
     named = chain(module.named_parameters(), module.named_buffers())
     return {name: tensor.detach() for name, tensor in named if name in saved}
@@ -61,7 +61,7 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
 class Progress:
     phase: int = 0
     step: int = 0  # within the phase
-    extra_updates: int = 0  # that the phase's strategy has made beside its steps
+    extra_updates: int = 0  # made by the phase's strategy in addition to its steps
     seconds: float = 0.0
     losses: float = 0.0  # summed since the last row of `history`
     scored_step: int = 0  # the step of that row
@@ -81,7 +81,7 @@ class Checkpoint:
         state: Mapping[str, Tensors],
         optimizers: Mapping[str, torch.optim.Optimizer],
     ) -> bool:
-        """Whether a schedule has the phases that this went through, and a place for its state."""
+        """Return whether this checkpoint matches a schedule's phases, state and optimisers."""
         passed = list(dict.fromkeys(row["phase"] for row in self.progress.history))
         names = phases[: self.progress.phase + 1]
         return (
@@ -111,7 +111,7 @@ class Checkpoint:
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> Tensors:
-    """Lists and numbers, as L-BFGS has, go into JSON that names the tensors among them."""
+    """Flatten an optimiser's state into tensors. L-BFGS's lists and numbers are stored as JSON."""
     found: Tensors = {}
 
     def described(part: Any, name: str) -> Any:

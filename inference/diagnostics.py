@@ -1,4 +1,4 @@
-"""Whether a code says anything about its text."""
+"""Diagnostics for posterior collapse."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _ACTIVE_VARIANCE = 0.01
 
 
 def mutual_information(posteriors: Sequence[Distribution]) -> float:
-    """E[log q(code | text) - log q(code)], from one draw for each text of some batches.
+    """Estimate E[log q(code | text) - log q(code)] from one sample for each text.
 
     q(code) averages the B texts' posteriors, so the estimate cannot exceed log B.
     """

@@ -1,5 +1,3 @@
-"""The score function on samples without replacement: the unordered set estimator."""
-
 from typing import Unpack
 
 import pyro.distributions as dist
@@ -15,11 +13,11 @@ from .weights import weighted
 
 
 class WithoutReplacement(Objective):
-    """The ELBO from distinct values of one discrete ``site`` (Kool et al., 2020). It is unbiased,
-    and exact once the values exhaust the guide's mass. They serve as each other's baselines.
+    """Estimates the ELBO by sampling a discrete ``site`` without replacement (Kool et al., 2020).
 
-    The site is a CRF or a categorical, in the plate at ``dim=-1`` and in no other. It comes before
-    any other latent site, and those are reparameterised.
+    This unordered set estimator is unbiased, and exact if the samples cover the guide's support.
+    The site must be a CRF or a categorical, in the plate at ``dim=-1`` and in no other. It must
+    come before any other latent site, and those must be reparameterised.
     """
 
     adds_axes = True
@@ -89,12 +87,14 @@ def _draw(fn: AnyDistribution, count: int) -> tuple[Tensor, Tensor]:
 
 
 def set_weights(log_probs: Tensor) -> tuple[Tensor, Tensor]:
-    """For distinct draws ``[k, B]``: weights that make a sum over them an unbiased mean, and
-    weights ``[k, k, B]`` that do so for a function of two independent draws.
+    """Return importance weights for ``[k, B]`` samples drawn without replacement.
 
-    Let each value arrive after an exponential wait, at the rate of its probability. These are the
-    first k. Given the time t of the next, dividing by the chances of arriving before t is unbiased.
-    The weights average that over t given the set, by the trapezoid rule in log t.
+    The first result, ``[k, B]``, gives an unbiased estimate of an expectation. The second,
+    ``[k, k, B]``, does so for a function of two independent samples.
+
+    Sampling without replacement takes the first k arrivals of exponential clocks whose rates are
+    the probabilities. Given the time t of the next arrival, dividing by the probability of arriving
+    before t is unbiased. The weights average that over t, by the trapezoid rule in log t.
     """
     logs, count = log_probs.double(), len(log_probs)
     rest = (1 - logs.exp().sum(0)).clamp(min=1e-300).log()

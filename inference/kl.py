@@ -22,7 +22,7 @@ def divergence(q: AnyDistribution, p: AnyDistribution) -> Tensor:
 
 
 def annealed(step: int, steps: int | None) -> float:
-    """The share of an annealing that is done."""
+    """Return the fraction of the annealing that is complete at ``step``."""
     if steps is None:
         raise ValueError("anneal_steps is None. Give a number, or call the objective's plan first.")
     return min(step / steps, 1.0) if steps else 1.0
@@ -30,12 +30,13 @@ def annealed(step: int, steps: int | None) -> float:
 
 @dataclass(frozen=True)
 class KLControl:
-    """How the KL terms of the latent ``sites`` count in the loss.
+    """KL annealing and free bits for the latent ``sites``.
 
-    Their weight moves from ``start`` to ``end`` over ``anneal_steps`` updates, along a line or a
-    sigmoid. With ``free_bits``, each dimension of each example's KL costs at least that many nats,
-    so nothing presses it lower; this needs a closed-form KL. ``anneal_steps=None`` is half of the
-    updates that the objective's ``plan`` is told of.
+        Pathwise(kl=[KLControl(("code",), anneal_steps=1000, free_bits=0.1)])
+
+    The KL weight moves from ``start`` to ``end`` over ``anneal_steps`` updates, or over half of the
+    phase if that is None. With ``free_bits``, each dimension of each example's KL counts as at
+    least that many nats, which needs a closed-form KL.
     """
 
     sites: tuple[str, ...]
@@ -75,7 +76,7 @@ def _kl_weight(site: str) -> float:
 
 
 def kl_weight(site: str) -> float:
-    """The weight that the objective now running gives the KL of ``site``; 1 outside any."""
+    """Return the KL weight of ``site`` under the running objective, or 1 if none is running."""
     return float(_kl_weight(site))
 
 

@@ -1,7 +1,7 @@
-"""Objectives: a model, a guide and a batch in, a differentiable loss out.
+"""Objectives, which turn a model, a guide and a batch into a differentiable loss.
 
-Programs keep their examples in a plate at ``dim=-1``. A loss is summed over the batch. Its value
-is the quantity minimised, and its gradient is the estimator's.
+Model and guide must keep their examples in a plate at ``dim=-1``. The loss is summed over the
+batch. Its value is the quantity being minimised, and its gradient is the estimator's.
 """
 
 import warnings
@@ -46,13 +46,15 @@ class Common(TypedDict, total=False):
 
 
 class Objective(nn.Module):
-    """The base of all objectives.
+    """The base class of objectives. A subclass implements ``loss``.
 
-    :param kl: annealing and free bits, for any sites.
-    :param max_plate_nesting: how deeply the programs' plates nest.
-    :param handler: a Pyro handler, put around model and guide alike.
-    :param penalty: on the weights. The trainer adds it to each update's mean loss.
-    :param name: what a run's history calls the phase, if it is an entry's only one.
+        Pathwise()(model, guide, batch).backward()
+
+    :param kl: KL annealing and free bits, for any sites.
+    :param max_plate_nesting: how deeply the plates of the model and guide nest.
+    :param handler: a Pyro handler that wraps both the model and the guide.
+    :param penalty: returns a regulariser, which the trainer adds to each update's mean loss.
+    :param name: the phase's name in the training history, if the entry has only this phase.
     """
 
     uses_guide: ClassVar[bool] = True
@@ -73,7 +75,7 @@ class Objective(nn.Module):
         self.handler, self.penalty, self.name = handler or (lambda program: program), penalty, name
 
     def forward(self, model: Program, guide: Program, batch: Batch, step: int = 0) -> Tensor:
-        """The loss after ``step`` updates, by which annealing is timed."""
+        """Return the loss. ``step`` is the number of updates so far, which drives annealing."""
         for names in filter(None, [self.names, *(control.names for control in self.kl)]):
             model, guide = names.watch(model, guide)  # before the handler, which may hide a site
         model, guide = self.handler(model), self.handler(guide)
@@ -94,7 +96,7 @@ class Objective(nn.Module):
         return loss
 
     def drawing(self, samples: int, program: Program) -> Program:
-        """The program in a plate of several draws for each example."""
+        """Wrap ``program`` in a plate that draws ``samples`` samples for each example."""
         dim = -1 - self.max_plate_nesting
         return pyro.plate(SAMPLES, samples, dim=dim)(program) if self.adds_axes else program
 
@@ -102,7 +104,7 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def plan(self, steps: int) -> int:
-        """Fits annealing to a phase of ``steps`` updates, and returns how many it lasts."""
+        """Adapt annealing to a phase of ``steps`` updates, and return the annealing's length."""
         self.kl = [
             replace(x, anneal_steps=steps // 2) if x.anneal_steps is None else x for x in self.kl
         ]
@@ -132,12 +134,12 @@ class Pathwise(Objective):
             return elbo.differentiable_loss(terms.following(model), guide, batch)
 
     def advice(self) -> str:
-        """What to do about a discrete site."""
+        """Return the advice in the error message for a site that cannot be reparameterised."""
         return "use Enumerated, Gumbel or ScoreFunction"
 
 
 class _RequirePathwise(Messenger):
-    """With validation off, TraceMeanField_ELBO would drop a discrete site's gradient."""
+    """Rejects discrete sites, whose gradient TraceMeanField_ELBO drops when validation is off."""
 
     def __init__(self, advice: str) -> None:
         self.advice = advice
@@ -148,7 +150,7 @@ class _RequirePathwise(Messenger):
 
 
 class Enumerated(Objective):
-    """Sums exactly over each discrete site of the guide, which must list its support.
+    """The ELBO, summed exactly over each discrete site of the guide by enumeration.
 
     A site with ``infer={"enumerate": None}`` is drawn instead, with an unbiased gradient.
     """
@@ -164,7 +166,7 @@ class Enumerated(Objective):
 
 
 class Marginalized(Objective):
-    """The exact -log p(x), summed over each latent, which must list its support. No guide."""
+    """The exact -log p(x), computed by enumerating every latent site. It needs no guide."""
 
     uses_guide, adds_axes = False, True
 
@@ -183,7 +185,7 @@ class Marginalized(Objective):
 
 
 def _enumerate(site: Site, every: bool) -> Any:
-    """:param every: whether reparameterised sites and the user's own choices get no exception."""
+    """Mark a latent site for enumeration. ``every`` overrides ``rsample`` and user settings."""
     if site["type"] != "sample" or not is_latent(site):
         return {}
     if not every and "enumerate" in site["infer"]:
@@ -200,9 +202,9 @@ def _enumerate(site: Site, every: bool) -> Any:
 
 
 class FromPrior(Objective):
-    """Leaves the guide out: the observed sites' log-loss, with latents drawn from their priors.
+    """The negative log-likelihood of the observed sites, with latents sampled from their priors.
 
-    :param program: stands in for the model, as to pre-train one part of it.
+    :param program: runs in place of the model, for example to pre-train one part of it.
     """
 
     uses_guide = False
@@ -225,10 +227,10 @@ class FromPrior(Objective):
 
 
 class SelfTraining(Objective):
-    """Leaves the model out: the guide learns its own best guess at each discrete latent.
+    """Trains the guide on its own best prediction for each discrete latent, without the model.
 
-    The guess is the mode or, for a sequence, the best of a beam of ``beam_size``. It is made
-    without dropout if the guide is a module.
+    The prediction is the mode or, for a sequence, the best result of a beam of ``beam_size``. It is
+    made without dropout if the guide is a module.
     """
 
     def __init__(self, beam_size: int = 5, **common: Unpack[Common]) -> None:
@@ -265,7 +267,7 @@ class _Best(Messenger):
 
 
 class _Given(Messenger):
-    """Unlike ``poutine.condition``, it leaves the sites latent."""
+    """Fixes the values of sites. Unlike ``poutine.condition``, it leaves them latent."""
 
     def __init__(self, values: dict[str, Tensor]) -> None:
         self.values = values

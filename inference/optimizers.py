@@ -1,5 +1,3 @@
-"""Making torch's optimisers, and taking their steps."""
-
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +10,7 @@ from .schedule import Group
 
 
 def optimizer_of(group: Group, kind: Callable[..., Optimizer] | None = None) -> Optimizer:
-    """Adam by default. A parameter with a ``learning_rate`` of its own, as a pretrained encoder's
-    has, keeps it."""
+    """Build a group's optimiser. A parameter's own ``learning_rate`` overrides the group's."""
     is_class = isinstance(getattr(kind, "func", kind), type)
     if kind is not None and (not is_class or "lr" in getattr(kind, "keywords", ())):
         return kind(group.parameters)
@@ -28,14 +25,14 @@ def optimizer_of(group: Group, kind: Callable[..., Optimizer] | None = None) -> 
 
 
 def needs_closure(optimizer: Optimizer) -> bool:
-    """Whether it evaluates the loss itself, as L-BFGS does."""
+    """Return whether the optimiser evaluates the loss itself, as L-BFGS does."""
     step: Any = type(optimizer).step
     closure = inspect.signature(step).parameters.get("closure")
     return closure is not None and closure.default is closure.empty
 
 
 def clip(optimizers: list[Optimizer], most: float) -> torch.Tensor:
-    """Limits the joint norm of their gradients, and returns what it was."""
+    """Clip the joint norm of all gradients to ``most``, and return the norm before clipping."""
     own = [p for o in optimizers for group in o.param_groups for p in group["params"]]
     dense = [x.coalesce().values() if x.is_sparse else x for p in own if (x := p.grad) is not None]
     norm = nn.utils.get_total_norm(dense, foreach=True)

@@ -1,4 +1,4 @@
-"""Several processes under ``torchrun``. With one process, each of these does nothing."""
+"""Data-parallel training under ``torchrun``. With one process, these functions do nothing."""
 
 import atexit
 import os
@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 T = TypeVar("T")
-_MOST_SHARED = 2**20  # numbers in a buffer
+_MOST_SHARED = 2**20  # the largest buffer, in elements, that is broadcast
 _joined = False  # A program that makes the group itself has chosen its own devices too.
 
 
@@ -26,7 +26,7 @@ def join() -> None:
 
 
 def take_device(device: str) -> None:
-    """From now on, "cuda" is the GPU of this process's local rank."""
+    """Make "cuda" refer to the GPU of this process's local rank."""
     if _joined and device == "cuda" and torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 
@@ -44,7 +44,7 @@ def share(items: Sequence[T]) -> Sequence[T]:
 
 
 def agreed(value: float) -> float:
-    """The first process's value, for a decision that all must take alike."""
+    """Return rank 0's value in every process, so that all make the same decision."""
     return summed(value if rank() == 0 else 0.0)
 
 
@@ -60,7 +60,7 @@ def total(tensor: Tensor) -> Tensor:
 
 
 def from_first(compute: Callable[[], T]) -> T:
-    """What the first process computes, or the ``ValueError`` that it meets, in every process."""
+    """Run ``compute`` on rank 0, and broadcast its result or its ``ValueError``."""
     if size() == 1:
         return compute()
     box: list[T | ValueError | None] = [None]
@@ -97,7 +97,7 @@ class Synchronized:
         return self.run(loss)
 
     def share_buffers(self) -> None:
-        """Running statistics and counters follow the first process's."""
+        """Broadcast rank 0's running statistics and counters."""
         for buffer in self.buffers if size() > 1 else ():
             dist.broadcast(buffer, 0)
 

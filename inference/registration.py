@@ -1,5 +1,3 @@
-"""Our modules under stock ``pyro.infer.SVI``."""
-
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -13,9 +11,11 @@ _NAMES: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
 
 def register(model: nn.Module, guide: nn.Module) -> tuple[Program, Program]:
-    """Wrap both in ``pyro.module``, under names unique to the instance.
+    """Return versions of the model and guide that ``pyro.infer.SVI`` can train.
 
-    SVI trains only what is in Pyro's parameter store, where these modules put nothing themselves.
+        svi = SVI(*register(model, guide), Adam({"lr": 0.001}), Trace_ELBO())
+
+    SVI trains only what is in Pyro's parameter store, so each is wrapped in ``pyro.module``.
     """
     return _registered(model), _registered(guide)
 

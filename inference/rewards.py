@@ -1,5 +1,3 @@
-"""Training a model's own choices for a reward."""
-
 from collections.abc import Callable
 from typing import Unpack
 
@@ -16,12 +14,12 @@ from .weights import weighted
 
 
 class ExpectedReward(Objective):
-    """Leaves the guide out: REINFORCE on the model's choice at ``site``, and at any other latent.
+    """Maximises a reward by REINFORCE on ``site`` and the model's other latents, with no guide.
 
-    The loss is the negative reward, under that site's scale and mask.
+    The loss is the negative reward, under the scale and mask of ``site``.
 
-    :param reward: from the model's trace and the batch, ``[samples, B]``.
-    :param samples: draws per example, taken at once along a new plate left of the others.
+    :param reward: a function ``reward(trace, batch)`` that returns ``[samples, B]``.
+    :param samples: the number of samples per example, drawn in a new leftmost plate.
     """
 
     uses_guide, adds_axes = False, True
@@ -56,7 +54,7 @@ class ExpectedReward(Objective):
 
 
 class _Undifferentiated(Messenger):
-    """A reward has no gradient to pass back along a draw, so every latent is scored instead."""
+    """Replaces ``rsample`` by ``sample``, because a reward has no pathwise gradient."""
 
     def _pyro_sample(self, msg: Site) -> None:
         if is_latent(msg) and msg["value"] is None and msg["fn"].has_rsample:

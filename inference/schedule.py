@@ -1,4 +1,4 @@
-"""What the trainer is to do, as data."""
+"""Declarative training schedules: data streams, parameter groups, budgets and phases."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -23,7 +23,7 @@ _PADDED_TOKENS_PER_ROW = 512  # Batches of longer texts have fewer rows, which b
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(TaskOptions):
-    """What every model's config extends, beside its task's options."""
+    """The training options. Every model's config extends these and its task's options."""
 
     epochs: OnResume[Passes | None] = None  # passes over the data; by default the model chooses
     batch_size: Count = 32  # examples in a batch
@@ -36,29 +36,29 @@ class TrainingOptions(TaskOptions):
 
 @dataclass(frozen=True)
 class Stream:
-    """Examples that give a batch to every update. Their mean loss counts ``weight`` times.
+    """A set of examples that supplies one batch to every update.
 
-    If the programs have global sites, each example of each stream counts that many times instead,
-    and those sites once.
+    The batch's mean loss is multiplied by ``weight``. If the model has global sites, each example
+    counts ``weight`` times instead, and the global sites count once.
     """
 
     examples: Sequence[Example]
     batch_size: int
     weight: float = 1.0
-    bucketed: bool = True  # Where nothing is padded, wholly random batches are less skewed.
-    # Maps the examples as a phase starts or resumes, as to add a frozen part's output.
+    bucketed: bool = True  # batches examples of similar length, at some cost in randomness
+    # Applied when a phase starts or resumes, for example to cache a frozen module's output.
     prepare: Callable[[Examples], Sequence[Example]] = lambda examples: examples
     augment: Callable[[Any], Sized] = lambda batch: batch  # maps each batch
 
     def sizes(self) -> list[int]:
-        """The sizes of a pass's batches, from its shortest examples to its longest."""
+        """Return the batch sizes of one epoch, from the shortest examples to the longest."""
         if self.bucketed:
             return batch_sizes(sorted(map(len, self.examples)), self.batch_size)
         number = math.ceil(len(self.examples) / self.batch_size)
         return [len(self.examples[i::number]) for i in range(number)]
 
     def batches(self, seed: Sequence[int], start: int = 0) -> Iterator[list[Example]]:
-        """Endless batches of like length, from number ``start``. The seed alone fixes them."""
+        """Yield batches forever, beginning at batch ``start``. They depend only on ``seed``."""
         lengths = np.array([1 + self.bucketed * len(example) for example in self.examples])
         cuts = np.cumsum(self.sizes())
         first, skip = divmod(start, len(cuts))
@@ -72,7 +72,7 @@ class Stream:
 
 
 def batch_sizes(lengths: Sequence[int], batch_size: int) -> list[int]:
-    """Cut ascending ``lengths`` into batches."""
+    """Return the sizes of the batches into which the ascending ``lengths`` are split."""
     sizes: list[int] = []
     for length in lengths:
         room = min(batch_size, batch_size * _PADDED_TOKENS_PER_ROW // max(length, 1))
@@ -84,7 +84,7 @@ def batch_sizes(lengths: Sequence[int], batch_size: int) -> list[int]:
 
 
 def in_batches(examples: Sequence[Example], batch_size: int) -> Iterator[list[int]]:
-    """The examples' numbers, in batches from the shortest examples to the longest."""
+    """Yield batches of indices, from the shortest examples to the longest."""
     order = sorted(range(len(examples)), key=lambda i: len(examples[i]))
     remaining = iter(order)
     for size in batch_sizes([len(examples[i]) for i in order], batch_size):
@@ -92,7 +92,7 @@ def in_batches(examples: Sequence[Example], batch_size: int) -> Iterator[list[in
 
 
 class Group:
-    """Parameters that have one optimiser, or the module that holds them.
+    """Parameters that share an optimiser, as in ``Group(model, learning_rate=0.002)``.
 
     :param momentum: the decay of Adam's first moment.
     """
@@ -111,13 +111,13 @@ class Group:
 
 @dataclass(frozen=True)
 class Budget:
-    """How long a phase runs. An epoch is a pass over the stream that has most batches.
+    """How long a phase runs. An epoch is one pass over the stream with the most batches.
 
-    :param steps: the fewest updates, so that a small corpus is not undertrained.
-    :param epochs: the fewest epochs.
-    :param most_steps: a large corpus gets fewer epochs than that, to stay near this.
-    :param time: its part of ``--max-minutes``, relative to the other phases'.
-    :param warm_up: ``--epochs`` can only shorten it. Any other phase takes that many.
+    :param steps: the minimum number of updates, so that a small corpus is not undertrained.
+    :param epochs: the minimum number of epochs.
+    :param most_steps: an approximate cap on updates, which overrides both minimums.
+    :param time: the phase's share of ``--max-minutes``, relative to the other phases.
+    :param warm_up: if true, ``--epochs`` can only shorten the phase. Otherwise it sets the length.
     """
 
     steps: int = 0
@@ -127,7 +127,7 @@ class Budget:
     warm_up: bool = False
 
     def resolve(self, per_epoch: int, asked: int | None) -> int:
-        """The epochs to run, where each has ``per_epoch`` updates and ``asked`` is ``--epochs``."""
+        """Return the number of epochs, given the updates per epoch and ``--epochs``."""
         epochs = max(math.ceil(self.steps / per_epoch), self.epochs)
         if self.most_steps is not None:
             epochs = min(epochs, math.ceil(self.most_steps / per_epoch))
@@ -138,14 +138,14 @@ class Budget:
 
 @dataclass(frozen=True)
 class Phase:
-    """An objective over streams of examples, for a budget.
+    """One stage of training, such as ``Phase("elbo", Pathwise(), [Stream(train, 32)], Budget())``.
 
-    :param groups: the names of those that it updates; all by default.
-    :param frozen: parts that have neither dropout nor gradients in it.
-    :param strategy: chooses the groups step by step.
-    :param ends_on_average: the next phase starts from the averaged weights.
-    :param optimizer: a class of torch's, or a ``partial`` of one, in place of Adam. Each group gets
-        one, with the group's rate unless ``lr`` is given. A function of the parameters serves too.
+    :param groups: the names of the parameter groups to update. The default is all of them.
+    :param frozen: modules that run without dropout or gradients in this phase.
+    :param strategy: chooses which groups each step updates.
+    :param ends_on_average: whether the next phase starts from the averaged weights.
+    :param optimizer: a torch optimiser class or a ``partial`` of one, in place of Adam. It gets the
+        group's learning rate unless ``lr`` is given. A function of the parameters also works.
     """
 
     name: str
@@ -161,14 +161,14 @@ class Phase:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Phases run in order. The last stops early, and picks the model, on development data."""
+    """Parameter groups and a list of phases. Only the last phase uses early stopping."""
 
     groups: Mapping[str, Group]
     phases: Sequence[Phase]
 
 
 def hold(site: str, value: Tensor) -> Callable[[Program], Program]:
-    """An objective's handler that fixes a latent's value and leaves its site out of the loss."""
+    """Return a handler that fixes ``site`` at ``value`` and leaves it out of the loss."""
     return lambda program: poutine.block(poutine.condition(program, {site: value}), hide=[site])
 
 

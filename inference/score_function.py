@@ -1,5 +1,3 @@
-"""The score-function estimator, with baselines."""
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Unpack
@@ -21,15 +19,17 @@ from .weights import weighted
 
 
 class ScoreFunction(Objective):
-    """REINFORCE for each discrete site, on every later cost of its own example.
+    """The ELBO with the score-function (REINFORCE) gradient at each discrete site.
 
-    :param baselines: a baseline for each site that is to have one.
-    :param samples: draws per example, taken at once along a new plate left of the others.
-    :param exact_kl: put a discrete site's closed-form KL, or else its entropy, in place of the
-        sampled term, so that only the costs that follow from the site are estimated.
-    :param beam: where a site has a ``beam_search``, take its best results in place of draws, with
-        equal weights. The gradient is biased.
-    :param floor: the least that a reward less its baseline may count. The gradient is biased.
+        ScoreFunction({"tags": LeaveOneOut()}, samples=4)
+
+    :param baselines: maps site names to their baselines.
+    :param samples: the number of samples per example, drawn in a new leftmost plate.
+    :param exact_kl: whether to use a discrete site's closed-form KL, or failing that its entropy,
+        so that only the downstream costs are estimated by sampling.
+    :param beam: whether a site with a ``beam_search`` method uses the beam's results, equally
+        weighted, in place of samples. The gradient is then biased.
+    :param floor: a lower limit on the reward minus the baseline. The gradient is then biased.
     """
 
     def __init__(
@@ -75,10 +75,10 @@ class ScoreFunction(Objective):
 
 
 def _later(site: Site, joint: Trace, drawn: Trace) -> Iterator[tuple[int, Site]]:
-    """The guide's sites from this one on, and the model's from the first that replays one of those,
-    each with its sign in the ELBO. No earlier one can depend on the site's value.
+    """Yield the sites that may depend on ``site``, each with its sign in the ELBO.
 
-    Provenance would rule out more, but a value loses it in Python's lists and strings.
+    They are the guide's sites from this one on, and the model's from the first that replays one of
+    those. Provenance tracking would exclude more, but it is lost in Python lists and strings.
     """
     names = list(sites(drawn))
     after = names[names.index(site["name"]) :]
@@ -90,7 +90,7 @@ def _later(site: Site, joint: Trace, drawn: Trace) -> Iterator[tuple[int, Site]]
 
 
 def _reward(site: Site, joint: Trace, drawn: Trace) -> Tensor:
-    """For each row of the site's plates, the ELBO's terms that may depend on its value."""
+    """Sum the ELBO terms that may depend on the site's value, for each row of its plates."""
     terms, plates = MultiFrameTensor(), site["cond_indep_stack"]
     turns = {x.name: x.counter for x in plates if not x.vectorized}
     for sign, other in _later(site, joint, drawn):
@@ -120,7 +120,7 @@ def _use_exact_terms(joint: Trace, drawn: Trace) -> None:
 
 
 class _Beam(Messenger):
-    """Fills the plate of samples with a beam. Where that runs out, the best result repeats."""
+    """Fills the sample plate with beam search results, repeating the best if there are too few."""
 
     def __init__(self, size: int, nesting: int) -> None:
         self.size, self.nesting = size, nesting

@@ -1,5 +1,3 @@
-"""Seeding the generators that a run draws from, and no others."""
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +5,7 @@ import torch
 
 
 def reseed(seed: int, device: torch.device | str) -> None:
-    """``torch.manual_seed`` would seed every GPU, even one that is first used later."""
+    """Seed the CPU and ``device`` only. ``torch.manual_seed`` would seed every GPU."""
     torch.default_generator.manual_seed(seed)
     if (device := torch.device(device)).type != "cpu":
         state = torch.Generator(device).manual_seed(seed).get_state()
@@ -16,7 +14,7 @@ def reseed(seed: int, device: torch.device | str) -> None:
 
 @contextmanager
 def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
-    """Afterwards the caller's generators are as they were."""
+    """Seed the random generators inside the block, and restore their state afterwards."""
     device = torch.device(device)
     others, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
     with torch.random.fork_rng(others, device_type=kind):

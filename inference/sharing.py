@@ -32,7 +32,7 @@ class Seen(Messenger):
         return [site for site in self.sites if is_outside(site, plates)]
 
     def has_one_plate(self) -> bool:
-        """Whether some plate holds every site, so that none is global."""
+        """Return whether one plate contains every site, in which case no site is global."""
         return not self.sites or any(not self.outside([name]) for name in self.plates())
 
 
@@ -41,15 +41,17 @@ def is_outside(site: Site, plates: Collection[str]) -> bool:
 
 
 class Growth(NamedTuple):
-    """The sites of a batch, and of the same rows twice. A size alone would not tell the examples'
-    plate from one over states or topics."""
+    """The sites recorded on a batch and on the same batch doubled.
+
+    Comparing them tells the examples' plate from a plate of equal size over states or topics.
+    """
 
     once: Seen
     twice: Seen
 
     @classmethod
     def of(cls, run: Callable[[int], object]) -> "Growth":
-        """:param run: the programs, on so many copies of some rows."""
+        """Record ``run(1)`` and ``run(2)``, where the argument is the number of copies."""
         found = cls(Seen(), Seen())
         for copies, seen in enumerate(found, 1):
             with seen, torch.no_grad():
@@ -57,12 +59,12 @@ class Growth(NamedTuple):
         return found
 
     def plates(self) -> set[str]:
-        """Those that grow with the batch."""
+        """Return the names of the plates that grow with the batch."""
         before = self.once.plates()
         return {name for name, size in self.twice.plates().items() if size != before.get(name)}
 
     def has_global_sites(self) -> bool:
-        """Raises ``ValueError`` if there seem to be some, but the examples have no plate."""
+        """Raises ``ValueError`` if a site seems to be global but the examples have no plate."""
         if plates := self.plates():
             return bool(self.once.outside(plates))
         before = {x["name"]: x["value"].shape for x in self.once.sites}
@@ -76,7 +78,7 @@ class Growth(NamedTuple):
         return False
 
     def is_subsampled(self) -> bool:
-        """Whether the programs state the size of the data themselves."""
+        """Return whether the model already subsamples the examples' plate."""
         frames = (x for site in self.once.sites for x in site["cond_indep_stack"])
         return any(x.name in self.plates() and (x.full_size or x.size) > x.size for x in frames)
 
@@ -95,10 +97,10 @@ class Shared(Messenger):
 def shared_by(
     run: Callable[[list[Any]], object], rows: list[Any], parameters: Iterable[Tensor]
 ) -> set[str]:
-    """The examples' plates, if the programs have other sites that training must scale.
+    """Return the examples' plates if there are global sites to rescale, or else an empty set.
 
-    :param run: the programs, on some rows.
-    :param parameters: those that training updates. It raises ``ValueError`` if a site has another.
+    :param run: runs the model and guide on a list of examples.
+    :param parameters: the trained parameters. Any other ``pyro.param`` raises ``ValueError``.
     """
     with Seen() as seen:
         run(rows)

@@ -18,7 +18,7 @@ _MOST_TIME = 1 / 3  # of a time limit, for aggressive steps
 
 class Update(Protocol):
     def __call__(self, groups: Sequence[str] | None = None, extra: bool = False) -> float:
-        """Update ``groups`` with the others frozen, or all. Returns the loss for each token.
+        """Update ``groups``, or all groups by default, and return the loss per token.
 
         A step makes one update on its own batch, and any number on ``extra`` random batches.
         """
@@ -36,22 +36,25 @@ class Step:
 
 
 class Strategy(nn.Module):
-    """Joint updates. A subclass keeps its state in buffers, which checkpoints hold."""
+    """Chooses what each step updates. This base class updates all groups jointly.
+
+    A subclass overrides ``forward``, and keeps its state in buffers so that checkpoints save it.
+    """
 
     def forward(self, step: Step) -> None:
         step.update()
 
     def figures(self) -> dict[str, float]:
-        """For the run's history."""
+        """Return statistics to record in the training history."""
         return {}
 
     def delay(self) -> float:
-        """The share of the phase's time limit that annealing ignores, as spent on slow steps."""
+        """Return the fraction of the phase's time limit that annealing should not count."""
         return 0.0
 
 
 class Alternating(Strategy):
-    """The ``groups`` take turns of ``interval`` steps."""
+    """Updates one of the ``groups`` at a time, moving to the next every ``interval`` steps."""
 
     def __init__(self, groups: Sequence[str], interval: int) -> None:
         super().__init__()
@@ -62,7 +65,7 @@ class Alternating(Strategy):
 
 
 class Periodic(Strategy):
-    """Joint updates, with an ``action`` before every ``interval`` of them, such as EM's M-step."""
+    """Updates all groups, and calls ``action``, such as an M-step, every ``interval`` steps."""
 
     def __init__(self, action: Callable[[], None], interval: int) -> None:
         super().__init__()
@@ -77,8 +80,8 @@ class Periodic(Strategy):
 class Solved(Strategy):
     """Each step calls ``solve``, which sets the weights itself, as EM does, and returns the loss.
 
-    :param state: whatever else it changes, for checkpoints to hold.
-    :param figures: for the run's history.
+    :param state: a module with any other state that checkpoints should save.
+    :param figures: returns statistics to record in the training history.
     """
 
     def __init__(
@@ -100,10 +103,10 @@ class Solved(Strategy):
 class Aggressive(Strategy):
     """Trains the group "guide" to convergence before each update of "model" (He et al., 2019).
 
-    The inner loop stops when the loss for each token over 15 updates is above that of the 15
-    before, and in any case after ``most``. Every ``interval`` steps, ``information`` measures the
-    mutual information of code and text on the development examples. The first time that falls,
-    or once a third of a time limit is spent, updates become joint for good.
+    The inner loop stops after ``most`` updates, or when the mean loss of 15 updates exceeds that of
+    the previous 15. Every ``interval`` steps, ``information`` measures the mutual information of
+    code and text on the development examples. Training switches permanently to joint updates when
+    that first falls, or when a third of the time limit is spent.
     """
 
     active: Tensor

@@ -1,4 +1,4 @@
-"""Objectives for a structured site. Each runs the model once, and leaves the guide program out."""
+"""Objectives for a structured site. Each runs the model once and needs no guide."""
 
 from collections.abc import Callable
 from itertools import dropwhile
@@ -13,18 +13,17 @@ from .objectives import Common, Objective
 from .traces import AnyDistribution, Batch, Program, Site, SiteNames, latents, mode_of, sites
 from .weights import plates_of, shared_scale, weighted
 
-Posterior = Callable[
-    [AnyDistribution, Batch], AnyDistribution
-]  # the model's distribution at a site, and the batch
+# Maps the model's distribution at a site, and the batch, to the posterior.
+Posterior = Callable[[AnyDistribution, Batch], AnyDistribution]
 
 
 class ExactEvidence(Objective):
     """The exact -log p(x), where the posterior over ``site`` is known. Nothing is sampled.
 
-    log p(x) = log p(x, z) - log p(z | x) for any possible z, and the likeliest serves. The site is
-    the model's only latent.
+    It evaluates log p(x) = log p(x, z) - log p(z | x) at the posterior mode z. The site must be the
+    model's only latent.
 
-    :param posterior: from the model's own distribution at the site and the batch.
+    :param posterior: a function ``posterior(prior, batch)``, given the site's distribution.
     :param hard: minimise -log p(x, z) at the likeliest z instead, as hard EM does.
     """
 
@@ -61,7 +60,7 @@ class ExactEvidence(Objective):
 
 
 def _masked_with(site: Site, other: Site) -> bool:
-    """A site in further plates may also mask its padding."""
+    """Return whether two sites' masks agree. One in more plates may also mask its padding."""
     own, theirs = (torch.as_tensor(x["mask"] is None or x["mask"]) for x in (site, other))
     return bool((own | ~theirs if plates_of(site) < plates_of(other) else own == theirs).all())
 
@@ -79,9 +78,9 @@ class _Likeliest(Messenger):
 
 
 class Surrogate(Objective):
-    """The observed sites' log-loss, with another loss at ``site``: a margin, or a beam's.
+    """The negative log-likelihood, with the term of ``site`` replaced by, say, a margin loss.
 
-    :param replacement: from the site's distribution and its observed value, each example's loss.
+    :param replacement: a function of the site's distribution and value that returns ``[B]`` losses.
     """
 
     uses_guide = False

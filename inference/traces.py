@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..data import InputError
 
-# Pyro's untyped edges.
+# Aliases for values that Pyro does not type.
 Batch = Any  # whatever a task collates
 Program = Callable[..., Any]  # a model or a guide
 Site = Any  # a message, or a node of a trace
@@ -25,7 +25,6 @@ _EVERY_AXIS = 64  # Pyro ignores axes left of the plates, but a check enumerates
 
 
 def sites(trace: Trace) -> dict[str, Site]:
-    """The sample sites, in order."""
     nodes = trace.nodes.items()
     return {name: x for name, x in nodes if x["type"] == "sample" and not site_is_subsample(x)}
 
@@ -43,7 +42,7 @@ def run(program: Program, batch: Batch) -> dict[str, Site]:
 
 
 def paired(model: Program, guide: Program, batch: Batch) -> tuple[Trace, Trace]:
-    """The model's trace under the guide's draws, and the guide's."""
+    """Run the guide, replay the model against it, and return (model trace, guide trace)."""
     if isinstance(own := poutine.unwrap(guide), GuideMessenger):  # It runs the model itself.
         guide(batch)
         return own.get_traces()
@@ -56,7 +55,7 @@ def returned(trace: Trace) -> Any:
 
 
 def log_prob(site: Site) -> Tensor:
-    """For each row of its plates. Scales (subsampling, annealing) are no part of it."""
+    """Return the site's masked log-probability, ignoring any subsampling or annealing scale."""
     return masked(site["fn"].log_prob(site["value"]), site)
 
 
@@ -75,16 +74,15 @@ def mode_of(dist: AnyDistribution, site: str) -> Tensor:
 
 
 def log_likelihood(model: Program, batch: Batch) -> Tensor:
-    """Of the observed sites, ``[B]``. Latents that ``model`` leaves open come from the prior."""
+    """Return the observed sites' log-probability, ``[B]``. Free latents come from the prior."""
     first, *rest = (log_prob(site) for site in run(model, batch).values() if site["is_observed"])
     return sum(rest, first)
 
 
 def joint_by_value(model: Program, batch: Batch, site: str, logits: Tensor) -> Tensor:
-    """``[B, K]``: the log-joint of each row if ``site``, its only latent, had each value that
-    ``logits [..., K]`` has a place for.
+    """Return log p(x, z = k), ``[B, K]``, where z is ``site``, the model's only latent.
 
-    Outer handlers see nothing of it.
+    ``logits [..., K]`` supplies only K and the device. The run is hidden from outer handlers.
     """
     values = torch.arange(logits.size(-1), device=logits.device)
     with poutine.block():
@@ -94,7 +92,7 @@ def joint_by_value(model: Program, batch: Batch, site: str, logits: Tensor) -> T
 
 
 def distributions(program: Program, batch: Batch, until: str) -> dict[str, AnyDistribution]:
-    """Each site's, as far as the site ``until``. The program stops there, before it draws."""
+    """Return each site's distribution up to ``until``, where the program stops before sampling."""
     try:
         with _Until(until) as stop:
             program(batch)
@@ -126,10 +124,10 @@ class _Until(Messenger):
 
 
 class SiteNames:
-    """Refuses a name that no site has, once the model has run.
+    """Raises ``ValueError`` after the model has run if one of ``names`` matches no site.
 
-    A site may come and go between batches, so it is enough that a name has occurred once, and a run
-    in which nothing is latent decides nothing, unless the site may be ``observed``.
+    Sites may differ between batches, so a name only has to occur once. A run with no latent sites
+    is not checked, unless ``observed`` says that the names may belong to observed sites.
     """
 
     def __init__(self, owner: str, names: Iterable[str], observed: bool = False) -> None:
@@ -157,8 +155,6 @@ class SiteNames:
 
 
 class _Noting(Messenger):
-    """Notes whether each site is latent."""
-
     def __init__(self, seen: dict[str, bool]) -> None:
         self.seen = seen
 
@@ -179,7 +175,7 @@ def check_shapes(trace: Trace) -> None:
 
 
 def check_match(model: Program, guide: Program, batch: Batch, whole: bool) -> None:
-    """Raises ``ValueError`` where Pyro would raise or only warn.
+    """Raise ``ValueError`` if the sites or shapes of the model and guide do not match.
 
     :param whole: the guide must propose every latent that the model does not enumerate.
     """

@@ -1,5 +1,3 @@
-"""The one training loop."""
-
 import logging
 import math
 import signal
@@ -29,7 +27,7 @@ from .watch import NonFiniteLoss
 _SAVE_SECONDS = 60  # between checkpoints within an epoch
 _EPOCH_SAVE_SECONDS = 5  # Epochs that end sooner after a checkpoint make none.
 _PATIENT_STEPS = 300  # A few epochs of a tiny corpus are too few updates to judge by.
-_CHECKED_ROWS = 2  # of a batch that may be the whole corpus
+_CHECKED_ROWS = 2  # the rows used to check the programs, since a batch may be the whole corpus
 _VAST = 1e5  # A weight past this has diverged.
 _SETTLED_BY = 0.75  # annealing ends by this share of a phase's time, after its strategy's delay
 _CUT_SHORT = (
@@ -43,13 +41,13 @@ Batches = list[Iterator[list[Example]]]  # for each stream
 class Trainer:
     """Runs a schedule on ``programs``, which holds a "model" and a "guide".
 
-    Several processes each take a share of every batch, and follow the first's clock and scores.
+    Under ``torchrun``, each process takes a share of every batch and uses rank 0's time and scores.
 
     :param collate: makes a batch from examples.
-    :param validate: scores the current weights: a number to maximise, and figures to record.
-    :param save: takes each checkpoint, and the weights of the best model so far.
+    :param validate: returns a score to maximise and a dictionary of metrics to record.
+    :param save: receives each checkpoint and the weights of the best model so far.
     :param started: the ``time.monotonic()`` from which ``max_minutes`` counts.
-    :param held_out: the development examples, for a strategy that wants them.
+    :param held_out: the development examples, for strategies that use them.
     """
 
     def __init__(
@@ -70,7 +68,7 @@ class Trainer:
         self.per_epoch = [epoch_steps(phase.streams) for phase in self.phases]
         sizes = list(zip(self.phases, self.per_epoch, strict=True))
         self.epochs = [phase.budget.resolve(steps, options.epochs) for phase, steps in sizes]
-        # Patience counts from the end of these steps. Under a time limit they may be hurried.
+        # Each phase's annealing steps, after which patience counts. A time limit may shorten them.
         self.settling = [
             phase.objective.plan(steps * epochs)
             for (phase, steps), epochs in zip(sizes, self.epochs, strict=True)
@@ -104,7 +102,7 @@ class Trainer:
         self.programs.eval()
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """Continue from a checkpoint or, if its schedule was another, from its weights alone."""
+        """Resume from a checkpoint. If the schedule has changed, restore only the weights."""
         state = {
             "objectives": saved.weights_of(self.objectives),
             "strategies": self._strategy_state,
@@ -166,7 +164,7 @@ class Trainer:
                 self._record(phase, per_epoch)
 
     def _settle(self, phase: Phase) -> None:
-        """A frozen part is its own average, and need not be averaged at every step."""
+        """List the weights to average at each step. Frozen weights are copied once instead."""
         still = {x.data_ptr() for part in phase.frozen for x in saved.weights_of(part).values()}
         self.moving = []
         for name, weight in self.weights.items():
@@ -217,7 +215,7 @@ class Trainer:
                 raise self._failure("The loss")
             progress.losses += loss
 
-        if parallel.size() > 1 or self.options.device != "cpu":  # No checkpoint holds those states.
+        if parallel.size() > 1 or self.options.device != "cpu":  # Not in checkpoints: these RNGs.
             place = self.options.seed, progress.phase, progress.step, parallel.rank()
             reseed(int(np.random.SeedSequence(place).generate_state(1)[0]), self.options.device)
         strategy = self.strategies[progress.phase]
@@ -259,7 +257,7 @@ class Trainer:
             score, measured = self.validate()
             score = parallel.agreed(score)
             if progress.best_score is None or score >= progress.best_score:
-                self.best = saved.copied(self.weights)  # Of equals, the longer trained is kept.
+                self.best = saved.copied(self.weights)  # On a tie, the later weights win.
                 if score != progress.best_score:
                     progress.best_score, progress.best_step = score, progress.step
             saved.assign(self.weights, current)
@@ -270,7 +268,7 @@ class Trainer:
         return figures
 
     def _check_weights(self) -> None:
-        """One that is finite but vast would overflow later, in someone's prediction."""
+        """Raise if a weight is not finite, or so large that prediction would overflow."""
         sound = all(weight.isfinite().all() for weight in self.weights.values())
         if not sound or any((p.abs() > _VAST).any() for p in self.programs.parameters()):
             raise self._failure("A weight", "has overflowed")

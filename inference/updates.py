@@ -1,5 +1,3 @@
-"""One update of the trainer: from a batch of each stream to a step of the optimisers."""
-
 import math
 import re
 import warnings
@@ -26,10 +24,10 @@ from .watch import NonFiniteLoss, Watch
 
 
 class Updater:
-    """Owns the optimisers. Pyro validates each phase's first update, and for speed no other.
+    """Owns the optimisers and makes updates. For speed, only a phase's first is validated.
 
-    :param objectives: those of all phases, whose baselines may have parameters.
-    :param failure: makes the error to raise, from the name of what is not finite.
+    :param objectives: the objectives of all phases, whose baselines may have parameters.
+    :param failure: builds the error to raise, given the name of the non-finite quantity.
     """
 
     def __init__(
@@ -56,7 +54,7 @@ class Updater:
         self.passes: list[int] = []  # the batches in a pass over each of its streams
 
     def update(self, phase: Phase, batches: list[list[Example]], step: int) -> float:
-        """Returns the loss. Annealing follows ``step``."""
+        """Make one update from a batch of each stream, and return the loss."""
         for part in phase.frozen:
             part.eval()
         groups = self.groups if phase.groups is None else phase.groups
@@ -65,7 +63,7 @@ class Updater:
         searching = list(filter(needs_closure, optimizers))
         if not self.validated:
             self.start(phase, batches)
-        # A search must meet the same function at every point, and no clipping.
+        # A line search needs the same random draws at every evaluation, and unclipped gradients.
         seed = int(torch.randint(2**31, ())) if searching else 0
         loss = partial(self._loss, phase, batches, step)
         values, most = [], math.inf if searching else self.options.clip_norm
@@ -77,7 +75,7 @@ class Updater:
 
         if plain := [x for x in optimizers if x not in searching]:
             evaluate()
-        with torch.sparse.check_sparse_tensor_invariants(False):  # Left unsaid, torch warns.
+        with torch.sparse.check_sparse_tensor_invariants(False):  # Torch warns if this is unset.
             for optimizer in plain:
                 optimizer.step()
         for optimizer in searching:
@@ -87,7 +85,7 @@ class Updater:
     def _backward(
         self, compute: Callable[[], Tensor], phase: Phase, optimizers: list[Optimizer], most: float
     ) -> float:
-        """The loss, whose gradients it leaves clipped to the norm ``most``."""
+        """Backpropagate, clip the gradients to the norm ``most``, and return the loss."""
         for parameter in self.parameters:
             parameter.grad = None
         try:
@@ -135,8 +133,7 @@ class Updater:
         return sum(rest, first)
 
     def start(self, phase: Phase, batches: list[list[Example]]) -> None:
-        """Checks the programs, and finds any global sites. These runs change neither the networks'
-        statistics nor the generators."""
+        """Check the programs and find global sites, leaving buffers and random state unchanged."""
 
         def check(stream: Stream, rows: list[Example]) -> None:
             batch = stream.augment(self.collate(rows))
@@ -167,7 +164,7 @@ class Updater:
 
 
 def _own(phase: Phase, group: str) -> str:
-    """The name of a group's optimiser in a phase. Adam serves all the phases that name none."""
+    """Return the key of a group's optimiser. Phases that use the default Adam share it."""
     return group if phase.optimizer is None else f"{group} in {phase.name}"
 
 

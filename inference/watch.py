@@ -1,5 +1,3 @@
-"""Finding the site behind a non-finite loss."""
-
 from typing import Any
 
 import torch
@@ -11,11 +9,11 @@ from .traces import Site
 
 
 class NonFiniteLoss(FloatingPointError, InputError):
-    """With these data and options, training met NaN or infinity. It stopped before that update."""
+    """Raised when the loss, a gradient or a weight becomes NaN or infinite during training."""
 
 
 class Watch(Messenger):
-    """Remembers the sites that run under it, and looks at them only when asked."""
+    """Records the sites that run under it, so that a non-finite loss can be traced to one."""
 
     def __init__(self) -> None:
         self.sites: list[Any] = []

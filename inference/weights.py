@@ -1,4 +1,4 @@
-"""Pyro's scales and masks, for objectives that are no plain sum over sites."""
+"""Pyro's scales and masks, for objectives that are not a plain sum over sites."""
 
 from collections.abc import Collection, Iterable
 
@@ -20,7 +20,7 @@ def plates_of(site: Site) -> Plates:
 
 
 def same(a: object, b: object) -> bool:
-    """Of two scales or two masks."""
+    """Return whether two scales, or two masks, are equal after broadcasting."""
     if a is b or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
         return a == b
     if a is None or b is None:
@@ -30,7 +30,7 @@ def same(a: object, b: object) -> bool:
 
 
 def common_plates(sites: Collection[Site]) -> Plates:
-    """Those that hold every site. The examples' plate, at ``dim=-1``, must be among them."""
+    """Return the plates that contain every site. One of them must be at ``dim=-1``."""
     first, *_ = sites
     common = plates_of(first)
     for site in sites:
@@ -44,7 +44,7 @@ def common_plates(sites: Collection[Site]) -> Plates:
 
 
 def summed_to(terms: Tensor, dims: Collection[int], rank: int) -> Tensor:
-    """With ``rank`` axes, of which only ``dims`` are not summed."""
+    """Sum over every axis except ``dims``, and return a tensor with ``rank`` axes."""
     terms = terms[(None,) * max(rank - terms.dim(), 0)]
     others = [dim for dim in range(-terms.dim(), 0) if dim not in dims]
     terms = terms.sum(others, keepdim=True) if others else terms
@@ -52,8 +52,10 @@ def summed_to(terms: Tensor, dims: Collection[int], rank: int) -> Tensor:
 
 
 def shared_scale(sites: Iterable[Site], plates: Plates) -> Tensor | float:
-    """The scale of each example in ``plates``. It goes outside the logarithm of a sum over the
-    example's latents, so it cannot differ among its sites or within one."""
+    """Return each example's scale, which must be the same at all of its sites.
+
+    The scale multiplies the logarithm of a sum over latents, so it cannot vary inside that sum.
+    """
     first, *rest = sites
     scale, dims = first["scale"], {dim for _, dim in plates}
     sizes = enumerate(scale.shape, -scale.dim()) if isinstance(scale, Tensor) else ()

@@ -14,7 +14,7 @@ _UNTAGGED = 0.1  # the share of training sentences read without their tags
 
 
 class TaggedEmbedding(nn.Module):
-    """Word vectors joined to those of their parts of speech, which may be unknown."""
+    """Concatenates word embeddings with embeddings of parts of speech, which may be unknown."""
 
     def __init__(self, words: WordEmbedding, tags: Vocabulary, dropout: float) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class TaggedEmbedding(nn.Module):
 class ArcScorer(nn.Module):
     """BiLSTMs, a biaffine score for each arc, and a classifier of an arc's relation.
 
-    :param allowed: ``[2, L]``: the relations of a word to the root, and to another word.
+    :param allowed: boolean ``[2, L]``: the relations allowed under the root, and under a word.
     """
 
     allowed: Tensor
@@ -51,7 +51,7 @@ class ArcScorer(nn.Module):
         self.register_buffer("allowed", allowed, persistent=False)
 
     def forward(self, text: Text, tags: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Arcs ``[B, N, N+1]``; features for ``relations``; and a vector for each sentence."""
+        """Return arcs ``[B, N, N+1]``, features for ``relations``, and sentence vectors."""
         states = torch.cat([self.root.expand(len(text), 1, -1), self.embedding(text, tags)], 1)
         for layer in self.layers:
             states, pooled = layer(states, text.lengths + 1)
@@ -68,7 +68,7 @@ class ArcScorer(nn.Module):
 
 
 class GraphDecoder(nn.Module):
-    """An LSTM, and a graph convolution that brings each word its earlier head and modifiers."""
+    """An LSTM language model with a graph convolution over a word's earlier head and modifiers."""
 
     def __init__(self, words: int, tags: int, size: int, code_size: int, dropout: float) -> None:
         super().__init__()

@@ -1,8 +1,8 @@
 """Attention layers whose weights are a CRF's marginals (Kim et al., 2017).
 
-Each is a plain module, with any number of batch axes. ``kind`` switches the structure off, for
-"softmax" or "sigmoid" attention. ``structure`` gives the CRF itself, for a Pyro sample site, and
-``given`` attends through one of its values. Whatever finite numbers lie in padding change nothing.
+The layers accept any number of batch axes, and ignore finite values in padding. ``kind`` selects
+plain "softmax" or "sigmoid" attention instead. ``structure`` returns the CRF, for use at a Pyro
+sample site, and ``given`` attends according to a value sampled from it.
 """
 
 from typing import Literal, NamedTuple, get_args
@@ -19,6 +19,8 @@ Kind = Literal["structured", "softmax", "sigmoid"]
 
 
 class Attended(NamedTuple):
+    """The result of an attention layer: the attended vectors and the attention weights."""
+
     context: Tensor
     weights: Tensor  # 0 in padding
 
@@ -42,9 +44,11 @@ def _real(lengths: Tensor | None, width: int, device: torch.device) -> Tensor:
 
 
 class SegmentationAttention(_Attention):
-    """Each query selects runs of the memory, through a chain of on and off.
+    """Attention to contiguous spans of the memory, through a two-state linear-chain CRF.
 
-    :param total: rescale each query's weights to this sum. Softmax weights always sum to 1.
+        context, weights = SegmentationAttention(64, 128)(queries, memory, lengths)
+
+    :param total: if given, each query's weights are rescaled to this sum, except under softmax.
     """
 
     def __init__(
@@ -62,15 +66,15 @@ class SegmentationAttention(_Attention):
         self.transitions = nn.Parameter(moves) if kind == "structured" else nn.Buffer(moves)
 
     def forward(self, queries: Tensor, memory: Tensor, lengths: Tensor | None = None) -> Attended:
-        """From ``[..., T, query_size]``, ``[..., N, memory_size]`` and lengths ``[...]``: contexts
-        ``[..., T, memory_size]`` and weights ``[..., T, N]``."""
+        """Map queries ``[..., T, query_size]``, memory ``[..., N, memory_size]`` and lengths
+        ``[...]`` to contexts ``[..., T, memory_size]`` and weights ``[..., T, N]``."""
         weights = self.weights(queries @ self.keys(memory).mT, _for_each_query(lengths))
         return Attended(weights @ memory, weights)
 
     def structure(
         self, queries: Tensor, memory: Tensor, lengths: Tensor | None = None
     ) -> LinearChainCRF:
-        """Over selections ``[..., T, N]``, in which 1 is on."""
+        """Return the CRF over selections ``[..., T, N]``, in which 1 means selected."""
         return self.chain(queries @ self.keys(memory).mT, _for_each_query(lengths))
 
     def given(self, selections: Tensor, memory: Tensor) -> Attended:
@@ -78,12 +82,12 @@ class SegmentationAttention(_Attention):
         return Attended(weights @ memory, weights)
 
     def chain(self, scores: Tensor, lengths: Tensor | None = None) -> LinearChainCRF:
-        """From each position's score for being on, ``[..., N]``. Off scores 0."""
+        """Return the CRF for ``scores [..., N]`` of being selected. Not being selected scores 0."""
         emissions = F.pad(scores[..., None], (1, 0))
         return LinearChainCRF(emissions, self.transitions, lengths, backend=self.backend)
 
     def weights(self, scores: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """From scores of your own, ``[..., N]``."""
+        """Return attention weights for your own ``scores [..., N]``."""
         if self.kind == "structured":
             return self.rescaled(self.chain(scores, lengths).marginals[..., 1].to(scores.dtype))
         weights = self._unstructured(scores, _real(lengths, scores.size(-1), scores.device))
@@ -100,12 +104,14 @@ def _for_each_query(lengths: Tensor | None) -> Tensor | None:
 
 
 class SyntacticAttention(_Attention):
-    """Each word attends to its head in a dependency tree, and so receives a soft parent.
+    """Each word attends to its likely heads, weighted by a dependency CRF's arc marginals.
 
-    :param size: of the states that score arcs.
-    :param value_size: of the vectors that are passed to a word's modifiers; ``size`` by default.
-    :param bound: arc scores lie within plus and minus this.
-    :param projective: whether arcs may not cross.
+        parents, weights = SyntacticAttention(128)(states, lengths=lengths)
+
+    :param size: the size of the states that score arcs.
+    :param value_size: the size of the vectors that are attended to, by default ``size``.
+    :param bound: the limit on the absolute value of an arc's score.
+    :param projective: whether crossing arcs are forbidden.
     """
 
     def __init__(
@@ -129,8 +135,8 @@ class SyntacticAttention(_Attention):
     def forward(
         self, states: Tensor, values: Tensor | None = None, lengths: Tensor | None = None
     ) -> Attended:
-        """From ``[..., N, size]``: parents ``[..., N, value_size]``, and weights ``[..., N, N+1]``
-        whose column 0 is the root. ``values`` are the states by default."""
+        """Map states ``[..., N, size]`` to parents ``[..., N, value_size]`` and to weights
+        ``[..., N, N+1]`` whose column 0 is the root. ``values`` default to the states."""
         if self.kind == "structured":
             weights = self.structure(states, lengths).marginals.to(states.dtype)
         else:
@@ -163,15 +169,17 @@ def _after(first: Tensor, rows: Tensor) -> Tensor:
 
 
 def candidate_heads(real: Tensor) -> Tensor:
-    """``[..., N, N+1]``: for each word, the root and the other real words."""
+    """Return a mask ``[..., N, N+1]`` of possible heads: the root and the other real words."""
     others = ~torch.eye(real.size(-1), dtype=torch.bool, device=real.device)
     return F.pad(real[..., None, :] & others, (1, 0), value=True)
 
 
 class ChainAttention(_Attention):
-    """A query attends to a sequence of ``hops`` memories, each scored against the one before.
+    """Multi-hop attention, in which a linear-chain CRF scores sequences of ``hops`` memories.
 
-    Without the structure, it is a memory network: each hop adds what it read to the next's query.
+        context, weights = ChainAttention(64, 128, hops=2)(query, memory, lengths)
+
+    With any other ``kind`` it is a memory network, in which each hop's result joins the next query.
     """
 
     def __init__(
@@ -190,8 +198,8 @@ class ChainAttention(_Attention):
         self.keys, self.values = (nn.Linear(memory_size, hops * size) for _ in range(2))
 
     def forward(self, query: Tensor, memory: Tensor, lengths: Tensor | None = None) -> Attended:
-        """From ``[..., query_size]`` and ``[..., N, memory_size]``: the context ``[..., size]``,
-        summed over hops, and weights ``[..., hops, N]``."""
+        """Map a query ``[..., query_size]`` and memory ``[..., N, memory_size]`` to a context
+        ``[..., size]``, summed over hops, and weights ``[..., hops, N]``."""
         if self.kind == "structured":
             marginals = self.structure(query, memory, lengths).marginals
             return self._read(marginals.to(memory.dtype), memory)
@@ -206,7 +214,7 @@ class ChainAttention(_Attention):
     def structure(
         self, query: Tensor, memory: Tensor, lengths: Tensor | None = None
     ) -> LinearChainCRF:
-        """Over the memory that each hop reads, ``[..., hops]``."""
+        """Return the CRF over which memory each hop reads, ``[..., hops]``."""
         keys, queries = (
             self._by_hop(self.keys(memory)),
             self._by_hop(self.queries(query)[..., None, :]),
