@@ -33,6 +33,11 @@ _AS_IN_VERSION_1 = {  # options that it lacked
     "inner_steps": 99,
     "softmax": "full",
 }
+_REMOVED = {  # options of version 2 that only training read
+    "prototype-editor": "identity_share",
+    "structured-attention-qa": "time_noise",
+    "structured-attention-translation": "transition_penalty",
+}
 _BAGS = "vae", "nvdm", "nvlda", "prodlda", "gsm", "gsb", "rsb", "rsb-tf"
 # Version 2's names of tensors. The first pattern that fits is replaced, or with None dropped.
 _IN_BAGS = {
@@ -118,6 +123,7 @@ def _from_version_2(files: dict[str, Any]) -> None:
     manifest, schema = files["run.json"], files["schema.json"]
     manifest["format"], config = 3, manifest["config"]
     _as_its_own_entry(files)
+    config.pop(_REMOVED.get(manifest["model"]), None)
     with suppress(InputError):  # A model from outside that is not here is reported later.
         if issubclass(find_entry(manifest["model"]).config, ElisionOptions):
             config["split_elisions"] = False

@@ -7,7 +7,6 @@ from .exact import ExactGuide, NoGuide, PriorGuide, Updated
 from .families import Family, GaussianFamily, SphericalFamily
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
-from .intention import IntentionGuide
 from .semi_supervised import ClassAndCodeGuide
 from .sequences import PointerGuide, SequenceGuide
 from .trees import TreeGuide
@@ -26,7 +25,6 @@ __all__ = [
     "GaussianFamily",
     "GaussianHead",
     "IndependentGates",
-    "IntentionGuide",
     "NoGuide",
     "PointerGuide",
     "PriorGuide",

@@ -12,7 +12,6 @@ from ..data import Text
 from ..data.dialogues import Wish
 from ..data.domain import Domain, Entity
 from ..data.language.references import Reference
-from ..networks.language.trackers import Slots, Utterances
 from .base import Example
 from .language.lookup import Focus
 
@@ -20,6 +19,18 @@ from .language.lookup import Focus
 class Utterance(NamedTuple):
     ids: Sequence[int]  # ending with the end symbol, so never empty
     mentions: Sequence[tuple[int, int, int]]  # position, slot and value
+
+
+class Utterances(NamedTuple):
+    """Delexicalised texts, and the values that their placeholders stand for."""
+
+    text: Text
+    mentions: Tensor  # [M, 4]: row, position, slot and value
+
+
+class Slots(NamedTuple):
+    sizes: Sequence[int]  # which a newer database may have raised since training
+    stated: Tensor  # [B, slots]: the value that the user's turn plainly gives, or else unsaid
 
 
 class Outlook(NamedTuple):

@@ -20,6 +20,8 @@ from ..abilities import AttentionMaps
 from ..entry import Entry, System
 from .structures import ESTIMATORS, PAPER, StructureOptions, class_figures, objective
 
+_TIME_NOISE = 0.1  # in training, the chance of an empty moment after each fact
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(QuestionOptions, StructureOptions, EncoderOptions):
@@ -29,7 +31,6 @@ class Config(QuestionOptions, StructureOptions, EncoderOptions):
     samples: Size = 32  # chains drawn under --latent; with few, none holds all the right facts
     hops: Depth = 3  # facts in a chain
     hidden_size: Size = 64  # of every vector
-    time_noise: Rate = 0.1  # in training, the chance of an empty moment after each fact
 
 
 class FactChain(nn.Module):
@@ -49,7 +50,7 @@ class FactChain(nn.Module):
 
     def __init__(self, config: Config, task: QuestionAnswering) -> None:
         super().__init__()
-        self.latent, self.time_noise, size = config.latent, config.time_noise, config.hidden_size
+        self.latent, size = config.latent, config.hidden_size
         self.encoder = PositionEncoder(WordEmbedding(task.words, size, pretrained=task.pretrained))
         self.ages = nn.Parameter(0.1 * torch.randn(config.ages, size))
         self.attention = ChainAttention(
@@ -75,7 +76,7 @@ class FactChain(nn.Module):
         sentences, rows = self.encoder.pool(batch.sentences), batch.facts.ids
         gaps = torch.ones_like(rows)
         if self.training:
-            gaps = gaps + (torch.rand(rows.shape, device=rows.device) < self.time_noise)
+            gaps = gaps + (torch.rand(rows.shape, device=rows.device) < _TIME_NOISE)
         ages = (gaps.cumsum(-1) - 1).clamp(max=len(self.ages) - 1)
         facts = F.embedding(rows, sentences) + F.embedding(ages, self.ages)
         return F.embedding(batch.questions, sentences), facts

@@ -8,7 +8,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from ...data.options import Scale, Size, Weight
+from ...data.options import Scale, Size
 from ...guides import PriorGuide
 from ...inference import Objective
 from ...inference.traces import log_prob, returned
@@ -19,13 +19,13 @@ from . import translators
 from .structures import ESTIMATORS, PAPER, StructureOptions, objective
 
 _DRAWS = 64  # for the perplexity of a latent selection
+_PENALTY = 0.005  # the paper's, on the squares of the chain's transitions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(translators.TranslatorOptions, StructureOptions):
     samples: Size = 16  # selections drawn for each word under --latent
     total: Scale = 2.0  # what a word's structured or sigmoid weights are rescaled to sum to
-    transition_penalty: Weight = 0.005  # on the squares of the chain's transitions
 
 
 class SegmentingTranslator(translators.TranslationModel):
@@ -88,8 +88,7 @@ def build(config: Config, task: Translation) -> tuple[SegmentingTranslator, Prio
 
 def penalised(system: Built) -> Objective:
     config, moves = system.config, system.model.translator.attention.transitions
-    weight = config.transition_penalty
-    return objective(config, penalty=lambda: weight * moves.square().sum(), name="translation")
+    return objective(config, penalty=lambda: _PENALTY * moves.square().sum(), name="translation")
 
 
 ENTRY = Entry(

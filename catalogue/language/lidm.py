@@ -11,7 +11,6 @@ from pyro.distributions import Bernoulli, Categorical
 from torch import Tensor, nn
 
 from ...data.options import Count, Positive, Rate, Scale, Size, Weight
-from ...guides.intention import IntentionGuide
 from ...inference import (
     Budget,
     Enumerated,
@@ -116,6 +115,34 @@ class LatentIntentionModel(DialogueModel):
             return pyro.sample("reply", self.speaker(intention, state, memory), obs=recorded)
 
 
+class IntentionGuide(nn.Module):
+    """q(intention | situation, user's turn, reply), with an encoder of its own for each text.
+
+    Where the intention is labelled, the factor ``log q(intention)`` trains it.
+    """
+
+    def __init__(self, situate: Tracking, user: Encoder, reply: Encoder, intentions: int) -> None:
+        super().__init__()
+        self.situate, self.user, self.reply = situate, user, reply
+        self.logits = nn.Sequential(
+            nn.Linear(situate.size + user.size + reply.size, reply.size),
+            nn.Tanh(),
+            nn.Linear(reply.size, intentions),
+        )
+
+    def posterior(self, batch: Turns) -> Categorical:
+        parts = self.situate(batch), self.user.pool(batch.text), self.reply.pool(batch.reply)
+        return Categorical(logits=self.logits(torch.cat(parts, -1)))
+
+    def forward(self, batch: Turns) -> None:
+        posterior = self.posterior(batch)
+        with pyro.plate("turns", len(batch), dim=-1):
+            if batch.intention is None:
+                pyro.sample("intention", posterior)
+            else:
+                pyro.factor("classifier", -posterior.log_prob(batch.intention), has_rsample=True)
+
+
 Built = System[Config, Dialogues, LatentIntentionModel, IntentionGuide]
 
 
@@ -144,7 +171,7 @@ def build(config: Config, task: Dialogues) -> tuple[LatentIntentionModel, Intent
     twice = 1 - (1 - dropout) ** 2  # so that replies rest on the beliefs more than on the wording
     return (
         LatentIntentionModel(tracking, user, policy, speaker, twice, attends),
-        IntentionGuide(tracking, tracking.size, encoder(), encoder(), config.intentions),
+        IntentionGuide(tracking, encoder(), encoder(), config.intentions),
     )
 
 

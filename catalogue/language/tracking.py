@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from ...data.dialogues import Wish
 from ...data.domain import UNSAID
 from ...inference import Stream
-from ...networks.language.trackers import BeliefTrackers
 from ...tasks.dialogue import Dialogues
 from ...tasks.language.lookup import Focus, look_up
 from ...tasks.turns import Dialogue, Episode, Outlook, Turn, Turns
+from .trackers import BeliefTrackers
 
 _BINS = (0, 1, 2, 3, 4, 4, 5)  # of 0, 1, 2, 3, 4, 5 and more matches
 _DIALOGUES_AT_ONCE = 64

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from ...data import Text, Words
-from ...data.options import Count, Rate, Share
+from ...data.options import Count, Share
 from ...data.sentences.neighbours import NeighbourIndex
 from ..base import Example, Schema
 from .modelling import SentenceOptions, SentenceTask
 
-_MOST_COPIES = 100  # of each sentence, that is edited into itself
 UNEDITED = -1  # in place of a prototype's number: the sentence is written from scratch
 
 
@@ -23,7 +22,6 @@ UNEDITED = -1  # in place of a prototype's number: the sentence is written from 
 class EditOptions(SentenceOptions):
     max_distance: Share = 0.5  # neighbours' sets of words are within this Jaccard distance
     neighbours: Count = 4  # prototypes that each sentence is trained with, at most
-    identity_share: Rate = 0.1  # the share of training pairs that edit a sentence into itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +86,8 @@ class SentenceEditing(SentenceTask[EditOptions, Edits]):
             others = [number for number in found.neighbours if number != own]
             chosen = draw.sample(others, min(len(others), self.config.neighbours))
             pairs += [edit_of(number, example) for number in chosen]
-        share = self.config.identity_share
-        count = round(len(pairs) * share / (1 - share)) if pairs else len(training)
-        count = min(count, _MOST_COPIES * len(training))
+        # As in the paper, a tenth of the pairs edit a sentence into itself.
+        count = round(len(pairs) / 9) if pairs else len(training)
         return pairs + [
             edit_of(i, training[i]) for i in draw.choices(range(len(training)), k=count)
         ]

@@ -7,23 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from ...data.domain import UNSAID
-from ...data.vocabulary import Text, Vocabulary
-from ..encoders import ConvEncoder, WordEmbedding
-from ..layers import Dropout
+from ...data.vocabulary import Vocabulary
+from ...networks.encoders import ConvEncoder, WordEmbedding
+from ...networks.layers import Dropout
+from ...tasks.turns import Slots, Utterances
 
 _NEVER = -1e4
-
-
-class Utterances(NamedTuple):
-    """Delexicalised texts, and the values that their placeholders stand for."""
-
-    text: Text
-    mentions: Tensor  # [M, 4]: row, position, slot and value
-
-
-class Slots(NamedTuple):
-    sizes: Sequence[int]  # which a newer database may have raised since training
-    stated: Tensor  # [B, slots]: the value that the user's turn plainly gives, or else unsaid
 
 
 class Beliefs(NamedTuple):

@@ -1,1 +1,0 @@
-"""The networks of dialogue and of semantic parsing."""
