@@ -18,8 +18,8 @@ def cycle(heads: Sequence[int]) -> int | None:
 
 
 def lifted(heads: Sequence[int]) -> list[int]:
-    """A projective tree: the shortest arc that spans a word outside its head's subtree moves up to
-    the head's own head, until none is left (Nivre and Nilsson, 2005)."""
+    """Projectivise a tree by repeatedly reattaching its shortest non-projective arc to the
+    grandparent (Nivre and Nilsson, 2005)."""
     above = [0, *heads]
     while True:
         ancestors: list[set[int]] = []

@@ -13,21 +13,21 @@ from .layers import Dropout, join
 from .outputs import ClusteredSoftmax, FullSoftmax
 from .sequences import Sequences, State, padded
 
-_SCORED_AT_ONCE = 4096  # words, each with a softmax, so that a text may have any length
+_SCORED_AT_ONCE = 4096  # words; it bounds the softmax's memory on long texts
 _MEDIUM = [1, 2, 4, 8, 16]
-# By the number of words that a ``DilatedDecoder`` then sees. Yang et al. (2017) use the last four.
+# Dilations, keyed by their receptive field in words. Yang et al. (2017) use the last four.
 DILATIONS = {3: [1], 7: [1, 2], 15: [1, 2, 4], 63: _MEDIUM, 125: 2 * _MEDIUM, 187: 3 * _MEDIUM}
 
 
 class SequenceDecoder(Decoder):
     """Emits words left to right until the end symbol, or until it has emitted ``length``.
 
-    It trains on the first ``length`` symbols of a text. Outside training it scores all of them.
+    In training it scores the first ``length`` symbols of a text, and in evaluation all of them.
 
     :param embedding_size: by default ``hidden_size``.
-    :param word_dropout: the share of its input words that it reads as unknown in training. At 1
-        it is inputless, outside training too.
-    :param clustered: use a ``ClusteredSoftmax``, if the vocabulary is large enough to gain by it.
+    :param word_dropout: the probability of replacing an input word by the unknown word in training.
+        At 1 the decoder is inputless, in evaluation too.
+    :param clustered: whether to use a ``ClusteredSoftmax`` if the vocabulary is large enough.
     """
 
     def __init__(
@@ -48,11 +48,11 @@ class SequenceDecoder(Decoder):
         self.dropout, self.word_dropout, self.length = Dropout(dropout), word_dropout, length
 
     def read(self, inputs: Tensor, condition: Tensor) -> Tensor:
-        """States ``[R, N, H]`` from inputs ``[R, N, E + size]``; each sees no later input."""
+        """Map inputs ``[R, N, E + size]`` causally to states ``[R, N, H]``."""
         raise NotImplementedError
 
     def inputs(self, previous: Tensor, condition: Tensor) -> Tensor:
-        """The words ``[R, N]`` before each position, with the condition joined to each."""
+        """Embed the previous words ``[R, N]``, and concatenate the condition to each."""
         if self.word_dropout == 1 or (self.word_dropout and self.training):
             kept = torch.rand(previous.shape, device=previous.device) >= self.word_dropout
             previous = previous.where(kept | (previous == END), UNKNOWN)
@@ -60,11 +60,10 @@ class SequenceDecoder(Decoder):
         return torch.cat([self.dropout(self.embed(previous)), repeated], -1)
 
     def states(self, previous: Tensor, condition: Tensor) -> Tensor:
-        """The state that predicts each word."""
         return self.dropout(self.read(self.inputs(previous, condition), condition))
 
     def start(self, condition: Tensor) -> State:
-        """What ``step`` carries from word to word: by default, the words so far."""
+        """Return the initial state for ``step``. By default the state is the words so far."""
         return (condition.new_zeros(len(condition), 0, dtype=torch.long),)
 
     def step(self, previous: Tensor, condition: Tensor, state: State) -> tuple[Tensor, State]:
@@ -86,7 +85,12 @@ class SequenceDecoder(Decoder):
 
 
 class LSTMDecoder(SequenceDecoder):
-    """One layer. The condition joins every input, and sets the first state if ``sets_state``."""
+    """A one-layer LSTM decoder, conditioned on a vector of ``size`` features.
+
+        LSTMDecoder(words, size=32, hidden_size=256, length=50, dropout=0.1)(code).sample()
+
+    The condition is concatenated to every input. With ``sets_state`` it also sets the first state.
+    """
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """A BiLSTM's final states over many short strings, with no padding.
 
 ``nn.LSTM`` would spend most of its time on padding and on projecting the same few characters.
-Here each character is projected once, and a step takes both directions of the words that are left.
+Here each character is projected once, and each step advances unfinished words in both directions.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from .layers import BiLSTM
 
 
 def final_states(network: BiLSTM, vectors: Tensor, words: Text) -> Tensor:
-    """``network(vectors[words.ids], words.lengths)[1]``, for words that are not empty."""
+    """Compute ``network(vectors[words.ids], words.lengths)[1]`` for non-empty words."""
     if not vectors.is_cpu or transformed([vectors, *network.parameters()]):
         return network(vectors[words.ids], words.lengths)[1]
     inputs, recurrent, *biases = map(
@@ -43,7 +43,7 @@ def final_states(network: BiLSTM, vectors: Tensor, words: Text) -> Tensor:
 def _under_autograd(
     steps: Sequence[Tensor], last: Tensor, table: Tensor, weights: Tensor
 ) -> list[Tensor]:
-    """``_Steps`` as it is usually written, which has every derivative."""
+    """Compute ``_Steps`` with ordinary autograd, which supports higher derivatives."""
     state = cell = table.new_zeros(2, len(last), weights.size(2))
     states = []
     for read in steps:
@@ -55,7 +55,8 @@ def _under_autograd(
 
 
 class _Steps(torch.autograd.Function):
-    """The states ``[2, words, H]`` at the places ``last``, as rows of ``table`` are ``read``."""
+    """An LSTM with a manual backward pass. It reads the rows ``read`` of the projected inputs
+    ``table``, and returns the states ``[2, words, H]`` at the packed positions ``last``."""
 
     @staticmethod
     def forward(
@@ -89,7 +90,7 @@ class _Steps(torch.autograd.Function):
             again = partial(_under_autograd, read.split(ctx.counts, 1), last)
             return *gradients_through(again, [table, weights], [grad]), None, None, None
         (enter, keep, new, leave), counts = gates.chunk(4, 2), ctx.counts
-        on_gates = 1 - gates  # Each becomes a gate's effect on its cell, or on its state.
+        on_gates = 1 - gates  # Becomes the cell's or state's derivative by each gate.
         parts = on_gates.chunk(4, 2)
         for part, factor in zip(parts, (cells - kept, kept, 4 * enter * new, states), strict=True):
             part *= factor

@@ -1,6 +1,6 @@
-"""Word vectors from plain text, by the singular vectors of a table of counts.
+"""Initial word vectors from the SVD of co-occurrence counts in unlabelled text.
 
-With few labels, most words are in no labelled text. These put them beside words that are.
+With few labels, most words occur in no labelled text. These vectors put them near words that do.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,9 +27,9 @@ def start_from_text(
     examples: Sequence[Any],
     familiarity: float = 1.0,
 ) -> None:
-    """Give the network's ``WordEmbedding`` the vectors that ``counting`` finds in the examples.
+    """Initialise the network's ``WordEmbedding`` with the vectors that ``counting`` computes.
 
-    :param familiarity: divides its ``rarity``, so that it learns to use rare words' vectors.
+    :param familiarity: divides the embedding's ``rarity``, so that rare words are dropped less.
     """
     embedding = next(x for x in network.modules() if isinstance(x, WordEmbedding))
     table, forget = embedding.words.weight.data, embedding.forget
@@ -38,8 +38,8 @@ def start_from_text(
 
 
 def by_neighbours(rows: Rows, num_words: int, size: int) -> Tensor:
-    """``[V, size]``, alike for words that stand between the same words, as those of a part of
-    speech do. The roots of the counts are scaled by those of their rows and columns."""
+    """Return ``[V, size]`` vectors that are close for words with similar neighbours, as within a
+    part of speech. It factorises the square roots of the counts, normalised by row and column."""
     gap = [END] * max(_OFFSETS)
     ids = Text.of([[*row, *gap] for row in _some(rows)], num_words).flat.numpy()
     contexts = [np.roll(ids, -offset) + n * num_words for n, offset in enumerate(_OFFSETS)]
@@ -50,8 +50,7 @@ def by_neighbours(rows: Rows, num_words: int, size: int) -> Tensor:
 
 
 def by_documents(rows: Rows, num_words: int, size: int) -> Tensor:
-    """``[V, size]``, alike for words of one subject, and short for those of none: latent semantic
-    analysis of TF-IDF weights."""
+    """Return ``[V, size]`` topical word vectors, by latent semantic analysis of TF-IDF weights."""
     from sklearn.feature_extraction.text import TfidfTransformer  # It is slow to import.
 
     text, weigh = Text.of(_some(rows), num_words), TfidfTransformer(sublinear_tf=True)

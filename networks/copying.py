@@ -1,7 +1,7 @@
 """The attentional decoder with copying.
 
-Ids from ``V``, the vocabulary's size, upward stand for an example's own words that the vocabulary
-lacks. They are read as unknown, and can be written by copying.
+An id of ``V`` (the vocabulary's size) or more stands for an out-of-vocabulary word of that example.
+It is embedded as the unknown word, and can be produced by copying.
 """
 
 import math
@@ -28,16 +28,18 @@ class Memory(NamedTuple):
 
 
 class AttentionalDecoder(nn.Module):
-    """An LSTM that may read a condition vector, attend to a memory, and copy from that memory.
+    """An LSTM decoder with an optional condition vector, attention over a memory, and copying.
 
-    With neither condition nor memory it is a language model. Attention is not fed back into the
-    LSTM, so a known sequence is scored in one pass. Each distribution draws its dropout masks
-    once, so its samples follow its ``log_prob`` in training too.
+        decoder = AttentionalDecoder(words, size=128, length=50, memory_size=256, copying="any")
+        ids = decoder(memory=Memory(states, real, source_ids)).sample()
 
-    :param length: the most symbols that it writes.
-    :param copying: "any" points anywhere. "ordered" charges for each position that the pointer
-        passes over, so it starts out preferring the memory's own order.
-    :param rare_words: how many words, outside vocabulary and memory, share the probability of the
+    Attention is not fed back into the LSTM, so a known sequence is scored in one pass. Each
+    returned distribution fixes its dropout masks, so samples match ``log_prob`` in training too.
+
+    :param length: the maximum output length.
+    :param copying: "any" can point anywhere. "ordered" penalises each position that the pointer
+        skips, so it starts out preferring the memory's order.
+    :param rare_words: how many words outside the vocabulary and memory share the probability of the
         unknown word.
     """
 
@@ -77,12 +79,12 @@ class AttentionalDecoder(nn.Module):
         *,
         shape: tuple[int, ...] = (),
     ) -> "Decoding":
-        """Its batch shape joins ``shape`` and the leading axes of ``condition`` and ``memory``."""
+        """Return a distribution whose batch shape broadcasts ``shape`` with the inputs'."""
         return Decoding(self, condition, memory, Size(shape))
 
 
 class Decoding(Sequences):
-    """What an ``AttentionalDecoder`` writes, given its inputs: a mixture of softmax and pointer."""
+    """An ``AttentionalDecoder``'s distribution over outputs: a mixture of softmax and pointer."""
 
     def __init__(
         self,
@@ -115,7 +117,7 @@ class Decoding(Sequences):
             self._width = max(decoder.num_words, int(self._ids.max()) + 1)
 
     def pointer(self) -> "Decoding":
-        """The pointer alone, which writes only the memory's words. They must include the end."""
+        """Return the pointer's distribution alone. The memory must contain the end symbol."""
         alone = self.expand(self.batch_shape)
         alone._generates = False
         return alone
@@ -239,10 +241,10 @@ def known(ids: Tensor, num_words: int) -> Tensor:
 
 
 def follow(source: Tensor, words: Tensor, cursor: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each of ``words [R, T]`` lies in ``source [R, N]``, and whether it is there at all.
+    """Return the position in ``source [R, N]`` of each of ``words [R, T]``, and whether it occurs.
 
-    It is the first such position after the previous word's, going round to the start if need be.
-    A word that is absent leaves the cursor where it was.
+    The position is the first match after the previous word's, wrapping around if necessary. An
+    absent word leaves the cursor where it was.
     """
     holds = (source[:, None] == words[..., None]) & (words != END)[..., None]
     found, size = holds.any(-1), source.size(1)

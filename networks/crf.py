@@ -1,5 +1,3 @@
-"""A CRF as a torch layer, with the interface of pytorch-crf."""
-
 from collections.abc import Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any, Literal
@@ -20,10 +18,10 @@ Reduction = Literal["none", "sum", "mean", "token_mean"]
 
 
 class _Placeholder(nn.Parameter):
-    """A parameter on the meta device, whose ``empty_like`` is filled as a new layer's would be.
+    """A meta-device parameter whose ``empty_like`` is initialised as a new layer's would be.
 
-    That is how ``from_pretrained`` makes the weights that a checkpoint lacks, and it then fills
-    only those of the layers that it knows.
+    ``from_pretrained`` creates the weights that a checkpoint lacks by ``empty_like``, and then
+    initialises only the layers that it knows.
     """
 
     @classmethod
@@ -36,23 +34,26 @@ class _Placeholder(nn.Parameter):
 
 
 def _parameter(*shape: int) -> nn.Parameter:
-    """Of zeros, since some loaders turn ``nn.init`` off."""
+    """Create a parameter of zeros rather than an empty one, as some loaders disable ``nn.init``."""
     zeros = torch.zeros(shape)
     return _Placeholder(zeros) if zeros.is_meta else nn.Parameter(zeros)
 
 
 class CRFLayer(nn.Module):
-    """A drop-in for pytorch-crf's ``CRF``, whose checkpoints it loads.
+    """A linear-chain CRF layer that replaces pytorch-crf's ``CRF`` and loads its checkpoints.
 
-    A masked position is skipped wherever it lies, so that its neighbours become adjacent; so is a
-    tag of -100. Half-precision emissions are widened, and results are float32 or wider.
+        crf = CRFLayer(num_tags, batch_first=True)
+        loss, best = -crf(emissions, tags, mask), crf.decode(emissions, mask)
 
-    :param batch_first: whether tensors are ``[B, N, ...]``, and not ``[N, B, ...]``.
+    A position that is masked or has the tag -100 is skipped wherever it lies, so its neighbours
+    become adjacent. Results are float32 or wider, even for half-precision emissions.
+
+    :param batch_first: whether tensors are ``[B, N, ...]`` rather than ``[N, B, ...]``.
     :param constraints: the tags' names, such as ``["O", "B-PER", "I-PER"]`` or a Hugging Face
-        ``id2label``, to bar what their scheme does not allow; or the allowed transitions, boolean
-        ``[C+1, C+1]``, where row and column 0 stand for a sentence's edge.
-    :param scheme: of those names: ``"bio"``, ``"iob1"``, ``"iobes"``, ``"bilou"`` or ``"bmes"``.
-        By default their prefixes tell, and B and I alone are BIO.
+        ``id2label``, to forbid transitions that their scheme does not allow. It may also be a
+        boolean ``[C+1, C+1]`` of allowed transitions, where index 0 is the sentence boundary.
+    :param scheme: ``"bio"``, ``"iob1"``, ``"iobes"``, ``"bilou"`` or ``"bmes"``. By default it is
+        inferred from the names' prefixes, and B and I alone mean BIO.
     """
 
     barred: Tensor | None
@@ -93,7 +94,7 @@ class CRFLayer(nn.Module):
     ) -> Tensor:
         """The log-likelihood of ``tags``; the loss is its negative. A row with no token has 0.
 
-        :param reduction: over the batch. ``"token_mean"`` divides by the positions that count.
+        :param reduction: how to reduce the batch. ``"token_mean"`` divides by the tokens scored.
         """
         if reduction not in ("none", "sum", "mean", "token_mean"):
             raise ValueError(f"invalid reduction: {reduction}; use none, sum, mean or token_mean.")
@@ -194,7 +195,7 @@ class CRFLayer(nn.Module):
 
 
 def _closed_up(tables: Sequence[Tensor], real: Tensor) -> tuple[LinearChainCRF, Tensor]:
-    """The CRF with each row's real positions moved to its front, and where they came from."""
+    """Return a CRF with each row's real positions moved to the front, and that permutation."""
     emissions, transitions, start, end = tables
     order = (~real).byte().argsort(dim=1, stable=True)
     emissions = emissions.where(real[..., None], 0.0).take_along_dim(order[..., None], 1)

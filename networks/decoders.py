@@ -1,5 +1,3 @@
-"""Text decoders: condition vectors in, a distribution over a text out."""
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,20 +13,22 @@ from .layers import join
 
 
 class Decoder(nn.Module):
+    """The interface of text decoders, which map condition vectors to a distribution over texts."""
+
     def forward(self, *conditions: Tensor) -> TorchDistribution:
-        """From vectors ``[..., size]`` that broadcast, a distribution of batch shape ``[...]``."""
+        """Map broadcastable vectors ``[..., size]`` to a distribution of batch shape ``[...]``."""
         raise NotImplementedError
 
     def value(self, text: Any) -> Tensor:
-        """``text`` as a value of that distribution."""
+        """Convert ``text`` to a value that the distribution can score."""
         raise NotImplementedError
 
     def ids(self, value: Tensor) -> list[int]:
-        """One drawn value as word ids."""
+        """Convert one sampled value to word ids."""
         raise NotImplementedError
 
     def sizes(self, text: Any) -> Tensor:
-        """``[B]``: how many tokens of each text it predicts."""
+        """Return the number of predicted tokens in each text, ``[B]``."""
         raise NotImplementedError
 
 
@@ -47,7 +47,7 @@ class _Bags(Tensor):
 
 
 def observable(counts: Tensor) -> Tensor:
-    """Sparse ``counts``, fit to be a site's observation."""
+    """Wrap sparse ``counts`` so that they can be passed as ``obs``."""
     return Tensor._make_subclass(_Bags, counts)
 
 

@@ -28,12 +28,15 @@ class Encoded(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """The interface of every text encoder. Padding and batch-mates change no output."""
+    """The interface of text encoders. Outputs do not depend on padding or on other rows.
+
+    words, pooled = encoder(batch.text)  # [B, N, size] and [B, size]
+    """
 
     size: int
 
     def forward(self, text: Text, keep: Tensor | None = None) -> Encoded:
-        """``keep [..., B, N]`` is 0 for each word of which the encoder must learn nothing."""
+        """Encode ``text``, hiding each word at which ``keep [..., B, N]`` is 0."""
         raise NotImplementedError
 
     def pool(self, text: Any) -> Tensor:
@@ -42,7 +45,7 @@ class Encoder(nn.Module):
 
 
 def _untracked(forward: Callable[..., Encoded]) -> Callable[..., Encoded]:
-    """Following a drawn ``keep`` through each operation costs more than the operations do."""
+    """Track the provenance of ``keep`` once per call, which is much faster than per operation."""
 
     @wraps(forward)
     def call(self: Encoder, text: Text, keep: Tensor | None = None) -> Encoded:
@@ -55,10 +58,10 @@ def _untracked(forward: Callable[..., Encoded]) -> Callable[..., Encoded]:
 
 
 class WordEmbedding(nn.Module):
-    """Word vectors, joined to a character BiLSTM's final states if ``characters`` is given.
+    """Word embeddings, concatenated with a character BiLSTM's states if ``characters`` is given.
 
-    In training, a word that the corpus has n times is read as unknown with probability
-    ``rarity / (rarity + n)``. Any ``pretrained`` features are mapped to the same size and added.
+    In training, a word seen n times in the corpus is replaced by the unknown word with probability
+    ``rarity / (rarity + n)``. Any ``pretrained`` features are projected and added.
     """
 
     forget: Tensor
@@ -98,7 +101,7 @@ class WordEmbedding(nn.Module):
             assert text.spellings is not None and text.spelled_as is not None
             spelled = final_states(self.spell, self.characters.weight, text.spellings)
             vectors = torch.cat([vectors, F.embedding(text.spelled_as.ids, spelled)], -1)
-        if self.pretrained is not None:  # Under `keep`, no word may carry news of a hidden one.
+        if self.pretrained is not None:  # With `keep`, context would leak hidden words.
             rows = text.tokens or [
                 [self.symbols[i] if i > END else "" for i in row.tolist()]
                 for row in text.flat.split(text.lengths.tolist())
@@ -112,7 +115,7 @@ def _visible(text: Text, keep: Tensor | None) -> Tensor:
 
 
 class LSTMEncoder(Encoder):
-    """A BiLSTM, pooled by its two final states."""
+    """A BiLSTM over word embeddings. The pooled vector concatenates its two final states."""
 
     def __init__(self, embedding: WordEmbedding, hidden_size: int) -> None:
         super().__init__()
@@ -127,8 +130,8 @@ class LSTMEncoder(Encoder):
 
 
 class LastStateEncoder(Encoder):
-    """A left-to-right LSTM, pooled by its last state. Like a language model, it first reads the
-    end symbol, so it can start from one's weights."""
+    """A left-to-right LSTM, pooled by its last state. It reads the end symbol first, as a language
+    model does, so that it can be initialised from one."""
 
     def __init__(self, words: Vocabulary, embedding_size: int, size: int) -> None:
         super().__init__()
@@ -145,7 +148,7 @@ class LastStateEncoder(Encoder):
 
 
 class ConvEncoder(Encoder):
-    """Word vectors plus a three-word convolution, pooled by their sum over root length."""
+    """A residual convolution of width 3 over word embeddings, pooled as sum / sqrt(length)."""
 
     def __init__(self, embedding: WordEmbedding) -> None:
         super().__init__()
@@ -160,7 +163,7 @@ class ConvEncoder(Encoder):
 
 
 class WindowEncoder(Encoder):
-    """Each word's vector between its two neighbours', pooled by their mean."""
+    """Concatenates each word's embedding with its two neighbours', and pools by the mean."""
 
     def __init__(self, embedding: WordEmbedding) -> None:
         super().__init__()
@@ -205,7 +208,7 @@ class PretrainedEncoder(Encoder):
 
 
 class Enriched(Encoder):
-    """An encoder that only pools, with a map of the text's pretrained features added."""
+    """Adds a linear map of pretrained features to another encoder's pooled vector."""
 
     def __init__(self, inner: Encoder, pretrained: Pretrained) -> None:
         super().__init__()

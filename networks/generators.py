@@ -1,4 +1,4 @@
-"""The generative side of a model whose latent is a sequence: a prior and a reconstruction."""
+"""The prior and the reconstruction network of a model whose latent is a sequence."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class _Frozen(Decoding):
 
 
 class Reconstruction(nn.Module):
-    """Reads a sequence with a BiLSTM of its own, and writes another from that and a condition."""
+    """A sequence-to-sequence network with its own BiLSTM encoder and an optional condition."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Fetching a Hugging Face model, and building it again from what a run keeps of it."""
+"""Loading a Hugging Face model, and rebuilding it from the description saved in a run."""
 
 import inspect
 import json
@@ -22,7 +22,7 @@ def library() -> Any:
 
 
 def fetch(name: str) -> tuple[Json, Any]:
-    """The network, after all that is needed to rebuild it but its weights."""
+    """Return a JSON description from which the architecture can be rebuilt, and the network."""
     transformers = library()
     bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
@@ -66,7 +66,7 @@ def fetch(name: str) -> tuple[Json, Any]:
 
 
 def rebuild(settings: Json) -> Any:
-    """Without its weights."""
+    """Build the network from its saved config, with random weights."""
     config = library().AutoConfig.for_model(
         **{key: value for key, value in settings.items() if not _RISKY.search(key)}
     )
@@ -74,13 +74,13 @@ def rebuild(settings: Json) -> Any:
 
 
 def _encoder(network: Any) -> Any:
-    """The class tells, since the config of an encoder that was saved alone denies its decoder."""
+    """Return the encoder half. An encoder saved alone has a config that hides its decoder."""
     has_decoder = "decoder_input_ids" in inspect.signature(network.forward).parameters
     return network.get_encoder() if has_decoder else network
 
 
 def _in_use(network: Any, names: Any) -> list[str]:
-    """Those of these weights that the states depend on. A pooler's or a decoder's do not count."""
+    """Return the named weights that affect the hidden states, unlike a pooler's or a decoder's."""
     weights = {name: x for name, x in network.named_parameters() if name in names}
     if not weights:
         return []
@@ -96,7 +96,7 @@ def _shapes(network: Any) -> dict[str, torch.Size]:
 
 
 def _positions(network: Any) -> int:
-    """XLNet has -1 for no limit. RoBERTa and its kin count on from their padding's id."""
+    """Return the maximum length. XLNet gives -1 for none, and RoBERTa counts from its pad id."""
     count = getattr(network.config, "max_position_embeddings", None) or 0
     table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)

@@ -1,5 +1,3 @@
-"""Small layers that encoders and decoders share."""
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,8 +62,6 @@ class Standardize(nn.Module):
 
 
 class First(nn.Module):
-    """Reads the first ``size`` features, as they are."""
-
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
@@ -82,7 +78,7 @@ def join(*vectors: Tensor) -> Tensor:
 
 @contextmanager
 def evaluating(*parts: nn.Module) -> Iterator[None]:
-    """Turn dropout and gradients off for a while."""
+    """Run the block in evaluation mode and without gradients, then restore the modes."""
     modes = [(module, module.training) for part in parts for module in part.modules()]
     for part in parts:
         part.eval()
@@ -95,7 +91,7 @@ def evaluating(*parts: nn.Module) -> Iterator[None]:
 
 
 def sinusoids(states: Tensor, shifted: bool) -> Tensor:
-    """Position vectors shaped like ``states [B, N, size]``, perhaps from a random offset a row."""
+    """Return position encodings like ``states [B, N, size]``, randomly offset if ``shifted``."""
     rows, width, size = states.shape
     places = torch.arange(width, device=states.device).expand(rows, -1)
     if shifted:
@@ -114,5 +110,5 @@ def probabilities(logs: Tensor) -> Tensor:
 
 
 def softmax(logits: Tensor) -> Tensor:
-    """Over the last axis, and likewise kept above the denormal numbers."""
+    """A softmax over the last axis that avoids denormal numbers, like ``probabilities``."""
     return probabilities(logits.log_softmax(-1))

@@ -22,14 +22,13 @@ def _log_counts(words: Vocabulary) -> Tensor:
 
 
 class FullSoftmax(nn.Linear):
-    """Called, it gives logits. They start near the words' frequencies."""
+    """A linear layer to word logits, whose bias starts at the words' log-counts."""
 
     def __init__(self, size: int, words: Vocabulary) -> None:
         super().__init__(size, len(words))
         self.bias.data = _log_counts(words)
 
     def log_prob(self, states: Tensor) -> Tensor:
-        """``[T, V]``."""
         return self(states).log_softmax(-1)
 
     def score(self, states: Tensor, ids: Tensor) -> Tensor:
@@ -38,8 +37,8 @@ class FullSoftmax(nn.Linear):
 
 
 class ClusteredSoftmax(nn.AdaptiveLogSoftmaxWithLoss):
-    """The adaptive softmax (Grave et al., 2017). A rare word is a cluster and then a word in it,
-    so most tokens need only the common words' logits. The probabilities are exact."""
+    """The adaptive softmax (Grave et al., 2017), which predicts a rare word's cluster and then the
+    word. Most tokens need only the common words' logits, and the probabilities are exact."""
 
     def __init__(
         self, size: int, words: Vocabulary, cutoffs: Sequence[int] = _CUTOFFS, taper: float = 2.0
@@ -61,7 +60,7 @@ class ClusteredSoftmax(nn.AdaptiveLogSoftmaxWithLoss):
 
 
 class Words(TorchDistribution):
-    """A word for each of ``states [..., H]``. Scoring one needs no table of all the others'."""
+    """A categorical over words for ``states [..., H]``, whose ``log_prob`` can skip most logits."""
 
     arg_constraints: dict[str, Constraint] = {}
     support = constraints.nonnegative_integer
@@ -75,7 +74,7 @@ class Words(TorchDistribution):
 
     @property
     def logits(self) -> Tensor:
-        """Normalised, ``[..., V]``."""
+        """The log-probabilities, ``[..., V]``."""
         return self.output.log_prob(self.states.flatten(0, -2)).view(*self.batch_shape, -1)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

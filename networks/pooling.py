@@ -1,4 +1,4 @@
-"""How a Hugging Face model makes one vector of a text, as its sentence-transformers files say."""
+"""Reading a Hugging Face model's pooling settings from its sentence-transformers files."""
 
 import json
 import re
@@ -35,8 +35,8 @@ _E5 = re.compile(r"(?i)(?<![a-z\d])e5[-_](?:small|base|large)(?!.*instruct)")
 
 
 def pooling_of(name: str, window: int) -> Json | None:
-    """None for a model with no pooling of its own. One that we cannot follow gets a "refusal", for
-    the models that read a text's vector."""
+    """Return the model's pooling settings, or None if it has none. If they are unsupported, return
+    a "refusal" message, which is raised only when a pooled vector is requested."""
     path = Path(name).resolve() if Path(name).is_dir() else Path(name)
     cached = path.parent.name == "snapshots"  # The cache names a model two folders above its files.
     is_e5 = _E5.search((path.parent.parent if cached else path).name)
@@ -76,7 +76,7 @@ def _from_files(name: str, window: int) -> Json | None:
 
 
 def _file(name: str, path: str) -> Any:
-    """None if the model has no such file, which offline only the cache can tell."""
+    """Read one of the model's JSON files, or return None if it is known not to exist."""
     found = Path(name) / path
     if not Path(name).is_dir():
         client, errors = (

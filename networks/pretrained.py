@@ -1,7 +1,7 @@
-"""Pretrained features for our own words: what every source offers, and word vectors.
+"""The interface of pretrained features, and its implementation for word vectors.
 
-A frozen source keeps its tensors out of every model's parameters and state, so that training
-neither copies nor saves them. ``frozen`` gives them, to be saved once.
+A frozen source keeps its tensors out of the model's parameters and state, so that training neither
+copies nor saves them. ``frozen`` returns them so that they can be saved once.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,13 +26,13 @@ _WORD_SCALE = 0.1  # Unscaled, the features and their dropout drown the vectors 
 
 
 class Pretrained(nn.Module):
-    """``description`` is JSON from which the source is rebuilt, without its weights."""
+    """A source of features, which can be rebuilt without weights from the JSON ``description``."""
 
     size: int
     description: dict[str, Any]
 
     def forward(self, rows: Rows, pooled: bool = False) -> list[Tensor]:
-        """For each row ``[words, size]``, or if ``pooled`` ``[1, size]``."""
+        """Return a ``[words, size]`` tensor for each row, or ``[1, size]`` if ``pooled``."""
         raise NotImplementedError
 
     def frozen(self) -> dict[str, Tensor]:
@@ -44,9 +44,9 @@ class Pretrained(nn.Module):
 
 
 class WordVectors(Pretrained):
-    """A word is looked up as written, and then in any case. An unknown one gets zeros.
+    """Word vectors, looked up as written and then ignoring case. An unknown word gets zeros.
 
-    Its description has only hashes, since the file's later words are those that training has.
+    The description stores hashes of the words, since the list would reveal the training vocabulary.
     """
 
     def __init__(self, description: dict[str, Any]) -> None:
@@ -90,7 +90,7 @@ class Features(nn.Module):
         self.project = nn.Linear(source.size, size)
 
     def words(self, rows: Rows, width: int, alone: bool = False) -> Tensor:
-        """``[B, width, size]``. A word that is read ``alone`` tells nothing of its neighbours."""
+        """Return ``[B, width, size]``. With ``alone``, each word is encoded without context."""
         if alone:
             numbers = {word: n for n, word in enumerate(dict.fromkeys(x for r in rows for x in r))}
             table = torch.cat(self.source([[word] for word in (*numbers, "")]))

@@ -1,5 +1,3 @@
-"""Distributions over sequences that are written left to right: sampling and the beam search."""
-
 import copy
 from collections.abc import Sequence
 from typing import Any, Self
@@ -17,12 +15,11 @@ _WORTH_A_CALL = 200  # padded steps, which cost about as much as scoring a secon
 
 
 class Sequences(TorchDistribution):
-    """Ids ``[..., length]``, filled with the end symbol from its first occurrence on.
+    """An autoregressive distribution over ids ``[..., length]``, padded with the end symbol.
 
-    It writes at most ``length`` symbols, but ``log_prob`` scores a longer value too.
-
-    A subclass holds its parameters flattened over the batch; ``rows [R]`` number them. It gives
-    ``_start`` and ``_step``, to write a symbol at a time, and ``_score``, for whole sequences.
+    It generates at most ``length`` symbols, but ``log_prob`` also scores longer values. A subclass
+    flattens its parameters over the batch, and ``rows [R]`` index them. It implements ``_start``
+    and ``_step`` for decoding, and ``_score`` for teacher forcing.
 
     :param origin: the provenance of the parameters, which ``TraceGraph_ELBO`` needs.
     """
@@ -100,8 +97,8 @@ class Sequences(TorchDistribution):
         ranking, each symbol before the end earns ``bonus`` nats.
 
         :param allowed: ``[length, ids]``, the symbols that each position may have.
-        :param best_only: without a bonus, drop a hypothesis once a finished one leads it. That
-            spares work, and leaves the first sequence as it was.
+        :param best_only: whether to prune a hypothesis once a finished one outscores it. This
+            applies only without a bonus, and does not change the best sequence.
         :param rewarded: for each row, how many symbols can earn the bonus; by default all.
         """
         count, (length,), device = self._rows.numel(), self.event_shape, self._rows.device
@@ -150,7 +147,7 @@ class Sequences(TorchDistribution):
 
 
 def _by_length(lengths: Tensor) -> list[tuple[Tensor, int]]:
-    """Rows and their width: one group, or two if that spares enough padding."""
+    """Return one (rows, width) group, or two if splitting by length saves enough padding."""
     ascending, order = lengths.sort()
     spared = (ascending[-1] - ascending) * torch.arange(1, len(order) + 1, device=order.device)
     cut = int(spared.argmax()) + 1 if spared.max() > _WORTH_A_CALL else len(order)
@@ -158,7 +155,7 @@ def _by_length(lengths: Tensor) -> list[tuple[Tensor, int]]:
 
 
 def _draw(log_probs: Tensor) -> Tensor:
-    """By the inverse CDF, which needs one random number a row where ``multinomial`` needs many."""
+    """Sample by the inverse CDF, which needs one random number per row, unlike ``multinomial``."""
     sums = log_probs.exp().cumsum(-1)
     if not (sums[:, -1] > 0).all():
         raise RuntimeError("The probabilities of the next symbol are not finite.")
@@ -174,6 +171,6 @@ def _select(state: State, index: Tensor) -> State:
 
 
 def padded(ids: Tensor, real: Tensor, length: int) -> Tensor:
-    """Rows ``[B, N]`` as values of ``Sequences``: cut or filled to ``length``."""
+    """Truncate or pad ``ids [B, N]`` to ``length``, as values of ``Sequences``."""
     ids = ids.where(real, END)[:, :length]
     return torch.nn.functional.pad(ids, (0, length - ids.size(1)), value=END)

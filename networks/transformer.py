@@ -1,5 +1,3 @@
-"""A Hugging Face transformer's features, for our own words and for whole texts."""
-
 import hashlib
 import json
 import tempfile
@@ -20,16 +18,16 @@ from .pooling import POOLS
 from .pretrained import Pretrained, Rows
 
 _PIECES_AT_ONCE = 2048
-_LONGEST_WORD = 100  # characters; a longer word in a list of tokens is read by its first
+_LONGEST_WORD = 100  # characters; longer tokens are truncated
 
 
 class Transformer(Pretrained):
-    """It reads the text as written, or a list of tokens with spaces between them.
+    """Word and text features from a Hugging Face transformer.
 
-    A word's features are the mean over the pieces that overlap it, and over the upper half of the
-    layers. A long text is read in overlapping windows, and each piece by the one that it lies
-    deepest in. A text's features are the model's own pooling, averaged over windows. If it has
-    none, they are the mean over the pieces in the last layer.
+    The input is the original text, or else the tokens joined by spaces. A word's features are
+    averaged over its subword pieces and the upper half of the layers. A long text is split into
+    overlapping windows, and each piece takes the window in which it is most central. A text's
+    features use the model's own pooling, or else the last layer's mean, averaged over windows.
 
     :param rate: the learning rate at which it is fine-tuned; None freezes it.
     """
@@ -70,7 +68,7 @@ class Transformer(Pretrained):
 
     @contextmanager
     def caching(self) -> Iterator[None]:
-        """Meanwhile, a text's frozen features are computed once, and kept in a temporary file."""
+        """Cache each text's frozen features in a temporary file for the duration of the block."""
         with tempfile.TemporaryFile(buffering=0) as self._store:
             try:
                 yield
@@ -107,14 +105,14 @@ class Transformer(Pretrained):
         return row.text if isinstance(row, Tokens) and self.description["reads_text"] else None
 
     def _encoded(self, text: str) -> Any:
-        """Half of a character becomes a question mark, which keeps the offsets."""
+        """Tokenise ``text``. A lone surrogate becomes "?", which preserves the offsets."""
         whole = text.encode(errors="replace").decode()
         return self.tokenizer.encode(whole, add_special_tokens=False)
 
     def _pieces(
         self, row: Sequence[str], spelled: dict[str, list[int]]
     ) -> tuple[list[int], Offsets]:
-        """The pieces' ids, and the run of them that each word has."""
+        """Return the subword ids, and each word's (start, end) range among them."""
         if isinstance(row, Tokens) and self._text(row) is not None:
             found = self._encoded(row.text)
             pieces, words = (
@@ -168,7 +166,7 @@ class Transformer(Pretrained):
     def _states(
         self, sequences: list[list[int]], last: bool, standardized: bool = True
     ) -> list[Tensor]:
-        """For each piece of each sequence and its frame, run in groups of like length."""
+        """Return each sequence's states, special tokens included, batching by similar length."""
         order = sorted(range(len(sequences)), key=lambda i: -len(sequences[i]))
         device, found = self.anchor.device, {}
         while order:

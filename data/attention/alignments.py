@@ -1,4 +1,4 @@
-"""Word alignments as ``i-j``: source word i and target word j, from 0, as spaces part them."""
+"""Word alignments written ``i-j``, where i and j index space-separated words from 0."""
 
 import re
 from collections.abc import Iterable, Sequence, Set
@@ -37,7 +37,7 @@ def written_links(links: Iterable[Link]) -> str:
 
 
 def word_numbers(text: str, split: Split) -> list[int]:
-    """For each token, the word that holds it."""
+    """Return the index of the space-separated word that contains each token."""
     return [number for number, word in enumerate(text.split()) for _ in split(word)]
 
 

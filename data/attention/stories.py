@@ -15,8 +15,8 @@ def read_stories(path: Path) -> Table:
 
 
 def story_parts(path: Path, size: int | None = None) -> Iterator[Table]:
-    """A row for each question: the ``facts`` before it, the ``question``, its ``label``, and the
-    numbers, from 0, of the facts that are its ``support``."""
+    """Yield tables with a row for each question: the preceding ``facts``, the ``question``, its
+    ``label``, and the indices of the facts that ``support`` it."""
     if is_table(path) or path.is_dir():
         return table_parts(path, size)
     columns = ["facts", "question", "label", "support"]

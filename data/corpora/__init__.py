@@ -1,1 +1,1 @@
-"""The corpus registry, and how each corpus lies in its folder."""
+"""The corpus registry, and a reader for each registered corpus."""

@@ -1,6 +1,6 @@
-"""How each registered corpus lies in its folder, and how it is split.
+"""A reader for each registered corpus, which also defines its splits.
 
-A layout takes the folder and "train", "dev" or "test", and returns a table or None.
+A reader takes the folder and "train", "dev" or "test", and returns a table or None.
 """
 
 import csv
@@ -69,7 +69,7 @@ def conll(train: str, dev: str | None, test: str) -> Callable[[Path, str], Table
 
 
 def treebank(train: str, dev: str | None, test: str) -> Callable[[Path, str], Table | None]:
-    """With ``tags`` for taggers, beside the columns for parsers."""
+    """Return a treebank reader that keeps the ``tags`` column beside the parsers' columns."""
 
     def read(folder: Path, split: str) -> Table | None:
         if (table := conll(train, dev, test)(folder, split)) is None:
@@ -166,7 +166,7 @@ def babi(folder: Path, split: str) -> Table | None:
 
 
 def propositions(folder: Path, split: str) -> Table | None:
-    """The published dev file trains, but every tenth run of 20 sentences is for development."""
+    """Split the published dev file: every tenth block of 20 sentences is dev, the rest train."""
     table = read_propositions(folder / f"en_ewt-up-{'test' if split == 'test' else 'dev'}.conllu")
     if split == "test":
         return table
@@ -256,7 +256,7 @@ def _zipped(archive: Path, member: str) -> list[str]:
 
 
 def newsgroups(folder: Path, split: str) -> Table | None:
-    """Bags, written out as words. Every twentieth training document is for development."""
+    """Expand the bags of words into texts. Every twentieth training document is for dev."""
     archive = folder / "20ng.zip"
     words = [line.split()[0] + " " for line in _zipped(archive, "20ng/vocab.new")]
     lines = _zipped(archive, "20ng/test.feat" if split == "test" else "20ng/train.feat")

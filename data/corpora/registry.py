@@ -34,9 +34,9 @@ class Corpus:
             return self.read(self.folder(accept_terms), split)
 
     def checksums(self) -> list[list[str]]:
-        """Each file's path, its SHA-256 and, where the path does not give it, its URL.
+        """Return each file's path, its SHA-256 and, if it is not the default, its URL.
 
-        An archive that its host builds on demand has "-", and its layout checks what is inside.
+        An archive that its host builds on demand has the checksum "-", and its reader verifies it.
         """
         listing = files(__package__) / "checksums" / f"{self.name}.txt"
         return [line.split() for line in listing.read_text().splitlines()]
@@ -351,6 +351,7 @@ CORPORA = {corpus.name: corpus for corpus in _ALL}
 
 
 def find_corpus(name: str) -> Corpus:
+    """Return a registered corpus, as in ``find_corpus("sst").load("train")``."""
     if name not in CORPORA:
         raise InputError(f"There is no corpus {name!r}. {suggestion(name, CORPORA)}")
     return CORPORA[name]

@@ -1,7 +1,7 @@
-"""A recurrent translator whose words depend on attention only through a context that is passed in.
+"""A recurrent translation model whose attention can be treated as a latent variable.
 
-The recurrence always receives the expected context. So given the words before it, each word's own
-attention may be sampled, or summed out, apart from every other's.
+The recurrence always receives the expected context vector. Given the preceding words, each word's
+attention can therefore be sampled or summed out independently of the others.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """The decoder before each of W target words, which lie end to end."""
+    """The decoder's state before each of the batch's W target words, with padding removed."""
 
     rows: Tensor  # [W]: the pair that each belongs to
     states: Tensor  # [W, size]
@@ -47,12 +47,12 @@ class Steps(NamedTuple):
         return masked(self.scores, self.lengths)
 
     def at(self, positions: Tensor) -> Tensor:
-        """The value at one source position for each word: ``[..., W]`` to ``[..., W, size]``."""
+        """Gather one source value for each target word: ``[..., W]`` to ``[..., W, size]``."""
         values = self.source.values
         return F.embedding(self.rows * values.size(1) + positions, values.flatten(0, 1))
 
     def under(self, weights: Tensor) -> Tensor:
-        """``[..., W, N]`` to ``[..., W, size]``."""
+        """Average the source values under ``weights [..., W, N]``, giving ``[..., W, size]``."""
         values = self.source.values.index_select(0, self.rows)
         return torch.einsum("...wn,wnd->...wd", weights, values)
 
@@ -63,9 +63,9 @@ def masked(scores: Tensor, lengths: Tensor) -> Tensor:
 
 
 class Translator(nn.Module):
-    """An encoder, and an LSTM that is fed its last attentional vector (Luong et al., 2015).
+    """An encoder and an LSTM decoder with input feeding (Luong et al., 2015).
 
-    A position's value adds its own word's vector, from ``lexicon``, to a map of its state.
+    A source position's value is a linear map of its state plus its word's vector from ``lexicon``.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Translator(nn.Module):
         )
 
     def forward(self, text: Text, target: Text) -> Steps:
-        """Follow known targets, each with its end symbol."""
+        """Run the decoder with teacher forcing. Each target includes its end symbol."""
         source, state = self.start(text)
         previous = self.dropout(self.embed(F.pad(target.ids[:, :-1], (1, 0), value=END)))
         found = []
@@ -106,7 +106,7 @@ class Translator(nn.Module):
         return Steps(real // previous.size(1), states, scores, weights, contexts, source)
 
     def words(self, states: Tensor, contexts: Tensor) -> Words:
-        """Every context of a word shares one dropout mask."""
+        """Return the distribution of each word. All of a word's contexts share a dropout mask."""
         return Words(
             self.output, (states + contexts).tanh() * self.dropout(torch.ones_like(states))
         )
@@ -119,7 +119,7 @@ class Translator(nn.Module):
         return source, (first.tanh(), first, torch.zeros_like(source.values[:, 0]))
 
     def step(self, source: Source, inputs: Tensor, state: State) -> tuple[State, State]:
-        """One word's part of ``Steps``, and the next state."""
+        """Return one word's states, scores, weights and context, and the next recurrent state."""
         hidden, cell, fed = state
         hidden, cell = self.cell(torch.cat([inputs, fed], -1), (hidden, cell))
         scores = (source.keys * hidden[:, None]).sum(-1)
@@ -129,10 +129,10 @@ class Translator(nn.Module):
 
 
 class Translations(Sequences):
-    """Whole translations, each of which is made to end after its ``limits [B]`` tokens.
+    """A distribution over translations, which are forced to end after ``limits [B]`` tokens.
 
-    :param positions: 0 puts the expected context inside the network. Otherwise each word is a
-        mixture over that many of the likeliest source positions.
+    :param positions: with 0, use soft attention. Otherwise each word's distribution is a mixture
+        over this many of the likeliest source positions.
     """
 
     def __init__(

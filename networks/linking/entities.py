@@ -1,4 +1,4 @@
-"""Words and entities in one space, and the scores of a linker."""
+"""Word and entity embeddings, and the scoring networks of the entity linkers."""
 
 import numpy as np
 import torch
@@ -11,10 +11,11 @@ _BUCKETS = 1021, 1019, 1013  # A word's fixed vector sums one row for each.
 
 
 class EntitySpace(nn.Module):
-    """Unit vectors. A word's is a fixed random one, chosen by its hash, plus a learned one.
+    """Unit-length embeddings of words and entities in one space.
 
-    An entity's is the file's, or else the sum of its title's words'. So a title matches its own
-    words from the start, even those that training never saw.
+    A word's vector is a fixed random one, chosen by its hash, plus a learned one. An entity's is
+    ``given``, or else the sum of its title's word vectors. A title therefore matches its own words
+    from the start, even those unseen in training.
     """
 
     fixed: Tensor
@@ -66,7 +67,7 @@ class Combiner(nn.Module):
         super().__init__()
         self.bound = bound
         self.first, self.second = nn.Linear(features, size), nn.Linear(size, 1, bias=False)
-        for layer in self.first, self.second:  # It starts out rising in every feature.
+        for layer in self.first, self.second:  # Start increasing in every feature.
             layer.weight.data.abs_()
         nn.init.normal_(self.first.bias, 1.0)
 
@@ -80,7 +81,7 @@ class Combiner(nn.Module):
 
 
 class Coherence(nn.Module):
-    """K scores for each pair of candidates: a diagonal product, and weights for their links."""
+    """Scores pairs of candidates under K relations, by a diagonal product and link features."""
 
     def __init__(self, size: int, relations: int) -> None:
         super().__init__()
@@ -103,7 +104,7 @@ class Coherence(nn.Module):
 
 
 class MeanPairs(nn.Module):
-    """One relation, averaged over the other mentions."""
+    """Pairwise scores under a single relation, averaged over the other mentions."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -112,7 +113,7 @@ class MeanPairs(nn.Module):
     def forward(
         self, entities: Tensor, links: Tensor, others: Tensor, sides: Tensor
     ) -> tuple[Tensor, Tensor | float]:
-        """Each ordered pair's scores, and what to add to each candidate's own.
+        """Return each ordered pair's scores, and a term to add to each candidate's unary score.
 
         :param others: ``[B, N, N]``, true where j is another mention.
         :param sides: ``[B, N, 3, size]``: the mean of a mention's words, and those on each side.
@@ -122,7 +123,7 @@ class MeanPairs(nn.Module):
 
 
 class LatentRelations(nn.Module):
-    """Relations weighted by the two mentions, and normalised over relations or over mentions."""
+    """Pairwise scores under latent relations, normalised over relations or over mentions."""
 
     def __init__(self, size: int, relations: int, over_mentions: bool, dropout: float) -> None:
         super().__init__()
@@ -150,7 +151,6 @@ class LatentRelations(nn.Module):
     def forward(
         self, entities: Tensor, links: Tensor, others: Tensor, sides: Tensor
     ) -> tuple[Tensor, Tensor | float]:
-        """As ``MeanPairs``."""
         weights, spare = self.weights(others, sides)
         pairs = self.coherence(entities, links, weights)
         if spare is None or self.padding is None:
@@ -159,7 +159,7 @@ class LatentRelations(nn.Module):
         return pairs, (entities * absorbed[:, :, None]).sum(-1)
 
     def spread(self) -> Tensor:
-        """How far apart the relations' parameters are, as unit vectors."""
+        """Return the summed distances between the relations' normalised parameters."""
         units = (F.normalize(x, dim=-1) for x in (self.coherence.diagonals, self.compare))
         distances = [((x[:, None] - x).square().sum(-1) + 1e-5).sqrt().sum() for x in units]
         return distances[0] + distances[1]

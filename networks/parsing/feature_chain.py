@@ -1,5 +1,3 @@
-"""A linear-chain CRF over named features, small enough to be kept as JSON."""
-
 import base64
 import random
 from collections import Counter
@@ -21,7 +19,10 @@ _RATE, _DROPPED = 0.15, 0.3
 
 
 class FeatureChain:
-    """:param saved: the features' ``names``, their ``weights`` and the ``transitions``."""
+    """A linear-chain CRF over named features, small enough to be saved as JSON.
+
+    :param saved: the features' ``names``, their ``weights`` and the ``transitions``.
+    """
 
     def __init__(self, saved: dict[str, Any]) -> None:
         self.saved, self.transitions = saved, torch.tensor(saved["transitions"])
@@ -33,8 +34,7 @@ class FeatureChain:
     def fit(
         cls, rows: Sequence[Features], labels: Sequence[Sequence[int]], count: int, epochs: int
     ) -> Self:
-        """By Adagrad on the likelihood. Features that occur once are left out, and in each update
-        some others, so that the rest learn to do without them."""
+        """Train by Adagrad, with feature dropout and without the features that occur once."""
         spread = Counter(chain.from_iterable(chain.from_iterable(rows)))
         names = sorted(name for name, times in spread.items() if times > 1)
         numbers = numbered(names)
@@ -62,7 +62,7 @@ class FeatureChain:
     def best(
         self, rows: Sequence[Features], barred: Sequence[Tensor] | None = None
     ) -> list[list[int]]:
-        """:param barred: for each row, ``[N, C]``: the labels that a position may not have."""
+        """Return each row's best labels. ``barred`` masks forbidden ones, ``[N, C]`` per row."""
         ids, found = [_ids(self._numbers, row) for row in rows], [list[int]() for _ in rows]
         for part in _batches(ids):
             own = None if barred is None else [barred[i] for i in part]

@@ -1,5 +1,3 @@
-"""The sentences that a neural editor starts from."""
-
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +7,7 @@ from ...data.vocabulary import END, Text
 
 
 class Prototypes(nn.Module):
-    """Sentences of ids, by number."""
+    """Stores the tokenised sentences that a neural editor starts from, for lookup by index."""
 
     flat: Tensor
     lengths: Tensor
@@ -26,7 +24,7 @@ class Prototypes(nn.Module):
         return len(self.lengths)
 
     def forward(self, numbers: Tensor) -> Tensor:
-        """``[..., N]``, each filled with at least one end symbol."""
+        """Return ids ``[..., N]``, each row padded with at least one end symbol."""
         lengths = self.lengths[numbers][..., None]
         steps = torch.arange(int(lengths.max()) + 1, device=numbers.device)
         places = (self.starts[numbers][..., None] + steps).clamp(max=len(self.flat) - 1)

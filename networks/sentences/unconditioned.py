@@ -1,5 +1,3 @@
-"""A decoder with no code: a part of the editor, and an encoder's first teacher."""
-
 from pyro.distributions import TorchDistribution
 from torch import nn
 
@@ -7,6 +5,8 @@ from ..autoregressive import SequenceDecoder
 
 
 class Unconditioned(nn.Module):
+    """A decoder with no latent code, used in the editor and to pre-train an encoder."""
+
     def __init__(self, decoder: SequenceDecoder) -> None:
         super().__init__()
         self.decoder = decoder

@@ -1,5 +1,3 @@
-"""The encoder of a bag of words."""
-
 from collections.abc import Callable
 
 import torch
@@ -12,7 +10,7 @@ from ..layers import Dropout
 
 
 class CountEncoder(Encoder):
-    """A perceptron over a bag's counts, or over log(1 + count) if ``damped``. It only pools."""
+    """An MLP over word counts, or log(1 + count) if ``damped``. It implements only ``pool``."""
 
     def __init__(
         self,

@@ -1,5 +1,3 @@
-"""Topics whose logits are products of word vectors and topic vectors."""
-
 from typing import Any
 
 import torch
@@ -14,7 +12,7 @@ class FactorisedTopics(nn.Module):
 
     Without ``num_topics``, an LSTM unrolls the topic vectors, so a new topic adds no weights.
 
-    :param scale: multiplies the topic vectors, whose elements start with a spread of 1.
+    :param scale: multiplies the topic vectors, whose elements start with unit variance.
     """
 
     def __init__(
@@ -36,7 +34,7 @@ class FactorisedTopics(nn.Module):
         return self.words(self.vectors(count))
 
     def spread(self, count: int) -> Tensor:
-        """The mean less the variance of the angles between topic vectors."""
+        """Return the mean minus the variance of the angles between topic vectors."""
         units = F.normalize(self.vectors(count), dim=-1)
         first, second = torch.triu_indices(count, count, 1, device=units.device)
         angles = (units @ units.T)[first, second].abs().clamp(max=1 - 1e-6).acos()

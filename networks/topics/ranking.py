@@ -4,7 +4,7 @@ from torch import Tensor
 
 
 def above_other_topics(logits: Tensor, frequencies: Tensor, power: float) -> Tensor:
-    """Logits less their mean over the topics. Rare words' are noisy, and so are discounted."""
+    """Centre the logits over topics, and discount rare words, whose logits are noisy."""
     return (logits - logits.mean(0)) * frequencies**power
 
 
@@ -14,6 +14,6 @@ def above_the_corpus(log_probs: Tensor, frequencies: Tensor) -> Tensor:
 
 
 def less_rivals(scores: Tensor) -> Tensor:
-    """Takes off a quarter of a word's best score in another topic, so that topics repeat less."""
+    """Subtract a quarter of a word's best score in another topic, so that topics repeat less."""
     first, second = scores.topk(2, 0).values
     return scores - 0.25 * first.where(scores < first, second)

@@ -1,14 +1,12 @@
-"""A sequence of vectors that has no fixed length."""
-
 import torch
 from torch import Tensor, nn
 
 
 class Unrolled(nn.Module):
-    """As many vectors as are asked for: the states of an LSTM, each of a length near 1.
+    """Generates any number of vectors of roughly unit length, as the states of an LSTM.
 
-    At step k it reads a fixed cosine wave of frequency k. With no input, its states would soon
-    settle, and later topics would be copies of one another.
+    The input at step k is a fixed cosine wave of frequency k. Without it the states would converge,
+    and later topics would be copies of one another.
     """
 
     def __init__(self, size: int) -> None:
@@ -19,7 +17,6 @@ class Unrolled(nn.Module):
         nn.init.constant_(weights["bias_ih_l0"][size : 2 * size], -2.0)  # the forget gate
 
     def forward(self, count: int) -> Tensor:
-        """``[count, size]``."""
         like = next(self.parameters())
         steps, places = (torch.arange(n).to(like) + 0.5 for n in (count, self.size))
         waves = 2**0.5 * (torch.pi / self.size * steps[:, None] * places).cos()

@@ -19,10 +19,10 @@ Scores = Callable[[ndarray, View], Tensor]  # from each state's sentence and vie
 
 
 class DecisionScorer(nn.Module):
-    """One hidden layer over the vectors of the words and labels that a state has in view.
+    """Scores decisions with one hidden layer over the embeddings of a state's words and labels.
 
-    That layer's input is a sum over the slots. So each word is projected once for every slot, and
-    a state then costs only additions.
+    That layer's input is a sum over feature slots. Each word is therefore projected once per slot,
+    after which a state costs only additions.
     """
 
     def __init__(self, machine: Machine, input_size: int, size: int, dropout: float) -> None:
@@ -62,11 +62,10 @@ class _Beams(NamedTuple):
 
 
 class Decisions(TorchDistribution):
-    """Sequences of a machine's decisions, long ``[B, T]``, with 0 past each one's end.
+    """A distribution over a transition system's decisions, long ``[B, T]`` and padded with 0.
 
-    If ``local``, each step is a softmax, and ``sample`` and ``log_prob`` are exact. Otherwise
-    p is proportional to exp of the summed scores, and a beam stands in for the set of all
-    sequences; both are then exact only if the beam holds them all.
+    If ``local``, each step is a softmax, and ``sample`` and ``log_prob`` are exact. Otherwise the
+    model is globally normalised, and a beam approximates the set of all sequences.
     """
 
     arg_constraints: dict[str, Constraint] = {}
@@ -84,7 +83,7 @@ class Decisions(TorchDistribution):
         return expanded(self, batch_shape)
 
     def beam_search(self, size: int) -> tuple[Tensor, Tensor]:
-        """Sequences ``[size, B, T]``, best first, and the logs of their shares of the beam."""
+        """Return sequences ``[size, B, T]``, best first, and log-probabilities within the beam."""
         paths, totals, *_ = self._search(size)
         return self._tensor(paths), self._tensor(totals).log_softmax(0)
 
@@ -109,7 +108,7 @@ class Decisions(TorchDistribution):
     def local_loss(self, gold: Tensor, penalty: float) -> Tensor:
         """The softmaxes' log-loss, plus ``penalty`` times the square of each log-normaliser.
 
-        That draws the raw scores towards log-probabilities, so that they can then be summed.
+        The penalty pulls raw scores towards log-probabilities, so they can later be summed.
         """
 
         def scores(sentences: ndarray, view: View) -> Tensor:
@@ -120,9 +119,9 @@ class Decisions(TorchDistribution):
         return -self._totals(gold.cpu().numpy()[None], scores)[0]
 
     def early_loss(self, gold: Tensor, resume: bool = False) -> Tensor:
-        """-log of the share of gold's prefix in the beam, at the step where it first falls out.
+        """Return the early-update loss: the gold prefix's log-loss when it falls off the beam.
 
-        :param resume: then search on from that prefix alone, and add each later loss.
+        :param resume: whether to restart the search from that prefix and add each later loss.
         """
         path = gold.cpu().numpy()
         beams = self._search(self.beam_size, path, resume)
@@ -130,7 +129,7 @@ class Decisions(TorchDistribution):
         return losses.new_zeros(len(path)).index_add(0, self._tensor(beams.sentences), losses)
 
     def _against(self, beams: _Beams, gold: ndarray) -> Tensor:
-        """Gold's log-probability among each beam's paths and itself, which counts once."""
+        """Return gold's log-probability, normalised over the union of the beam and gold."""
         gold, counted = gold[beams.sentences], np.arange(gold.shape[1]) < beams.steps[:, None]
         rivals = np.isfinite(beams.totals) & ((beams.paths != gold) & counted).any(-1)
         paths = np.concatenate([gold[None], np.where(rivals[..., None], beams.paths, gold)])
@@ -172,7 +171,7 @@ class Decisions(TorchDistribution):
     def _search(
         self, size: int, gold: ndarray | None = None, resume: bool = False, noisy: bool = False
     ) -> _Beams:
-        """A search stops at its sentence's end, or at the step that leaves ``gold`` out."""
+        """Run beam search until each sentence ends, or until ``gold`` falls off the beam."""
         machine, live, stopped = self.machine, np.arange(len(self.lengths)), []
         paths = np.zeros((len(live), size, *self.event_shape), np.int64)
         first = np.arange(size) == 0

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 
 class View(NamedTuple):
-    """What a network may see of R states."""
+    """The features and legal decisions of R states."""
 
     words: ndarray  # [R, word_slots]: positions from 1, or 0 for none
     labels: ndarray  # [R, label_slots]: earlier decisions' labels from 1, or 0 for none
@@ -16,7 +16,7 @@ class View(NamedTuple):
 
 
 class Machine(Protocol):
-    """A finished state allows only decision 0, which leaves it as it is."""
+    """A transition system. A finished state allows only decision 0, which changes nothing."""
 
     decisions: int
     labels: int
@@ -29,7 +29,7 @@ class Machine(Protocol):
     def view(self, states: ndarray) -> View: ...
 
     def advance(self, states: ndarray, decisions: ndarray) -> None:
-        """In place."""
+        """Apply one decision to each state, in place."""
 
 
 class Tagger:
@@ -65,19 +65,19 @@ class Tagger:
         states[live, 1] += 1
 
 
-# The lines of a parser's state. Each has a cell for every word, and cell 0 stands for no word.
+# The rows of a parser's state. Each has a cell for every word, and cell 0 stands for no word.
 _COUNTS, _STACK, _HEAD, _LABEL, _LEFT, _RIGHT, _NEXT_LEFT, _NEXT_RIGHT = range(8)
 _LENGTH, _NEXT, _DEPTH = range(3)  # the cells of _COUNTS
 
 
 class ArcStandard:
-    """Decision 0 shifts, 1 + l makes a left arc with relation l, and 1 + L + l a right arc.
+    """Arc-standard parsing: 0 shifts, and 1 + l and 1 + L + l make left and right arcs labelled l.
 
-    The last decision attaches the one remaining word to the root, as a right arc. The view is that
-    of Chen and Manning (2014): three words of the stack, four of the buffer, and for the top two
-    words their two outermost children on each side, and the outermost child's own.
+    The last decision attaches the remaining word to the root as a right arc. The features are those
+    of Chen and Manning (2014): three stack words, four buffer words, the two outermost children on
+    each side of the top two stack words, and those words' outermost grandchildren.
 
-    :param allowed: ``[2, L]``: the relations of a word to the root, and to another word.
+    :param allowed: boolean ``[2, L]``: the relations allowed under the root, and under a word.
     """
 
     steps_per_word, word_slots, label_slots = 2, 19, 12
@@ -126,7 +126,7 @@ class ArcStandard:
     def oracle(self, heads: Sequence[int], relations: Sequence[int]) -> list[int]:
         """The decisions that build a tree, each arc as early as possible.
 
-        If arcs cross or there are several roots, there are too few.
+        The list is incomplete if arcs cross or there are several roots.
         """
         waiting = np.bincount(heads, minlength=len(heads) + 1).tolist()
         stack, decisions = list[int](), []
