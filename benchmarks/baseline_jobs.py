@@ -265,6 +265,5 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "craft-linear-spans": linear_spans,
     "compression-crf": deleting_crf,
     "heaviest-yelp-sentences": partial(heaviest_words, "yelp-sentences"),
-    "heaviest-yelp-hat": partial(heaviest_words, "rationales-yelp-hat"),
     "heaviest-movies": partial(heaviest_words, "rationales-movies"),
 }

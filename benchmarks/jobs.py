@@ -36,19 +36,16 @@ def ssvae_decoder(decoder: str) -> Systems:
     return {f"{decoder}: {name}": runs for name, runs in systems.items()}
 
 
-def rationale(corpus: str, runs: int, also_on: str | None = None) -> Systems:
+def rationale(corpus: str, minutes: float, also_on: str | None = None) -> Systems:
     return {
-        name: [
-            trained("rationale", corpus, also_on, seed=seed, select=select, max_minutes=15)
-            for seed in range(runs)
-        ]
+        name: [trained("rationale", corpus, also_on, select=select, max_minutes=minutes)]
         for name, select in (("`rationale`", 0.3), ("Full text", 1.0))
     }
 
 
-def rationale_variant(flag: str, **options: Any) -> Systems:
-    figures = trained("rationale", "rationales-movies", select=0.3, max_minutes=5, **options)
-    return {f"`{flag}`": [figures]}
+def rationale_gate(gate: str) -> Systems:
+    figures = trained("rationale", "rationales-movies", select=0.3, max_minutes=5, gate=gate)
+    return {f"`--gate {gate}`": [figures]}
 
 
 JOBS: dict[str, Callable[[], Systems]] = {
@@ -56,12 +53,10 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "ssvae-estimators": ssvae_estimators,
     "ssvae-cnn": partial(ssvae_decoder, "cnn"),
     "ssvae-lstm": partial(ssvae_decoder, "lstm"),
-    "rationale-yelp-sentences": partial(rationale, "yelp-sentences", 1, "rationales-yelp-hat"),
-    "rationale-yelp-hat": partial(rationale, "rationales-yelp-hat", 3),
-    "rationale-movies": partial(rationale, "rationales-movies", 3),
-    "rationale-independent": partial(rationale_variant, "--gate independent", gate="independent"),
-    "rationale-crf": partial(rationale_variant, "--gate crf", gate="crf"),
-    "rationale-no-warm-up": partial(rationale_variant, "--warm-up-steps 0", warm_up_steps=0),
+    "rationale-yelp-sentences": partial(rationale, "yelp-sentences", 10, "rationales-yelp-hat"),
+    "rationale-movies": partial(rationale, "rationales-movies", 5),
+    "rationale-independent": partial(rationale_gate, "independent"),
+    "rationale-crf": partial(rationale_gate, "crf"),
     **attention_jobs.JOBS,
     **baseline_jobs.JOBS,
     **dialogue_jobs.JOBS,

@@ -16,7 +16,7 @@ from torch.distributions import Bernoulli, Dirichlet, kl_divergence
 
 import pyro_nlp
 from pyro_nlp.data import find_corpus
-from pyro_nlp.networks.topics.ranking import less_rivals
+from pyro_nlp.networks.topics.ranking import above_the_corpus, less_rivals
 from pyro_nlp.tasks.topics.coherence import coherence, diversity
 
 CORPUS, TOPICS = "20ng", 50
@@ -120,7 +120,7 @@ def bernoulli_mixture() -> Systems:
 
 def _gains(topics: torch.Tensor, train: Any) -> torch.Tensor:
     """As we rank a mixture's words."""
-    return topics * (topics / (_dense(train).sum(0) / train.sum())).log()
+    return above_the_corpus(topics.log(), _dense(train).sum(0) / train.sum())
 
 
 def _scored(gains: torch.Tensor, test: Any, words: Any) -> dict[str, float]:
