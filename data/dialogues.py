@@ -48,7 +48,7 @@ def read_dialogues(path: Path) -> DialogueTable:
 
 
 def transcripts(table: Table, labels: bool) -> list[Transcript]:
-    """Labels are read, and so checked, only if ``labels``."""
+    """Parse a table's dialogues. Annotations are read and validated only if ``labels``."""
     dialogues = table.find("turns") or table.find("dial")
     if dialogues is None:
         if not len(table.frame):

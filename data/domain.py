@@ -1,4 +1,4 @@
-"""What a dialogue system talks about: an ontology, a database and paraphrases."""
+"""A dialogue system's domain: an ontology, a database and paraphrases."""
 
 import logging
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ class Domain:
 
     @cached_property
     def sizes(self) -> list[int]:
-        """How many numbers each slot's values take."""
+        """The number of values of each slot, counting unsaid and ``DONTCARE``."""
         return [UNSAID + 2 + len(values) for values in self.informable.values()]
 
     def number(self, slot: str, value: str | None) -> int:
@@ -58,7 +58,7 @@ class Domain:
         return found
 
     def with_database(self, database: Path) -> "Domain":
-        """With other entities. Their new values follow the known ones, which keep their numbers."""
+        """Return a copy with another database. Known values keep their numbers."""
         table = _read_database(database)
         if table.frame.empty:
             raise InputError(f"{database} has no entities. Give a row for each.")
@@ -73,7 +73,6 @@ class Domain:
         return replace(self, informable=values, entities=entities)
 
     def wordings(self, term: str) -> list[str]:
-        """``term`` and its paraphrases."""
         return [term, *self._paraphrases.get(normalize(term), [])]
 
     @cached_property
@@ -84,7 +83,7 @@ class Domain:
         return DONTCARE if number == UNSAID + 1 else self.informable[slot][number - UNSAID - 2]
 
     def spell(self, slot: str, value: str, where: str) -> str:
-        """A label's value as the ontology writes it."""
+        """Return the ontology's spelling of an annotated value."""
         if slot not in self.informable:
             hint = suggestion(slot, self.informable)
             raise InputError(f"{where}: the ontology has no informable slot {slot!r}. {hint}")
@@ -96,7 +95,6 @@ class Domain:
         return self.value(slot, self.numbers[slot][normalize(value)])
 
     def query(self, constraints: Mapping[str, str]) -> list[Entity]:
-        """The entities that meet ``constraints``, in the database's order."""
         return [entity for entity in self.entities if meets(entity, constraints)]
 
 
@@ -105,7 +103,7 @@ def meets(entity: Entity, constraints: Mapping[str, str]) -> bool:
 
 
 def read_domain(ontology: Path, database: Path, paraphrases: Path | None = None) -> Domain:
-    """Values that only the database has are added to their slots."""
+    """Read a domain's files. Values that occur only in the database are added to their slots."""
     informable, requestable, key = _read_ontology(ontology)
     table = _read_database(database)
     entities, values = _entities(table, informable, requestable, key)
@@ -123,7 +121,7 @@ def read_domain(ontology: Path, database: Path, paraphrases: Path | None = None)
 def _entities(
     table: Table, informable: dict[str, dict[str, str]], requestable: list[str], key: str
 ) -> tuple[list[Entity], dict[str, list[str]]]:
-    """The rows, and each slot's values. ``informable`` has spellings by their normalised forms."""
+    """Return the entities and each slot's values. ``informable`` maps normal forms to spellings."""
     entities: list[Entity] = [{} for _ in range(len(table.frame))]
     for field in key, *informable, *requestable:
         for row, cell in enumerate(table.find(field) or []):

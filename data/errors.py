@@ -1,5 +1,3 @@
-"""The error that a user's own input causes."""
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -25,7 +23,7 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def unreadable(path: object, kind: str) -> Iterator[None]:
-    """The libraries of binary formats raise errors of many classes for a damaged file."""
+    """Turn any exception into an ``InputError``, as format libraries raise many kinds."""
     try:
         yield
     except InputError:
@@ -35,7 +33,7 @@ def unreadable(path: object, kind: str) -> Iterator[None]:
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:
-    """A module that one of the package's extras installs."""
+    """Import an optional dependency, or raise an error that says how to install it."""
     try:
         return import_module(module)
     except ImportError:

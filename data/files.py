@@ -24,7 +24,7 @@ UNDECODED = re.compile("[\udc80-\udcff]")
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Options):
-    """What a user says of the files that one command reads. A run does not keep it."""
+    """Options for reading the files of one command. They are not saved with a run."""
 
     encoding: str | None = None  # of text files, such as cp1252; by default Unicode
     # Whether quotation marks in a TSV file enclose cells (csv) or are text (none). By default,
@@ -56,16 +56,15 @@ def current_reading() -> Reading:
 
 
 def suffix(path: Path) -> str:
-    """In lower case, and before any .gz."""
+    """Return the file's suffix in lower case, ignoring a final .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_lines(path: Path, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
-    """Each line with its end. The file may be gzipped.
+    """Yield each line, including its line ending. The file may be gzipped.
 
-    :param encoding: where the format fixes it. Otherwise it is that of a byte-order mark, or the
-        one that the user has named, or UTF-8.
-    :param strict: if not, the bytes that it lacks come as ``UNDECODED`` characters.
+    :param encoding: by default that of the byte-order mark, then the user's choice, then UTF-8.
+    :param strict: if false, undecodable bytes are yielded as ``UNDECODED`` characters.
     """
     with opened(path) as stream:
         encoding = encoding or marked_as(path) or current_reading().encoding or "utf-8"
@@ -115,7 +114,7 @@ def split_lines(text: str) -> list[str]:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """The file's bytes, unzipped."""
+    """Open a file for binary reading, and decompress it if it is gzipped."""
     try:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} is a pipe or a device. Save its content to a file.")

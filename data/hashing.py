@@ -1,5 +1,4 @@
-"""Names that a run folder keeps only as hashes. Whoever has a name can look it up, and nobody can
-read one off."""
+"""Hashing of names, so that a run folder can look a name up without storing it readably."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -20,7 +19,7 @@ def is_hash(name: str) -> bool:
 
 @lru_cache(maxsize=2**17)
 def hashed(name: str) -> str:
-    """A hash stays as it is."""
+    """Return the hash of ``name``, or ``name`` itself if it is already a hash."""
     if is_hash(name):
         return name
     digest = blake2b(_bytes(name), digest_size=_LENGTH).digest()
@@ -46,12 +45,12 @@ class Lookup(dict[str, T]):
 
 
 def numbered(names: Iterable[str]) -> Lookup[int]:
-    """From 1. A name that is not among them has 0."""
+    """Number the names from 1. Any other name maps to 0."""
     return Lookup(((name, number) for number, name in enumerate(names, 1)), 0)
 
 
 def sealed(text: str, key: str) -> str:
-    """Text that must be read again, but only by whoever has ``key``."""
+    """Obscure ``text`` with a mask derived from ``key``. ``unsealed`` reverses it."""
     return _masked(_bytes(text), key).hex()
 
 

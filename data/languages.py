@@ -1,4 +1,4 @@
-"""Languages by any of their names, and where their sentences start."""
+"""Language codes and sentence boundaries."""
 
 import langcodes
 import regex
@@ -22,6 +22,6 @@ def language_code(name: str) -> str:
 
 
 def sentence_starts(text: str, language: str) -> list[int]:
-    """In code points."""
+    """Return the offset, in code points, at which each sentence starts."""
     plain = _WIDE_SPACE.sub(" ", text.encode(errors="replace").decode())
     return [found["start_index"] for found in sentencex.get_sentence_boundaries(language, plain)]

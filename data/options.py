@@ -1,4 +1,4 @@
-"""Frozen option dataclasses that check their own values, and the same check for arguments."""
+"""Frozen option dataclasses that validate their values, and the same checks for arguments."""
 
 import os
 import reprlib
@@ -31,7 +31,7 @@ _LARGEST = sys.float_info.max
 
 
 class Limit(NamedTuple):
-    """What may be asked for. A run that was saved under wider limits still opens."""
+    """The range allowed for new input. A run that was saved under wider limits still opens."""
 
     low: float
     high: float
@@ -50,7 +50,7 @@ Size = Annotated[int, _FROM_ONE, Limit(1, 100_000)]
 SizeOrZero = Annotated[int, _FROM_ZERO, Limit(0, 100_000)]
 Depth = Annotated[int, _FROM_ONE, Limit(1, 1000)]
 DepthOrZero = Annotated[int, _FROM_ZERO, Limit(0, 1000)]
-# These enter a model's own sums, in 32 bits.
+# These enter a model's float32 arithmetic.
 Scale = Annotated[float, _ABOVE_ZERO, Limit(1e-9, 10**9)]
 Weight = Annotated[
     float, Meta(ge=0, le=_LARGEST, description="a number, 0 or more"), Limit(0, 10**9)
@@ -123,7 +123,7 @@ def within_limits(options: C, names: Iterable[str]) -> C:
 
 
 def checked(name: str, value: T, hint: Hint) -> T:
-    """An argument, as ``hint`` names it and within its limit."""
+    """Return ``value`` converted to the type ``hint``, or raise if it is outside its limits."""
     value = _converted(name, value, hint)
     for limit in getattr(_usual(hint), "__metadata__", ()):
         if isinstance(limit, Limit) and value is not None and not limit.low <= value <= limit.high:
@@ -144,12 +144,12 @@ def _converted(name: str, value: Any, hint: Hint) -> Any:
 
 
 def flag(name: str, value: object) -> bool:
-    """The text "no" would otherwise be true."""
+    """Validate a boolean argument, since a string such as "no" would count as true."""
     return bool(checked(name, value, bool | int | None))
 
 
 def checked_path(name: str, value: Any) -> Path:
-    """A path that the system can be asked about."""
+    """Return ``value`` as a ``Path``, or raise if the operating system would reject it."""
     try:
         path = Path(value).expanduser()
         if os.fspath(value):

@@ -1,4 +1,4 @@
-"""The one writer of files. What lies at the path stays what it was: a link, a pipe, or private."""
+"""Atomic file writing that preserves the target's links, permissions and file type."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from .errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A stream whose content reaches ``path`` once it is whole, and never before."""
+    """Yield a stream whose content reaches ``path`` only once it is complete."""
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file to write.")

@@ -44,7 +44,7 @@ def read_pairs(path: Path, source_column: str = "source") -> Table:
 def pair_parts(path: Path, size: int | None, source_column: str) -> Iterator[Table]:
     """A table whose header names ``source_column``, or else two columns with no header.
 
-    In a plain-text file, a tab parts a source from its target, if it has one.
+    In a plain-text file, a tab separates the source from its optional target.
     """
     if not (is_table(path) or path.is_dir()):
         return _named(_plain(path, source_column), size, path)
@@ -65,7 +65,7 @@ def pair_parts(path: Path, size: int | None, source_column: str) -> Iterator[Tab
 
 
 def _is_name(cell: str) -> bool:
-    """A whole sentence without spaces is an identifier too."""
+    """Return whether a cell looks like a column name, rather than a sentence without spaces."""
     return cell.isidentifier() and len(tokenize(cell)) <= 4
 
 

@@ -49,7 +49,7 @@ def detect_scheme(sentences: Sequence[Sequence[str]]) -> str | None:
 
 
 def rename(tag: str, scheme: str) -> str:
-    """An IOBES tag as another scheme has it, where context does not matter."""
+    """Convert an IOBES tag to ``scheme``, without regard to its context."""
     prefixes = dict(zip("IES", _SPELLINGS.get(scheme, "IIB"), strict=True))
     return prefixes.get(tag[0], tag[0]) + tag[1:]
 
@@ -73,7 +73,7 @@ def may_follow(before: str, after: str) -> bool:
 
 
 def allowed_moves(tags: Sequence[str], scheme: str | None = None) -> list[list[bool]]:
-    """Which of these tags may follow which, after a row and column for a sentence's edge."""
+    """Return the ``[C+1, C+1]`` allowed transitions, where index 0 is the sentence boundary."""
     if odd := [tag for tag in tags if not (isinstance(tag, str) and is_span_tag(tag))]:
         raise ValueError(f"The tag {odd[0]!r} marks no entity. Write O, or a prefix as in B-PER.")
     prefixes = {tag[0] for tag in tags}

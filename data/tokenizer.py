@@ -1,4 +1,4 @@
-"""Words from text in any script."""
+"""Tokenisation and normalisation of text in any script."""
 
 import unicodedata
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -13,7 +13,7 @@ _UNSPACED = "".join(
     rf"\p{{{script}}}"
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
 )
-# What is never drawn: soft hyphens, joiners, marks of direction, selectors and controls.
+# Invisible characters: soft hyphens, joiners, direction marks, selectors and controls.
 UNSEEN = r"[\p{Default_Ignorable_Code_Point}[\p{Cc}--[\s\x1c-\x1f]]]"
 LETTER = rf"[\w--[{_UNSPACED}{UNSEEN}]]"
 _BOND = rf"{UNSEEN}+|{UNSEEN}*['’]{UNSEEN}*|(?<=\d){UNSEEN}*[.,]{UNSEEN}*(?=\d)"
@@ -63,7 +63,7 @@ class Tokens(list[str]):
         return self._offsets
 
     def part(self, start: int, end: int) -> "Tokens":
-        """Some of them, with their own stretch of the text."""
+        """Return a slice of the tokens, with the corresponding substring as its text."""
         own = self.offsets[start:end]
         first, last = (own[0][0], own[-1][1]) if own else (0, 0)
         places = [(a - first, b - first) for a, b in own]
@@ -71,9 +71,9 @@ class Tokens(list[str]):
 
 
 def tokenize(text: str, spaced: bool = False, split_elisions: bool = True) -> Tokens:
-    """Words, numbers and single symbols, exactly as written.
+    """Split text into words, numbers and symbols: ``tokenize("Hi!") == ["Hi", "!"]``.
 
-    :param spaced: scripts that have no spaces were given some by hand, so their words stay whole.
+    :param spaced: whether text in scripts such as Chinese is already segmented by spaces.
     :param split_elisions: whether "l'école" is "l'" and "école".
     """
     return Tokens(_token_pattern(spaced, split_elisions).findall(text), text)
@@ -86,7 +86,7 @@ def _token_pattern(spaced: bool, split_elisions: bool) -> regex.Pattern:
 
 
 def locate(text: str, tokens: Iterable[str]) -> list[tuple[int, int]]:
-    """Where each of the tokens, which ``text`` has in that order, lies."""
+    """Return the (start, end) offsets of tokens that occur in ``text`` in this order."""
     found, end = [], 0
     for token in tokens:
         start = text.index(token, end)
@@ -100,54 +100,53 @@ def offsets(text: str) -> Offsets:
 
 
 def is_spaced(texts: Iterable[str]) -> bool:
-    """Whether spaces set apart the words of a script that has none: not its clauses, nor every
-    character."""
+    """Return whether text in an unspaced script has been segmented into words by spaces."""
     seams = [gap for text in texts for gap in _SEAM.findall(text)]
     return 0.2 * len(seams) < seams.count(" ") < 0.9 * len(seams)
 
 
 def joined_tokens(text: str, split: Split = tokenize) -> list[str]:
-    """Its tokens, with ``JOINER`` before each that follows no space."""
+    """Tokenise, and prefix ``JOINER`` to each token that has no space before it."""
     words = map(split, text.split())
     return [JOINER * bool(i) + token for word in words for i, token in enumerate(word)]
 
 
 def spelled_out(tokens: Iterable[str]) -> str:
-    """The text of ``joined_tokens``."""
+    """Invert ``joined_tokens``."""
     return "".join(x[1:] if x[0] == JOINER else f" {x}" for x in tokens).lstrip()
 
 
 @lru_cache(maxsize=2**18)
 def lowered(token: str) -> str:
-    """A token as it is shown: in lower case, and still spelled right."""
+    """Lower-case a token for display. Unlike ``normalize``, this preserves its spelling."""
     shown = unicodedata.normalize("NFKC", _NOT_SHAPING.sub("", token) or token)
     return shown.lower().replace("’", "'").replace("ʼ", "'")
 
 
 @lru_cache(maxsize=2**18)
 def visible(token: str) -> str:
-    """Without the characters that nobody sees, and without an emoji's skin tone."""
+    """Remove invisible characters and emoji skin tones."""
     return _NOT_DRAWN.sub("", token) or token
 
 
 @lru_cache(maxsize=2**18)
 def normalize(token: str) -> str:
-    """The form under which tokens are compared, which is the same in any case.
+    """Return the case-insensitive form under which tokens are compared.
 
-    It is of the ``visible`` characters. Beyond Unicode's folding (ß and SS, ς and σ), it drops
-    what capitals leave out or blur: the dot that tells i from the Turkish ı, and Greek accents.
+    It keeps the ``visible`` characters and applies Unicode case folding. It also drops distinctions
+    that capitals lose: the dot that tells i from the Turkish ı, and Greek accents.
     """
     letters = unicodedata.normalize("NFD", lowered(visible(token)).casefold().replace("ı", "i"))
     return unicodedata.normalize("NFKC", _LOST_IN_CAPITALS.sub("", letters))
 
 
 def capitalized(text: str, letters: Container[str]) -> str:
-    """With a first capital. An alphabet whose ``letters`` include ı keeps the dot of i."""
+    """Capitalise the first letter. If ``letters`` includes the Turkish ı, then i becomes İ."""
     return ("İ" if text[:1] == "i" and "ı" in letters else text[:1].upper()) + text[1:]
 
 
 def space_unspaced(text: str) -> str:
-    """With spaces around each character of a script that has none between its words."""
+    """Put spaces around each character of a script that has none between its words."""
     return _UNSPACED_LETTER.sub(r" \g<0> ", text)
 
 
@@ -158,7 +157,7 @@ def is_word(token: str) -> bool:
 
 
 def gist(tokens: Sequence[str]) -> str:
-    """What the copies of a text share, whatever their case, spacing and punctuation."""
+    """Return a key for finding duplicate texts, which ignores case, spacing and punctuation."""
     words = [token for token in tokens if is_word(token) or token[:1].isdigit()]
     return " ".join(map(normalize, words or tokens))
 

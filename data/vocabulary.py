@@ -43,12 +43,12 @@ class Vocabulary:
 
     @staticmethod
     def merged(counts: Counter[str]) -> Counter[str]:
-        """One count for all the forms that share an id."""
+        """Merge the counts of all the forms that share an id."""
         return counts
 
     @staticmethod
     def key(symbol: str) -> str:
-        """What the forms that share an id have in common."""
+        """Return the normal form by which a symbol is looked up."""
         return symbol
 
     def __len__(self) -> int:
@@ -61,7 +61,7 @@ class Vocabulary:
         return list(map(self._ids.__getitem__, symbols))
 
     def concealed(self, hides: Callable[[str], bool] = lambda _: True) -> dict[str, int]:
-        """``counts``, with hashes for the symbols whose key it ``hides``."""
+        """Return ``counts`` with hashes in place of the symbols for which ``hides`` is true."""
         found = {}
         for i, (symbol, count) in enumerate(self.counts.items(), len(RESERVED)):
             if hides(key := self.key(symbol)):
@@ -70,12 +70,12 @@ class Vocabulary:
         return found
 
     def revealed(self, counts: dict[str, int]) -> dict[str, int]:
-        """Concealed ``counts``, with those of the symbols named again that this one has."""
+        """Replace the hashes in ``counts`` by their symbols, where this vocabulary has them."""
         names = {hashed(self.key(symbol)): symbol for symbol in self.counts if symbol not in counts}
         return {names.get(symbol, symbol): count for symbol, count in counts.items()}
 
     def spelling(self, token: str) -> list[int]:
-        """Its characters' ids, between two ends."""
+        """Return the ids of a token's characters, with the end symbol on both sides."""
         if token not in self._spellings:
             if len(self._spellings) >= _REMEMBERED:
                 self._spellings.clear()
@@ -110,8 +110,10 @@ class Words(Vocabulary):
 
 
 def rare_words(texts: Iterable[Sequence[str]]) -> set[str]:
-    """Those that a saved run must not name, normalised. The copies of a text count once, unless
-    they are so many, and so much of the corpus, that it is a stock phrase and no one's record."""
+    """Return the normalised words that are too rare for a saved run to name.
+
+    Copies of a text count once, unless they are common enough to be a stock phrase.
+    """
     seen, spread, rows, total = set[int](), Counter[str](), Counter[str](), 0
     for tokens in texts:
         rows.update(words := set(map(normalize, tokens)))
@@ -124,8 +126,8 @@ def rare_words(texts: Iterable[Sequence[str]]) -> set[str]:
 
 
 def ranked(counts: Counter[str], size: int | None = None, min_count: int = 1) -> dict[str, int]:
-    """The commonest first, then the longest, then by alphabet. In the order of first use, the words
-    of a saved vocabulary would spell out the training texts."""
+    """Sort symbols by count, then length, then alphabet. Sorting by first use would let a saved
+    vocabulary reveal the training texts."""
     kept = [(symbol, n) for symbol, n in counts.most_common(size) if n >= min_count]
     return dict(sorted(kept, key=lambda item: (-item[1], -len(item[0]), item[0])))
 
@@ -159,7 +161,7 @@ class Text:
 
     @cached_property
     def ids(self) -> Tensor:
-        """``[B, N]``."""
+        """The padded ids, ``[B, N]``."""
         return self.flat.new_zeros(self.real.shape).masked_scatter(self.real, self.flat)
 
     @cached_property

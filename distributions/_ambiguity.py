@@ -1,7 +1,7 @@
-"""The search for structures that a recurrence derives twice, or whose value has a cell twice.
+"""Detecting ambiguous recurrences, which derive a structure twice or use a cell twice.
 
-No quick test finds every one. This lists all derivations where they are few, and otherwise draws
-some: at random, from the cells that two draws have between them, and under the user's own scores.
+No quick test is complete. This one lists all derivations if there are few. Otherwise it samples
+them: uniformly, from the union of two samples' cells, and under the user's own scores.
 """
 
 import math
@@ -28,7 +28,7 @@ _SMALL_SIZES = 2, 3, 4, 6, 8
 
 
 def only(scores: Scores, marks: Tensor) -> Scores:
-    """With ``marks`` as the scores of the value's cells, and 0 for any others."""
+    """Return scores with ``marks`` as the first table, and zeros for the others."""
     structure = scores.structure
     shape = torch.broadcast_shapes(marks.shape[: -len(structure.shapes[0])], scores.lengths.shape)
     others = [marks.new_zeros(cells) for cells in structure.shapes[1:]]
@@ -36,7 +36,7 @@ def only(scores: Scores, marks: Tensor) -> Scores:
 
 
 def is_structure(engine: Any, scores: Scores, value: Tensor) -> Tensor:
-    """Raises ``ValueError`` where the value shows that the recurrence breaks its contract."""
+    """Return whether ``value`` is derivable, and raise if it shows the recurrence is ambiguous."""
     structure: Any = scores.structure
     axes, used = -len(structure.shapes[0]), value.detach() > 0
     marks = torch.where(used, BONUS, -torch.inf).double()
@@ -60,7 +60,7 @@ def is_structure(engine: Any, scores: Scores, value: Tensor) -> Tensor:
 
 
 def _decoded(scores: Scores, count: int, seed: int = 0) -> Tensor:
-    """Values ``[count, ...]``, with a seed of their own. A negative one gives the best."""
+    """Sample ``count`` values with a private seed, or decode the best if ``seed`` is negative."""
     size = 8 * count * math.prod(scores.shape) * scores.structure.lines
     choices = Launch(scores, size).decode(count, seed)[1]
     return (choices >= 0).view(count, *scores.shape, *scores.structure.shapes[0])
@@ -72,7 +72,7 @@ def _uniform(structure: Written, goals: Tensor) -> Scores:
 
 @torch.no_grad()
 def search_under(scores: Scores) -> None:
-    """Tries each row's best structure, and a draw."""
+    """Check each row's best structure and one sample for ambiguity."""
     with torch.device("cpu"):
         scores = scores._replace(lengths=scores.lengths.cpu())
         is_structure(_compiled, scores, torch.cat([_decoded(scores, 1, x) for x in (-1, 0)]))
@@ -81,9 +81,9 @@ def search_under(scores: Scores) -> None:
 def search_by_size(
     structure: Written, sizes: Mapping[str, int], resized: Callable[[Mapping[str, int]], Written]
 ) -> bool:
-    """Whether the recurrence is now known to be sound at these ``sizes`` of its axes.
+    """Return whether the recurrence is proved unambiguous at these axis ``sizes``.
 
-    Otherwise it is tried at smaller ones too, with at most one axis left as it is.
+    If it is not, also search smaller sizes, with at most one axis left unchanged.
     """
     if _search(structure):
         return True
@@ -101,7 +101,7 @@ def search_by_size(
 
 @lru_cache(1024)
 def _search(structure: Written) -> bool:
-    """Whether every derivation was listed."""
+    """Search for ambiguity, and return whether the search was exhaustive."""
     with outside_transforms(), torch.no_grad(), torch.device("cpu"):
         numbers = torch.linspace(-structure.width, structure.width - 1, _TRIALS).clamp(min=0)
         scores = _uniform(structure, structure.width - numbers.long())
@@ -118,7 +118,7 @@ def _search(structure: Written) -> bool:
 
 
 def _all_differ(scores: Scores) -> bool:
-    """False if the derivations are too many to list. It raises if two have one value."""
+    """Check every derivation for ambiguity, or return False if there are too many."""
     structure, log_count = scores.structure, _compiled.expectations(scores, 0)[0].max()
     count = max(round(float(log_count.clamp(max=20).exp())), 1)
     if count > _MOST_LISTED or count * structure.width * structure.slots > _MOST_CELLS:

@@ -32,7 +32,7 @@ class Graph(NamedTuple):
         return (self.pairs != 0).flatten(-2).any(-1)
 
     def cavities(self, messages: Tensor) -> Tensor:
-        """``[B, i, j, C]``: what variable i knows, apart from what j told it."""
+        """Return ``[B, i, j, C]``: variable i's belief without the message from j."""
         closed = messages == -torch.inf  # Subtracting these would give NaN, so they are counted.
         finite = messages.masked_fill(closed, 0.0)
         rest = (self.unary + finite.sum(1))[:, :, None] - finite.transpose(1, 2)
@@ -69,7 +69,7 @@ class Graph(NamedTuple):
         )
 
     def bethe(self, of_variables: Tensor, of_pairs: Tensor) -> Tensor:
-        """A sum over the edges, less each variable for each time too many that this counts it."""
+        """The Bethe sum: the edges' terms, minus each variable's term times (degree - 1)."""
         surplus = self.edges.sum(-1) - 1
         return of_pairs.where(self.edges.triu(), 0.0).sum((1, 2)) - (surplus * of_variables).sum(1)
 
@@ -95,7 +95,7 @@ class Graph(NamedTuple):
 
 
 class Propagated:
-    """What a graph's messages say of it. All have a first axis of rows."""
+    """The results of belief propagation on a batch of graphs."""
 
     def __init__(self, graph: Graph, semiring: Any, rounds: int, damping: float) -> None:
         self.graph, self.semiring = graph, semiring
@@ -108,11 +108,9 @@ class Propagated:
         return graph.bethe(*totals).masked_fill(empty, -torch.inf)
 
     def beliefs(self) -> Tensor:
-        """Log-probabilities ``[B, N, C]``."""
         return normalise(self.graph.beliefs(self.messages))
 
     def pair_beliefs(self) -> Tensor:
-        """Likewise, ``[B, N, N, C * C]``."""
         return normalise(self.graph.pair_beliefs(self.messages))
 
     def entropy(self) -> Tensor:

@@ -1,5 +1,4 @@
-"""The compiled back end for chains. Where all rows and steps share one matrix of transitions, it
-tries a quicker way than the program's."""
+"""The compiled back end for chains, with fast paths for one shared transition matrix."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,7 +35,6 @@ def _lengths(scores: Scores) -> ndarray:
 def totals(
     scores: Scores, tags: Tensor | None, wide: bool, general: Callable[..., Tensor]
 ) -> Tensor:
-    """``_direct.totals``, for scores that are direct."""
     return _direct.totals(scores.tables, _lengths(scores), tags, wide, general)
 
 

@@ -1,4 +1,4 @@
-"""What arguments and values must look like."""
+"""Validation of the distributions' arguments and values."""
 
 import copy
 import math
@@ -20,7 +20,7 @@ _Distribution = TypeVar("_Distribution", bound=torch.distributions.Distribution)
 
 
 class Structures(Constraint):
-    """The values that ``check`` accepts."""
+    """A constraint that is defined by the function ``check``."""
 
     is_discrete = True
 
@@ -32,13 +32,13 @@ class Structures(Constraint):
 
 
 def first(wrong: Tensor) -> str:
-    """The first true position, as it would be written after a name."""
+    """Format the first true position as an index, such as "[2, 0]", for an error message."""
     wrong = beneath(wrong)
     return str(wrong.nonzero()[0].tolist()) if wrong.dim() else ""
 
 
 def refuse_tracing() -> None:
-    """A trace would hold the kernels' results as constants."""
+    """Raise under ``torch.jit.trace``, which would record kernel results as constants."""
     if torch._C._is_tracing():
         raise NotImplementedError(
             "These distributions cannot be traced by torch.jit; use the ELBO without Jit in its "
@@ -83,7 +83,7 @@ def as_lengths(
     name: str = "lengths",
     least: int = 1,
 ) -> Tensor:
-    """Always checked, since the kernels do not check bounds."""
+    """Return validated lengths. They are always checked, as the kernels do not check bounds."""
     if lengths is None:
         return torch.tensor(width, device=device)
     if type(lengths) is not Tensor or lengths.device != device:

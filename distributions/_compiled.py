@@ -1,4 +1,4 @@
-"""The compiled back end: the kernels as differentiable torch functions."""
+"""The compiled back end, which wraps the Numba kernels as differentiable torch functions."""
 
 import math
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ class _Infer(torch.autograd.Function):
     def forward(ctx: Any, request: _Request, lengths: Tensor, *tables: Tensor) -> Any:
         (structure, _, _, shape), kept, soft, graph = request
         scores, rows = Scores(structure, tables, lengths, shape), math.prod(shape)
-        # The gradient of log Z is taken at once, unless a copy of it for each row would dwarf the
-        # scores; then the backward pass runs the kernel again.
+        # Compute the gradient of log Z now, unless a copy for each row would be much larger than
+        # the scores. In that case the backward pass runs the kernel again.
         room = 4 * sum(map(Tensor.numel, tables))
         eager = graph and not kept and rows * structure.cells <= max(room, _SMALL)
         wanted = ctx.needs_input_grad[2:] if eager else [i < kept for i in range(len(tables))]
@@ -55,7 +55,7 @@ class _Infer(torch.autograd.Function):
         elif needs_torch(*grads):
             found = _differentiable_gradients(scores, ctx.soft, on_total, on_counts)
         elif ctx.launch:
-            found, ctx.launch = ctx.launch.weigh(on_total), None  # A kept graph keeps no counts.
+            found, ctx.launch = ctx.launch.weigh(on_total), None  # Free the counts after one use.
         else:
             launch = Launch(scores, 16 * sum(map(Tensor.numel, tables)))
             found = launch.gradients(ctx.needs_input_grad[2:], ctx.soft, on_total, on_counts)

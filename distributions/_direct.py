@@ -1,4 +1,4 @@
-"""Chains with few tags and one matrix of transitions, on their own kernel."""
+"""A dedicated kernel for chains with few tags and one shared transition matrix."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,16 +19,15 @@ NO_TAGS = np.empty(0, np.int64)
 
 
 class Unfit(Exception):
-    """Plain floats will not do, or a score or a tag is bad. The general way must take over."""
+    """The fast path would underflow or met a bad input, so the caller must use the general one."""
 
 
 class Chains:
-    """One batch's forward pass, and then any backward ones.
+    """Runs one batch's forward pass, and stores it for any backward passes.
 
     :param tables: emissions ``[..., N, C]``, transitions, start and end.
-    :param real: the tokens that count, as each row's length or as a mask ``[B, N]``. Those on
-        either side of a gap are neighbours.
-    :param tags: ``[B * N]``, to have their log-probabilities as ``totals`` in place of log Z.
+    :param real: the lengths, or a mask ``[B, N]`` in which masked tokens are skipped over.
+    :param tags: ``[B * N]``. If given, ``totals`` holds their log-probabilities instead of log Z.
     """
 
     def __init__(self, tables: Sequence[Tensor], real: ndarray, tags: ndarray = NO_TAGS) -> None:
@@ -58,7 +57,7 @@ class Chains:
             raise Unfit
 
     def gradients(self, weights: ndarray) -> tuple[ndarray, ...]:
-        """Of the ``totals`` times their weights, by each table, flattened."""
+        """Return the flattened gradient of ``weights @ totals`` with respect to each table."""
         size, width = self.size, self.width
         on_emissions = np.zeros((self.tokens, size), self.dtype)
 
@@ -85,7 +84,7 @@ class _Totals(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         tables = ctx.saved_tensors
-        chains, ctx.chains = ctx.chains, None  # A kept graph keeps no sums.
+        chains, ctx.chains = ctx.chains, None  # Free the forward pass after one use.
         if needs_torch(grad):
             return None, *gradients_through(lambda *x: [ctx.general(*x)], tables, [grad])
         found = (chains or Chains(tables, *ctx.rows)).gradients(array(grad).ravel())
@@ -106,7 +105,7 @@ def totals(
 ) -> Tensor:
     """Each row's log Z, or the log-probability of its ``tags``; in float64 if ``wide``.
 
-    :param general: gives the same from the same tables, in every case and to any derivative.
+    :param general: the fallback, which handles every input and every order of derivative.
     """
     flat = NO_TAGS if tags is None else np.array(tags.numpy(), np.int64, order="C").ravel()
     try:

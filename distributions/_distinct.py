@@ -23,7 +23,7 @@ _CELLS_AT_ONCE = 2**22
 
 
 def _within(scores: Scores, regions: Tensor) -> Scores:
-    """:param regions: ``[..., cells]``, 1 for forced, -1 for forbidden, and else 0."""
+    """Restrict the scores to ``regions [..., cells]``: 1 forces a cell and -1 forbids it."""
     first, *rest = scores.tables
     marks = regions.unflatten(-1, scores.structure.shapes[0])
     first = (first.double() + _BONUS * (marks > 0)).masked_fill(marks < 0, -torch.inf)
@@ -31,7 +31,7 @@ def _within(scores: Scores, regions: Tensor) -> Scores:
 
 
 def _piece(region: Tensor, drawn: Tensor, ranks: Tensor, index: Tensor) -> Tensor:
-    """:param ranks: the order in which cells are settled."""
+    """Return the subregion that first differs from ``drawn`` at the cell of rank ``index``."""
     index = index[..., None]
     return torch.where(ranks < index, drawn, torch.where(ranks == index, -drawn, region))
 

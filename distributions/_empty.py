@@ -1,4 +1,4 @@
-"""Rows of length 0, which have one structure: the empty one. No kernel ever sees them."""
+"""Support for rows of length 0, whose only structure is the empty one."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ from ._structures import Scores
 
 
 class Engine(NamedTuple):
-    """Runs another with the longest row in the place of each empty one, then puts those right."""
+    """Wraps an engine: it substitutes the longest row for each empty one, then fixes the
+    results."""
 
     engine: Any
 
@@ -34,7 +35,7 @@ class Engine(NamedTuple):
 
 
 def _filled(scores: Scores) -> Scores:
-    """A table that all rows share stays shared."""
+    """Replace empty rows by the longest row. A table that all rows share stays shared."""
     shape, lengths = scores.shape, scores.lengths.expand(scores.shape).flatten()
     rows = torch.arange(len(lengths), device=lengths.device).where(lengths > 0, lengths.argmax())
     tables = []
@@ -55,7 +56,7 @@ def _where_real(scores: Scores, found: Tensor, otherwise: float) -> Tensor:
 def _searched(
     scores: Scores, found: tuple[Tensor, Tensor], otherwise: float
 ) -> tuple[Tensor, Tensor]:
-    """:param found: a number for each row, ``otherwise`` for an empty one, and the choices."""
+    """Fix a search's (totals, choices), setting them to ``otherwise`` and -1 in empty rows."""
     each, choices = found
     real = (scores.lengths > 0).expand(scores.shape)
     return (

@@ -22,9 +22,9 @@ _TERMS_AT_ONCE = 2**22
 
 
 def _rows(scores: Scores, kept: int, copies: int) -> tuple[list[Tensor], Tensor]:
-    """Tables and lengths with one batch axis. A table that all rows share has none, unless kept.
+    """Flatten the batch axes. A shared table stays unbatched unless it is among the ``kept``.
 
-    :param copies: how many tensors like the spans the caller will make for each row.
+    :param copies: how many span-sized tensors the caller will allocate for each row.
     """
     structure, shape, rows = scores.structure, scores.shape, math.prod(scores.shape)
     width, count, across = structure.width, structure.sizes[2], structure.shapes[3][1]
@@ -68,7 +68,7 @@ class _Chart:
 
 
 def expectations(scores: Scores, kept: int, soft: bool = False) -> tuple[Tensor, list[Tensor]]:
-    """The relaxation is the marginals."""
+    """Return log Z and expected counts. ``soft`` is ignored: the relaxation is the marginals."""
     tables, lengths = _rows(scores, kept, 5 * (kept > 0))
 
     def probe(tables: Sequence[Tensor], probes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -84,7 +84,7 @@ def expectations(scores: Scores, kept: int, soft: bool = False) -> tuple[Tensor,
 
 @torch.no_grad()
 def _decode(scores: Scores, count: int, plus: Plus, choose: Choose) -> tuple[Tensor, Tensor]:
-    """From the top down, all the nodes of one width at once."""
+    """Decode from the top down, handling all the nodes of one width at once."""
     tables, lengths = _rows(scores, 0, 2)
     chart, side, rows = _Chart(tables, lengths, plus), scores.structure.width, len(lengths)
     symbols = lengths.new_full((count, rows, side, side), -1)

@@ -13,8 +13,8 @@ from ._structures.semirings import Max
 
 
 def _levels(program: Program) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each level's rules: the targets with their twins, and the runs that they read. Those are
-    the left factors, as many right ones, and then the weight."""
+    """Yield each level's targets with their twins, and the slots that its rules read: the left
+    factors, as many right factors, and then the weight."""
     order = np.argsort(program.levels, kind="stable")
     for rules in np.split(program.rules[order], np.flatnonzero(np.diff(program.levels[order])) + 1):
         target, weight, left, left_step, right, right_step, count = rules.T[: COUNT + 1, :, None]
@@ -31,7 +31,7 @@ def _index(slots: np.ndarray, like: Tensor) -> Tensor:
 
 
 def _leaves(program: Program, table: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Their slots, and their cells."""
+    """Return the chart slots of a table's leaves, and the cells that they hold."""
     leaves = program.leaves[program.bounds[table] : program.bounds[table + 1]]
     return _index(leaves[:, SLOT], like), _index(leaves[:, CELL], like)
 
@@ -61,7 +61,7 @@ def total(structure: Structure, tables: Sequence[Tensor], lengths: Tensor, semir
 
 
 def max_marginals(structure: Structure, tables: Sequence[Tensor], lengths: Tensor) -> Tensor:
-    """The best total that uses each cell of the first table, by an outside pass in max and plus."""
+    """Return the best score that uses each cell of the first table, by a max-plus outside pass."""
     program = structure.program()
     inside = _inside(program, tables, Max)
     goals = _index(program.goals, lengths)[lengths]

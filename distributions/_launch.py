@@ -42,7 +42,7 @@ def new_seed() -> int:
 
 
 def share_rows(task: Callable[[ndarray], Any], lengths: ndarray, terms: float) -> list[Any]:
-    """Call ``task`` in each thread with its rows, longest first. Lanes take about ``terms``."""
+    """Call ``task`` on each thread's rows, longest first. A SIMD group costs about ``terms``."""
     order, groups = (-lengths).argsort(kind="stable"), -(-len(lengths) // LANES)
     threads = int(min(torch.get_num_threads(), groups, groups * terms / _TERMS_A_THREAD))
     if threads < 2:
@@ -120,7 +120,7 @@ class Launch:
         return self.totals, self.counts
 
     def weigh(self, on_totals: Tensor) -> list[Tensor | None]:
-        """The gradient of log Z by the tables whose counts ``expectations`` found."""
+        """Multiply the counts stored by ``expectations`` by the incoming gradient of log Z."""
         pairs = zip(self.tables.arrays, self.counts, strict=True)
         arrays = tuple(np.zeros(t.shape, c.dtype) if c.shape != (0, 0) else c for t, c in pairs)
         weights = array(on_totals, arrays[0].dtype).reshape(-1)
@@ -137,7 +137,7 @@ class Launch:
         on_totals: Tensor | None,
         on_counts: Sequence[Tensor | None],
     ) -> list[Tensor | None]:
-        """The gradient by the wanted tables, given those by the results of ``expectations``."""
+        """Backpropagate gradients of the results of ``expectations`` to the wanted tables."""
         weights = np.zeros(self.rows) if on_totals is None else array(on_totals).reshape(-1)
         directions = _tables(self._flat(on_counts), self._by_row())
         depth = 1 if all(on is None for on in on_counts) else 2

@@ -1,5 +1,3 @@
-"""Exact inference on a small graph, by the score of every assignment."""
-
 from itertools import combinations
 from typing import Any
 
@@ -12,7 +10,8 @@ from ._structures.semirings import Log
 
 
 class Listed:
-    """The members of ``Propagated``, for graphs whose first ``count`` variables are real."""
+    """Exact inference by enumeration, with the interface of ``Propagated``. Only the first
+    ``count`` variables of each graph are real."""
 
     def __init__(self, graph: Graph, count: int, semiring: Any) -> None:
         self.graph, self.count, self.semiring = graph, count, semiring

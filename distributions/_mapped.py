@@ -1,5 +1,3 @@
-"""A back end under ``torch.func`` and forward-mode autograd."""
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +10,8 @@ from ._transforms import Mapped
 
 
 class Engine:
-    """Sums come from the ``reference``, in plain torch. Searches come from the CRF's ``own``."""
+    """The engine for ``torch.func`` and forward-mode autograd. It computes expectations with the
+    plain torch ``reference``, and decodes and samples with the CRF's ``own`` engine."""
 
     def __init__(self, reference: Any, own: Any) -> None:
         self.reference, self.own = reference, own
@@ -27,7 +26,7 @@ class Engine:
         return totals.view(scores.shape), choices
 
     def sample(self, scores: Scores, count: int) -> tuple[Tensor, Tensor]:
-        # Through this draw vmap refuses randomness that was not asked for, or makes it differ.
+        # This dummy draw makes vmap apply its `randomness` setting to the sampler.
         lengths = scores.lengths + torch.randint(1, (), device=scores.lengths.device)
         totals, choices = _by_row(lambda rows: self.own.sample(rows, count), scores, lengths)
         return totals.view(scores.shape), choices

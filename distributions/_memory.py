@@ -1,4 +1,4 @@
-"""Refuses a request that is past the size limit, before anything is allocated."""
+"""A memory limit that is checked before anything is allocated."""
 
 import os
 

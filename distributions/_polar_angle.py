@@ -33,7 +33,7 @@ def _log_density(angle: Tensor, kappa: Tensor, d: int) -> Tensor:
 
 
 def _peak(kappa: Tensor, d: int) -> tuple[Tensor, Tensor]:
-    """The mode, and the distance from it beyond which there is no mass to speak of."""
+    """Return the mode, and the distance from it beyond which the mass is negligible."""
     kappa = kappa.detach().clamp(min=1e-100)
     root = d - 2 + torch.hypot(2 * kappa, kappa.new_tensor(d - 2.0))
     cos, sin = 2 * kappa / root, (2 * (d - 2) / root).sqrt()
@@ -41,7 +41,7 @@ def _peak(kappa: Tensor, d: int) -> tuple[Tensor, Tensor]:
 
 
 def _rule(start: Tensor, stop: Tensor, kappa: Tensor, d: int) -> tuple[Tensor, Tensor]:
-    """Nodes between two angles, and the logs of their weights times the density."""
+    """Return quadrature nodes between two angles, and log(weight * density) at each."""
     nodes, log_weights = (torch.as_tensor(x, device=kappa.device) for x in _legendre())
     start, stop = start.clamp(0, torch.pi)[..., None], stop.clamp(0, torch.pi)[..., None]
     angles = start + (stop - start) * nodes
@@ -72,7 +72,7 @@ def _draw(kappa: Tensor, d: int) -> Tensor:
 
 
 def _slope(kappa: Tensor, angle: Tensor, d: int) -> Tensor:
-    """How an angle moves with kappa if it keeps its quantile."""
+    """Return d angle / d kappa at a fixed quantile."""
     reach, mean = _peak(kappa, d)[1], moments(kappa, d)[1]
     # Either tail gives the derivative of the quantile; in the nearer, no terms cancel.
     side = torch.where(_gap(angle) > mean, 1.0, -1.0)
@@ -82,7 +82,7 @@ def _slope(kappa: Tensor, angle: Tensor, d: int) -> Tensor:
 
 
 class _Quantile(torch.autograd.Function):
-    """A draw keeps its quantile as kappa moves (Figurnov et al., 2018), which is unbiased."""
+    """Implicit reparameterisation gradients (Figurnov et al., 2018), which are unbiased."""
 
     generate_vmap_rule = True
 

@@ -1,7 +1,7 @@
-"""Samples under ``Predictive(parallel=True)``.
+"""A workaround for ``Predictive(parallel=True)``, which mistakes event axes for plates.
 
-It takes a latent's event axes for plates. So samples ``[S, C, C]``, as MCMC and autoguides give
-them, reach the model without the axes of its plates, and would be read as one matrix a row.
+Samples ``[S, C, C]`` from MCMC or an autoguide reach the model without their plate axes, and would
+otherwise be read as one matrix for each row of the batch.
 """
 
 import copy
@@ -28,7 +28,7 @@ class _Flat(NamedTuple):
         return len(self.wanted) - self.value.dim()
 
     def gave(self, tensor: Tensor) -> bool:
-        """Whether the tensor is these samples or, since no plate has their count, made of them."""
+        """Return whether the tensor is these samples or, by its shape, is derived from them."""
         if tensor.shape != self.value.shape:
             return False
         sizes = [plate.size for plate in runtime.get_plates() if plate.name != PLATE]
@@ -49,7 +49,7 @@ def _flat_samples() -> Iterator[_Flat]:
 
 
 def aligned(scores: Tensor) -> Tensor:
-    """With the axes that such samples lack."""
+    """Insert the missing plate axes if ``scores`` come from such samples."""
     for flat in _flat_samples() if runtime.am_i_wrapped() else ():
         if flat.gave(scores):
             return scores[:, *[None] * flat.missing]
@@ -57,7 +57,7 @@ def aligned(scores: Tensor) -> Tensor:
 
 
 def aligned_distribution(dist: Distribution) -> Distribution:
-    """The same, for a distribution that has them as a parameter."""
+    """Insert the missing plate axes if a parameter of ``dist`` comes from such samples."""
     for flat in _flat_samples() if runtime.am_i_wrapped() else ():
         if any(map(flat.gave, _tensors(dist))):
             return _widened(dist, flat.missing)
@@ -84,7 +84,7 @@ def _widened(dist: Distribution, count: int) -> Distribution:
 
 
 def refuse_flat_samples(*shapes: Sequence[int]) -> None:
-    """Where a batch shape may still have such samples on an axis of rows."""
+    """Raise if one of the batch ``shapes`` may still have such samples on its row axis."""
     for flat in _flat_samples():
         whole = flat.rank + flat.missing
         if any(flat.rank <= len(x) < whole and x[-flat.rank] == flat.wanted[0] for x in shapes):

@@ -1,7 +1,7 @@
 """Chains with many states and one matrix of transitions, as matrix products on any device.
 
-The matrix may be given as a product of factors, and then costs what they do. The scaling and its
-check are those of ``_kernels.direct``. Scores in float32 try float32 products first.
+The matrix may be given as a product of factors, which are never multiplied out. Scaling and the
+underflow check follow ``_kernels.direct``. Float32 scores try float32 products first.
 """
 
 import math
@@ -25,7 +25,7 @@ def _finite(top: Tensor) -> Tensor:
 
 
 def _times(vectors: Tensor, matrix: Tensor) -> Tensor:
-    """In parts, since the rounding of a long sum in float32 grows with its length."""
+    """Multiply in chunks, since the rounding error of a float32 sum grows with its length."""
     if len(matrix) <= _TERMS_AT_ONCE:
         return vectors @ matrix
     first, *rest = map(torch.mm, vectors.split(_TERMS_AT_ONCE, 1), matrix.split(_TERMS_AT_ONCE))
@@ -37,7 +37,7 @@ def _flushed(fresh: Tensor, least: float) -> Tensor:
 
 
 class Products:
-    """One batch's forward pass, and then a backward one. Only ``gradients`` is not differentiable.
+    """The forward-backward algorithm on one batch. All but ``gradients`` is differentiable.
 
     Tokens are packed step by step, and within a step from the longest row to the shortest.
 
@@ -103,7 +103,7 @@ class Products:
                 raise Unfit
 
     def _backward(self) -> tuple[list[Tensor], list[list[Tensor]]]:
-        """Step by step: the marginals, and the gradient of log Z by each product's result."""
+        """Return each step's marginals, and the gradient of log Z at each product's output."""
         marginals, outputs = [], [list[Tensor]() for _ in self.matrices]
         future = self.shares[0][:0]
         for t in reversed(range(len(self.counts))):
@@ -125,8 +125,8 @@ class Products:
         return self._unpacked(torch.cat(self._backward()[0]))
 
     def gradients(self, weights: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
-        """Of each row's log Z times its weight, by the tables. It spoils the forward pass, whose
-        memory it takes over: fresh pages would cost a tenth of the time."""
+        """Return the gradient of ``weights @ log Z`` for each table. This overwrites the forward
+        pass, because allocating fresh memory would add a tenth to the time."""
         (steps, outputs), rows = self._backward(), self.counts[0]
         weights = weights.flatten()[self.rows, None].to(self.packed)
         marginals = torch.cat(steps, out=self.packed).mul_(weights)
@@ -147,7 +147,7 @@ class Products:
 
 
 def _narrow_is_exact(tables: Sequence[Tensor]) -> bool:
-    """Whether float32 may be tried: a program can ask torch for coarser products than that."""
+    """Return whether float32 products are exact enough, which a torch setting can change."""
     if any(not table.is_cpu or table.dtype != torch.float32 for table in tables):
         return False
     try:
@@ -173,7 +173,7 @@ class _Totals(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         lengths, *tables = ctx.saved_tensors
-        products, ctx.products = ctx.products, None  # A kept graph keeps no sums.
+        products, ctx.products = ctx.products, None  # Free the forward pass after one use.
         with torch.autocast(grad.device.type, enabled=False):
             if needs_torch(grad):
                 found = gradients_through(

@@ -18,10 +18,10 @@ _MOST_SCANNED_STATES = 32
 
 
 def _plan(scores: Scores, semiring: Any) -> tuple[bool, int]:
-    """Whether torch-struct computes the total, and the bytes that a row takes.
+    """Return whether to use torch-struct rather than the interpreter, and the bytes per row.
 
-    Its scan over a chain cubes the number of states, so large chains run step by step. So does a
-    relaxation, whose value depends on the order in which the program sums.
+    Torch-struct's scan is cubic in the number of states, so large chains use the interpreter. So
+    does a relaxation, whose value depends on the order of summation.
     """
     structure, device = scores.structure, scores.lengths.device
     stepwise = _BYTES_A_TERM * 3 * structure.terms

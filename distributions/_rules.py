@@ -1,8 +1,7 @@
 """A grammar's rules, applied to all the spans of one width at once.
 
-Charts hold logarithms, in float64. A step takes the largest out of each vector, and multiplies
-plain weights with BLAS. If a sum that is not truly 0 comes out so small that underflow could have
-touched it, that step is done again in log space.
+Charts hold float64 logarithms. A step subtracts each vector's maximum, exponentiates and multiplies
+with BLAS. If a nonzero sum may have underflowed, the step is repeated in log space.
 
 Words are ``[B, N, T]``. Rules are one grammar, or have a first axis of B too.
 """
@@ -25,7 +24,7 @@ _TERMS_AT_ONCE = 2**22
 
 
 def _scaled(logs: Tensor, axis: int = -1) -> tuple[Tensor, Tensor]:
-    """Weights of at most 1, and the logarithm that was taken out of them."""
+    """Return exp(logs - max) and the maximum."""
     top = logs.detach().amax(axis, keepdim=True)
     return (logs - top.nan_to_num(neginf=0.0)).exp_(), top
 
@@ -37,7 +36,7 @@ def _allowed(logs: Tensor) -> Tensor:
 def _logs(
     sums: Tensor, top: Tensor, counts: Callable[[], Tensor], exact: Callable[[], Tensor]
 ) -> Tensor:
-    """log(sums) + top, unless some that ``counts`` shows to have terms are too small to trust."""
+    """Return log(sums) + top, or ``exact()`` if a sum with nonzero ``counts`` is too small."""
     if not anywhere(small := ~(sums > _SMALL)):
         return sums.log() + top
     if anywhere(small & (counts() > 0)):
@@ -94,15 +93,16 @@ def square(chart: Sequence[Tensor]) -> Tensor:
 
 
 def _blocks(rules: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """Matrices, for each kind of children. Two nonterminals map to the parent. A preterminal maps
-    to its sibling and the parent: beside another, left of a nonterminal, and right of one."""
+    """Split the rules into matrices by the kinds of their children. The first maps two nonterminals
+    to the parent. The rest map a preterminal to its sibling and parent, when it is beside a
+    preterminal, left of a nonterminal, and right of one."""
     sizes = [rules.size(-3), rules.size(-1) - rules.size(-3)]
     (inner, last), (first, both) = (half.split(sizes, -1) for half in rules.split(sizes, -2))
     return inner.flatten(-2).mT, [x.movedim(-3, -1).flatten(-2) for x in (both, first, last.mT)]
 
 
 class _Weights:
-    """A full grammar's steps in plain weights. Preterminals meet the rules once, word by word."""
+    """A dense grammar's inside step in probability space. It applies rules to each word once."""
 
     def __init__(self, words: Tensor, rules: Tensor) -> None:
         weights, top = _scaled(rules.flatten(-2))
@@ -142,7 +142,7 @@ class _Weights:
 
 
 class _Logs:
-    """The same step in log space."""
+    """A dense grammar's inside step in log space."""
 
     def __init__(self, words: Tensor, rules: Tensor, plus: Plus) -> None:
         self.words, self.plus, (self.inner, blocks) = words, plus, _blocks(rules)
@@ -167,7 +167,7 @@ class _Logs:
 
 
 class Full:
-    """One pass over a batch, with rules ``[A, A + T, A + T]``."""
+    """One inside pass over a batch, with dense rules ``[A, A + T, A + T]``."""
 
     def __init__(self, words: Tensor, rules: Sequence[Tensor], plus: Plus) -> None:
         self.words, (self.rules,), self.plus = words, rules, plus
@@ -197,7 +197,7 @@ class Full:
     def children(
         self, chart: Tensor, row: Tensor, first: Tensor, parent: Tensor, width: int, choose: Choose
     ) -> Sequence[Tensor]:
-        """For some nodes of one width: the left child's width less 1, and both children's symbols.
+        """Choose each node's split (the left child's width minus 1) and children's symbols.
 
         :param chart: ``[B, first, last, A + T]``.
         """
@@ -221,9 +221,9 @@ class Full:
 
 
 class Factored:
-    """The same, with rules that sum over R ranks: head ``[A, R]``, left and right ``[R, A + T]``.
+    """One inside pass with rank-R rules: head ``[A, R]``, and left and right ``[R, A + T]``.
 
-    Children meet rank by rank (Yang et al., 2021). A maximum picks one rank for each node.
+    Children are combined in rank space (Yang et al., 2021). A maximum picks one rank for each node.
     """
 
     def __init__(self, words: Tensor, rules: Sequence[Tensor], plus: Plus) -> None:

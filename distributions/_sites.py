@@ -1,4 +1,4 @@
-"""Uses at a Pyro site that would give a wrong number, and which Pyro does not notice."""
+"""Checks for misuses at a Pyro site that would silently give a wrong number."""
 
 import traceback
 import warnings
@@ -26,7 +26,7 @@ def _callers() -> set[CodeType]:
 
 
 def refuse_infer_discrete(distribution: object) -> None:
-    """At a site it would draw from the prior, or fail to enumerate values that are tensors."""
+    """Raise under ``infer_discrete``, which would sample the prior or fail to enumerate."""
     if _enumerating() and {_sample_posterior.__code__, runtime.apply_stack.__code__} <= _callers():
         raise NotImplementedError(
             f"infer_discrete cannot find the posterior of a {type(distribution).__name__}. Add "
@@ -36,8 +36,8 @@ def refuse_infer_discrete(distribution: object) -> None:
 
 
 def refuse_moved_particles(distribution: object, own: Size) -> None:
-    """As a plate expands a site's distribution. Particles that an extra axis has pushed left of all
-    plates would be counted once for each particle, which Pyro lets pass."""
+    """Raise if an extra axis has pushed the particles left of all plates. Pyro would then count
+    each particle once for every particle, without complaint."""
     plates = runtime.get_plates() if own and runtime.am_i_wrapped() else ()
     if not any(plate.name in _PARTICLES for plate in plates):
         return
@@ -55,7 +55,7 @@ def refuse_moved_particles(distribution: object, own: Size) -> None:
 
 
 def warn_of_steps(name: str, own: Sequence[int], rows: Sequence[int], steps: int) -> None:
-    """Outside Pyro, a last batch axis that was meant for the steps may still broadcast."""
+    """Warn if a last batch axis that broadcasts looks as if it was meant for the steps."""
     lines_up = all(a in (1, b) for a, b in zip(own[-2::-1], rows[::-1], strict=False))
     suspect = len(own) > len(rows) and own[-1] in (1, steps) and lines_up and max(own) > 1
     if suspect and not runtime.am_i_wrapped():

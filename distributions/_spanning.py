@@ -18,7 +18,7 @@ from ._transforms import anywhere, beneath, in_torch_func
 
 
 def _top_words(allowed: Tensor, words: Tensor) -> Tensor:
-    """For each row, a word to which all ``words`` can climb by ``allowed [B, N, N]``, or any."""
+    """Return a word in each row that all ``words`` can reach by ``allowed`` arcs, if one exists."""
     reach = allowed | torch.eye(allowed.size(-1), dtype=torch.bool, device=allowed.device)
     for _ in range((allowed.size(-1) - 1).bit_length()):
         reach = reach.float() @ reach.float() > 0
@@ -32,9 +32,9 @@ def _swap(arcs: Tensor, heads: Tensor) -> Tensor:
 
 
 def arrange(scores: Scores) -> tuple[Scores, Tensor | None, Tensor | None]:
-    """Scores as ``MatrixTree`` needs them, with their real cells and a swap of words if needed.
+    """Prepare scores for ``MatrixTree``, and return them with a mask and a word swap if needed.
 
-    Each row is filled up with words that can only attach to its first, at no cost.
+    Each row is padded with words that can attach only to its first word, with a score of 0.
     """
     structure, width, rows = scores.structure, scores.structure.width, math.prod(scores.shape)
     assert isinstance(structure, MatrixTree)
@@ -75,7 +75,7 @@ class Spanning:
     def expectations(
         self, scores: Scores, kept: int, soft: bool = False
     ) -> tuple[Tensor, list[Tensor]]:
-        """With no choice of a split to soften, the relaxation is the marginals."""
+        """Return log Z and the marginals, which also serve as the ``soft`` relaxation."""
         arranged, real, swap = arrange(scores)
         total, counts = self.backend.expectations(arranged, kept)
         if kept:
@@ -96,7 +96,7 @@ class Spanning:
 
     @staticmethod
     def max_marginals(scores: Scores) -> Tensor:
-        """A search for each arc, in which its word may take no other head."""
+        """Decode once for each arc, with its word's other heads forbidden."""
         (arcs,), (width, size), found = scores.tables, scores.structure.shapes[0], []
         shape, real = Size([size]) + scores.shape, scores.structure.real(scores.lengths)
         arcs = arcs.double().where(real, -torch.inf).expand(*shape, width, size)

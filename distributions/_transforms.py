@@ -1,4 +1,4 @@
-"""Living with ``torch.compile``, ``torch.func`` and derivatives that no kernel has."""
+"""Support for ``torch.compile``, ``torch.func`` and derivatives that the kernels lack."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ def untraced(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def transformed(tables: Sequence[Tensor]) -> bool:
-    """Whether forward-mode autograd or ``torch.func`` is at work, which need plain torch."""
+    """Return whether forward-mode autograd or ``torch.func`` is active. Both need plain torch."""
     if in_torch_func():
         return True
     dual = forward_ad._current_level >= 0
@@ -36,12 +36,12 @@ def transformed(tables: Sequence[Tensor]) -> bool:
 
 
 def outside_transforms() -> Any:
-    """A context in which ``torch.func`` is not at work, for sums that depend on no argument."""
+    """Return a context that suspends ``torch.func``, for work that depends on no argument."""
     return pyfunctorch.temporarily_clear_interpreter_stack()
 
 
 def beneath(tensor: Tensor) -> Tensor:
-    """The values of all that ``vmap`` maps over, so that a check can branch on them."""
+    """Unwrap a tensor from ``vmap`` and other transforms, so that a check can branch on it."""
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     return tensor
@@ -52,7 +52,7 @@ def anywhere(mask: Tensor) -> bool:
 
 
 def needs_torch(*grads: Tensor | None) -> bool:
-    """Whether this backward pass is itself differentiated, or is one of a batch."""
+    """Return whether this backward pass is itself being differentiated or batched."""
     return torch.is_grad_enabled() or any(
         _functorch.is_legacy_batchedtensor(grad) or _functorch.is_batchedtensor(grad)
         for grad in grads
@@ -65,7 +65,7 @@ def gradients_through(
     tables: Sequence[Tensor],
     grads: Sequence[Tensor | None],
 ) -> Sequence[Tensor | None]:
-    """A backward pass by autograd, through another way to ``compute`` the same results."""
+    """Run a backward pass by autograd through ``compute``, an equivalent forward pass."""
     graph = torch.is_grad_enabled()
     with torch.enable_grad():  # Views keep apart a tensor that is passed twice.
         own = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in tables]

@@ -1,5 +1,3 @@
-"""Compiles every kernel ahead of its first use."""
-
 import torch
 
 from .alignment import AlignmentCRF
@@ -12,7 +10,7 @@ from .spans import SpanCRF
 
 @torch.enable_grad()
 def warm_up() -> None:
-    """Fill the cache of kernels, or load them from it. ``pyro-nlp warm`` calls this."""
+    """Compile every kernel, or load it from the cache. ``pyro-nlp warm`` calls this."""
     with torch.device("cpu"), torch.inference_mode(False), torch.random.fork_rng(devices=[]):
         for dtype in torch.float32, torch.float64:
             _call_all(torch.zeros(2, 3, 2, dtype=dtype, requires_grad=True))

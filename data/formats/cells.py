@@ -1,4 +1,4 @@
-"""What one cell of a table holds: a value, or a list that was written out as text."""
+"""Parsing the cells of a table, which hold a value or a list written as text."""
 
 import ast
 import datetime
@@ -31,7 +31,7 @@ def absent(cell: Any) -> bool:
 
 
 def plain(cell: Any) -> Any:
-    """None if empty. A date, a decimal or an interval becomes the text that a CSV file has."""
+    """Convert a cell to a Python value: None if empty, and text for a date or a decimal."""
     if isinstance(cell, str):
         return str(cell) if cell.strip() else None
     if cell is None or absent(cell):
@@ -51,7 +51,7 @@ def whole(cell: Any) -> Any:
 
 
 class Item(str):
-    """A list's number or truth value as text, which remembers the ``value``."""
+    """The text of a number or boolean in a list, with the original kept as ``value``."""
 
     value: Any
 
@@ -67,7 +67,7 @@ def as_item(cell: Any) -> str:
 
 
 def as_list(cell: Any) -> list[Any] | None:
-    """A list, or one as JSON, Python or numpy writes it; otherwise None.
+    """Parse a list written by JSON, Python or numpy. Return None if the cell is not a list.
 
     :raises ValueError: for text that looks like a list, but cannot be read as one.
     """

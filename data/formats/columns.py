@@ -1,4 +1,4 @@
-"""Telling from its first lines how a file of tokens is laid out, and whether it is one at all."""
+"""Detecting the layout of a CoNLL column file from its first lines."""
 
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     tabbed: bool
 
     def is_comment(self, line: str) -> bool:
-        """Of a line above a sentence's first token, which may itself be # or a hashtag."""
+        """Return whether a line above a sentence is a comment, rather than a # or hashtag token."""
         if not line.startswith("#"):
             return False
         fields = split_fields(line)
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(path: Path, lines: list[str]) -> Layout:
-    """A first column that holds no words is passed over if it numbers them, or else refused."""
+    """Detect the columns. A first column of token numbers is skipped, and other ids are errors."""
     own = ([lines[i] for i in block] for block in blocks_of(lines))
     sentences = [[x for x in block if not x.startswith(("#", DOCUMENT))] for block in own]
     sample = next(chain(*sentences, filter(str.strip, reversed(lines))), "")
@@ -62,8 +62,10 @@ def split_fields(line: str) -> list[str]:
 
 
 def has_header(rows: list[list[str]]) -> bool:
-    """Whether a row that names text or tokens comes first, or after titles. A token that is such a
-    word has a tag beside it, and no spaces lie within the rows after it."""
+    """Return whether an early row is a header that names a "text" or "tokens" column.
+
+    If that word is only a token, it has a tag beside it and no later cell contains a space.
+    """
     for place, row in enumerate(rows[:30]):
         if {"annotator", "annotation_id"} <= {cell.strip('"') for cell in row}:  # Label Studio's
             return True
@@ -74,8 +76,8 @@ def has_header(rows: list[list[str]]) -> bool:
 
 
 def is_prose(rows: list[list[str]], lines: list[str]) -> bool:
-    """Columns have tabs, or else sentences of several lines with (slips apart) one number of
-    fields. Paragraphs may be indented, and their last words have a sentence's end attached."""
+    """Return whether the lines are running text rather than CoNLL columns. Columns have tabs, or
+    multi-line blocks with a nearly constant number of fields and few sentence-final marks."""
     if rows and all("\t" in line.strip() for line in lines if line.strip()):
         return False
     if (sentences := len(blocks_of(lines))) < 2 or sentences > 0.9 * len(rows):

@@ -61,9 +61,9 @@ class ConllTable(Table):
         notes: Notes | None = None,
         tails: Sequence[Column] | None = None,
     ) -> str:
-        """The file with ``answers`` in their fields. ``notes`` join MISC, or add columns.
+        """Return the file's text with each column of ``answers`` written into its field.
 
-        ``tails`` replace whatever follows a token's tenth field.
+        ``notes`` go into MISC, or into new columns. ``tails`` replace everything after field ten.
         """
         lines = list(self.source)
         for row, indices in enumerate(self.token_lines):
@@ -120,7 +120,7 @@ def sentence_parts(
 
 
 def _parts(path: Path, size: int | None, read: Any, newline: str) -> Iterator[Table]:
-    """Cut only before a sentence's first token or comment, so that each part has one."""
+    """Yield tables of ``size`` sentences, cutting only before a sentence or its comments."""
     lines, before, sentences, done, opening = list[str](), 0, 0, 0, True
 
     def table() -> Table:
@@ -161,7 +161,7 @@ def with_trees(table: Table) -> Table:
 
 
 def as_universal(table: Table, split: Split) -> ConllTable:
-    """The table's own file if that is CoNLL-U, or else a new one."""
+    """Return the table itself if it came from CoNLL-U, or else a CoNLL-U version of it."""
     if isinstance(table, ConllTable) and table.universal:
         return table
     lines, sentences = list[str](), []

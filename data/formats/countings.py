@@ -1,4 +1,4 @@
-"""What annotation tools count as one character of an offset."""
+"""Converting annotation tools' offsets, in UTF-16 units or graphemes, to code points."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..tables import Table
 from ..tokenizer import offsets
 
-# doccano's graphemes are older than the rule that makes one of an Indic conjunct.
+# doccano's grapheme rules predate the one that makes an Indic conjunct a single grapheme.
 _CONJUNCT = regex.compile(r"(?V1)(?<=\p{InCB=Linker}\p{InCB=Extend}*)(?=\p{InCB=Consonant})")
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ Counting = Callable[[str], list[int]]  # from a text, the count at each code poi
 
 
 def _by_width(width: Callable[[str, str], int]) -> Counting:
-    """:param width: of a character, given the one before it."""
+    """Build a ``Counting`` from ``width(previous, character)``."""
     return lambda text: list(accumulate(map(width, f" {text}", text), initial=0))
 
 
@@ -48,7 +48,7 @@ _COUNTINGS: dict[str, Counting] = {
 
 
 class _Reading(NamedTuple):
-    """A row's marks under one counting."""
+    """A row's spans, with their offsets interpreted in one unit."""
 
     marks: list[Mark]
     fits: list[int]  # how many of each one's ends are a token's, or -10 if it cannot be there
@@ -56,7 +56,7 @@ class _Reading(NamedTuple):
 
 
 def in_code_points(table: Table, rows: Sequence[list[Mark]]) -> list[list[Mark]]:
-    """The whole file gets the counting under which its marks fit its tokens best."""
+    """Convert spans to code points, using the one unit that best fits the whole file's tokens."""
     texts = table.texts("text")
     odd = [i for i, x in enumerate(texts) if rows[i] and (not x.isascii() or "\r\n" in x)]
     readings = {i: _readings(texts[i], rows[i]) for i in odd}
@@ -115,8 +115,8 @@ def _trimmed(text: str, mark: Mark) -> tuple[int, int]:
 
 
 def _refuse_shifted(table: Table, texts: list[str], readings: dict[int, _Reading]) -> None:
-    """Under a counting that we do not know, most marks that follow a wide character miss at both
-    ends. One that only leaves out a prefix or a suffix does not."""
+    """Raise if the offsets seem to use an unknown unit, in which case most spans after a non-ASCII
+    character miss token boundaries at both ends."""
     late = [
         (row, mark, fit or whole)
         for row, reading in readings.items()

@@ -1,4 +1,4 @@
-"""Hugging Face data sets, known by their attributes so that their library is never imported."""
+"""Hugging Face data sets, recognised by duck typing so that their library is never imported."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,12 +18,11 @@ def is_dataset(source: object) -> bool:
 
 
 def split_of(source: Any, split: str) -> Any:
-    """None if a ``DatasetDict`` lacks it."""
     return next((source[x] for x in _SPLITS.get(split, (split,)) if x in source), None)
 
 
 def dataset_table(source: Any, split: str) -> Table:
-    """Each ``ClassLabel`` has its name in place of its number, and none for -1."""
+    """Convert a split to a table, replacing each ``ClassLabel`` by its name and -1 by None."""
     if (dataset := split_of(source, split) if isinstance(source, Mapping) else source) is None:
         raise InputError(f"The DatasetDict has no {split} split, only {list(source)}. Give one.")
     columns = dataset.to_dict()

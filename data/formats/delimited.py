@@ -14,8 +14,8 @@ from ..files import LONGEST_LINE, current_reading, numbered_lines, read_lines, s
 from .headers import MOST_ABOVE, Rows, filled, header_place, heading, naming
 
 _SEPARATORS = ",;\t|"
-# = and more; a sign before anything but a plain number; or @ before a call, a cell, a link to
-# another program or sheet, or a sum. One more apostrophe than it has marks such a cell as text.
+# Text that a spreadsheet would evaluate: = and more, a sign before anything but a number, or @
+# before a call, a cell, a link or a sum. An extra leading apostrophe marks such a cell as text.
 _FORMULA = re.compile(
     r"""(?sx) '* \s* (?:
         [=＝] .
@@ -31,7 +31,7 @@ def defused(cell: object) -> Any:
 
 
 def delimited_rows(path: Path, wanted: set[str]) -> tuple[Rows, str]:
-    """The rows from the header on, if one can be told, and their separator."""
+    """Return the rows, starting at the header if one is found, and their separator."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     top = [line[:10_000] for _, line in islice(numbered_lines(path), MOST_ABOVE)]
     own = [_separator(line, suffix(path), wanted) for line in top]
@@ -48,7 +48,7 @@ def delimited_rows(path: Path, wanted: set[str]) -> tuple[Rows, str]:
 
 
 def _as_title(line: str, header: str, separator: str) -> list[str]:
-    """Its cells, under the header's separator. A comma before a space is prose, as in a date."""
+    """Split a title line by the header's separator, treating ", " as prose, as in a date."""
     return _cells(line if ", " in header else line.replace(", ", " "), separator)
 
 
@@ -65,7 +65,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _separator(line: str, kind: str, wanted: set[str]) -> str:
-    """The one that sets a wanted name apart, or else gives most cells. The suffix breaks ties."""
+    """Choose the separator that isolates a wanted column name, or else gives the most cells."""
 
     def merit(separator: str) -> tuple[bool, bool, int]:
         cells = _cells(line, separator)
@@ -79,7 +79,7 @@ def _separator(line: str, kind: str, wanted: set[str]) -> str:
 
 
 def _is_well_quoted(line: str, separator: str) -> bool:
-    """Under another separator, a quoted cell would be cut in the middle."""
+    """Return whether splitting at ``separator`` leaves every quoted cell whole."""
     return not any(cell.count('"') % 2 for cell in _cells(line, separator))
 
 
@@ -104,7 +104,7 @@ def _rows(path: Path, separator: str, skipped: int, quoting: str, blanks: bool =
 
 
 def _quoting(path: Path, skipped: int) -> str:
-    """Many TSV files quote nothing, so a quotation mark may be text. The reading that fits wins."""
+    """Detect whether a TSV file's quotation marks enclose cells ("csv") or are text ("none")."""
     if given := current_reading().quoting:
         return given
     if not any('"' in line for line in read_lines(path)):
@@ -134,7 +134,7 @@ def _reach(rows: Rows) -> float:
 
 
 def _refuse_merged_rows(path: Path, quoted: Rows, plain: Rows) -> None:
-    """Those that run over several lines, of which the first and the last are rows themselves."""
+    """Raise if a multi-line quoted cell could equally be read as several unquoted rows."""
     for line, cells in quoted:
         if breaks := sum(len(split_lines(cell)) - 1 for cell in cells):
             own = (x for n, x in plain if n >= line)
@@ -148,7 +148,7 @@ def _refuse_merged_rows(path: Path, quoted: Rows, plain: Rows) -> None:
 
 
 def _needless(quoted: Rows, plain: Rows) -> bool:
-    """A program quotes the cells that need it, or every row. Other quotation marks are text."""
+    """Return whether quotes look like text: writers quote only where needed, or in every row."""
     needless = bare_row = False
     plain = (row for row in plain if filled(cell.replace('""', "") for cell in row[1]))
     for number, ((_, cells), (_, raws)) in enumerate(zip(quoted, plain, strict=False)):

@@ -23,12 +23,12 @@ def filled(cells: Iterable[Any]) -> int:
 
 
 def naming(top: Sequence[Sequence[Any]], wanted: set[str]) -> int | None:
-    """The first of these rows that names a wanted column."""
+    """Return the index of the first row that names a wanted column."""
     return next((i for i, row in enumerate(top) if wanted & set(map(heading, row))), None)
 
 
 def header_place(name: Any, top: Sequence[Sequence[Any]], wanted: set[str]) -> int | None:
-    """``naming``, where the rows above must look like titles."""
+    """Return the header's index, and raise if the rows above it look like data, not titles."""
     if (place := naming(top, wanted)) and any(map(filled, top[:place])):
         full = sum(filled(row) >= max(filled(top[place]), 2) for row in top[:place])
         if full > _MOST_NOTES * (not filled(top[place - 1])):
@@ -41,9 +41,10 @@ def header_place(name: Any, top: Sequence[Sequence[Any]], wanted: set[str]) -> i
 
 
 def under_header(name: Any, rows: Rows, delimiter: str | None) -> tuple[list[str], Rows]:
-    """A workbook has no ``delimiter``, and leaves out the empty cells that end a row.
+    """Split off the header, and check each row's width against it.
 
-    A blank row gets the header's width. An empty line of text, which is no row, has no cells.
+    A workbook has no ``delimiter``, and omits trailing empty cells. A blank row is padded to the
+    header's width, but an empty line of text is not a row and gets no cells.
     """
     header: list[Any] = next((row for _, row in rows if filled(row)), [])
     width = len(header)

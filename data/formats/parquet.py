@@ -74,8 +74,8 @@ def _frame(arrow: Any, part: Any, start: int, whole_file: bool) -> pd.DataFrame:
 
 
 class ParquetWriter:
-    """Columns from Parquet or a DataFrame keep their types. For the others, the first rows settle
-    the type, and one that mixes types is text."""
+    """Writes Parquet in parts. Columns from Parquet or a DataFrame keep their types. Other columns
+    take the type of their first rows, or become text if those are mixed."""
 
     def __init__(self, path: Path, stream: IO[bytes]) -> None:
         self.path, self.stream = path, stream

@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_table(path: Path) -> Table:
+    """Read a CSV, TSV, JSON, Excel, Parquet or text file, or a folder, into a ``Table``."""
     return next(table_parts(path))
 
 
@@ -32,7 +33,7 @@ def table_parts(
 ) -> Iterator[Table]:
     """Read by suffix. Cells of CSV and TSV files stay text, exactly as typed.
 
-    :param names: of columns, by which a header below a title is known.
+    :param names: the column names that identify a header below title rows.
     """
     kind, wanted = suffix(path), set(map(heading, names))
     if path.is_dir():
@@ -67,8 +68,8 @@ def json_parts(path: Path, size: int | None = None) -> Iterator[Table]:
 
 
 def _folder(folder: Path, size: int | None) -> Iterator[Table]:
-    """The Parquet parts of one table, or else a row for each text file: its ``file`` name, its
-    ``text``, and as its ``label`` the first folder that it lies in, if any file lies in one."""
+    """Read a folder of Parquet parts, or else of text files. Each text file gives a row with its
+    ``file`` name, its ``text`` and, if there are subfolders, its top subfolder as ``label``."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     names = sorted(n for n in found if not any(part.startswith(".") for part in n.parts))
     # Spark and its kin keep logs and unfinished parts under names with an underscore.

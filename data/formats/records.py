@@ -21,7 +21,7 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def numbered_records(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], str]:
-    """The objects of JSON Lines or of a JSON list, and whether each "line" or "item" is counted."""
+    """Return the numbered objects, and whether the numbers count each "line" or list "item"."""
     number, first = next(lines := _lines(path))
     lines = chain([(number, first)], lines)
     if re.fullmatch(r'(?s)\{.*\}|\[\s*".*\}\s*\]', first.strip()):

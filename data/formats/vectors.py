@@ -1,5 +1,3 @@
-"""Vectors in the text formats of word2vec and GloVe."""
-
 import codecs
 import re
 from collections.abc import Callable
@@ -15,13 +13,13 @@ from ..files import UNDECODED, read_lines
 def read_vectors(
     path: Path, wanted: Callable[[int, str], bool] | None = None
 ) -> dict[str, np.ndarray]:
-    """Each line is a name and its numbers, between spaces. A first line may give the two counts.
+    """Read a word2vec or GloVe text file: a name and its numbers on each line.
 
-    The file is UTF-8, and a name may hold spaces. word2vec cuts long names at a byte: one that ends
-    in the middle of a character is no word, and is skipped.
+    The file is UTF-8, may start with the two counts, and may have spaces in names. A name that
+    word2vec has truncated in the middle of a character is skipped.
 
-    :param wanted: from a line's number and name, whether to keep it. Published word lists also
-        repeat some names: with this, the first is kept.
+    :param wanted: a filter on the line number and name. If it is given, a repeated name keeps its
+        first vector instead of raising an error.
     """
     vectors: dict[str, np.ndarray] = {}
     size, stated = 0, False

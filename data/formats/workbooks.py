@@ -51,7 +51,7 @@ class Sheet(Table):
 
 
 def workbook_tables(path: Path, size: int | None, wanted: set[str]) -> Iterator[Table]:
-    """From the one visible sheet whose header names a ``wanted`` column, or that has cells."""
+    """Read the only visible sheet that has a ``wanted`` column, or else that has any cells."""
     with closing(_load(path, True)) as values, closing(_load(path, False)) as formulas:
         others, named = dict[str, Rows](), dict[str, Rows]()
         for sheet in (x for x in values.worksheets if x.sheet_state == "visible"):
@@ -73,7 +73,7 @@ def _load(path: Path, values: bool) -> Any:
     names = library.xml.constants
 
     def read_strings() -> None:
-        """openpyxl's own deletes x005F_, after which an escape cannot be told from such a text."""
+        """Replace openpyxl's reader, which deletes x005F_ and so makes escapes ambiguous."""
         if part := reader.package.find(names.SHARED_STRINGS):
             with reader.archive.open(part.PartName[1:]) as source:
                 for _, node in library.xml.functions.iterparse(source):
@@ -117,8 +117,8 @@ def _computed(path: Path, rows: Rows) -> Rows:
 
 
 class WorkbookWriter:
-    """Text goes in as text, even if it looks like a formula or a number. So does a value that
-    Excel would change, such as a long id."""
+    """Writes a workbook in parts. Strings are stored as text even if they look like formulas or
+    numbers, and so are values that Excel would alter, such as long ids."""
 
     def __init__(self, path: Path, stream: IO[bytes]) -> None:
         self.path, self.stream, self.count = path, stream, 0

@@ -23,7 +23,7 @@ def is_word(action: str) -> bool:
 
 
 def actions(grammar: Grammar, form: Form, kind: str | None = None) -> list[str]:
-    """The depth-first derivation of ``form``. Of several, it takes the earliest alternatives."""
+    """Return the depth-first derivation of ``form``, preferring earlier alternatives."""
     kind = kind or grammar.root
     choices = grammar.types[kind]
     if isinstance(form, str):
@@ -88,9 +88,9 @@ class Frontier(NamedTuple):
 class Transitions:
     """A grammar as an automaton over action ids.
 
-    ``costs [F, V]`` holds, for each field and action, the fewest actions from that one to the end
-    of the field's node: a huge number if the grammar forbids it. ``word_costs [F]`` is the same
-    for a copied word. So a parser can tell which trees still fit within its length.
+    ``costs [F, V]`` gives, for each field and action, the fewest actions needed to finish the
+    field's node, or a huge number if the action is forbidden. ``word_costs [F]`` does the same for
+    a copied word. A parser uses them to rule out trees that exceed its length limit.
 
     :param atoms: the words that may be generated where the grammar allows any.
     """

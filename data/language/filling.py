@@ -1,4 +1,4 @@
-"""From templates back to text."""
+"""Lexicalisation: turning dialogue templates back into text."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ _NO_SPACE_AFTER = frozenset("(-/'$£€。、，？！")
 
 
 def usual_wordings(templates: Iterable[Template]) -> dict[str, str]:
-    """How words are usually capitalised, and slots worded: in general and after a given token."""
+    """Return the commonest casing of words and wording of slots, alone and after each token."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for tokens, written, _ in templates:
         for before, token, text in zip([".", *tokens], tokens, written, strict=False):
@@ -49,7 +49,7 @@ class Lexicalizer:
         matches: Sequence[Entity],
         state: Mapping[str, str],
     ) -> str:
-        """Values are the entity's or, with no entity, the user's own.
+        """Fill placeholders from ``entity`` or, if there is none, from the user's constraints.
 
         A placeholder that is repeated in a list ("X, Y or Z") runs through the other matches.
         """

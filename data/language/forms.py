@@ -12,7 +12,7 @@ _DEEPEST = 100
 
 
 class Node(NamedTuple):
-    """A bare bracket has the head "". A quoted string has its quotation mark, over its words."""
+    """A tree node. A bare bracket's head is "", and a quoted string's is its quotation mark."""
 
     head: str
     children: tuple["Form", ...]
@@ -22,11 +22,11 @@ Form = Node | str
 
 
 class FormError(ValueError):
-    """A form is malformed. The caller knows where it stands."""
+    """A logical form is malformed. The caller adds its location to the message."""
 
 
 def notation_of(texts: Iterable[str]) -> Notation:
-    """That of most forms: "lisp" forms open with a bracket and have no commas."""
+    """Return the majority notation. A "lisp" form opens with a bracket and has no commas."""
     bracketed = [pieces for pieces in map(_PIECES.findall, texts) if "(" in pieces]
     lisp = sum(pieces[0] == "(" and "," not in pieces for pieces in bracketed)
     return "lisp" if 2 * lisp >= len(bracketed) else "call"

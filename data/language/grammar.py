@@ -14,7 +14,7 @@ from .forms import QUOTES, Form, Node, is_atom, walk
 TOKEN = "token"  # the primitive type: any one word
 _NAME = r'"(?:[^"\\]|\\.)*"|[^\s"#=|(),]+'
 _PIECES = re.compile(rf"#.*|{_NAME}|\S")
-_CLOSED_AFTER = 20  # A place that was filled this often, never from the utterance, is a closed set.
+_CLOSED_AFTER = 20  # A field filled this often, and never by copying, gets a closed set of words.
 
 
 class Field(NamedTuple):
@@ -129,10 +129,10 @@ def _written(word: str) -> str:
 
 
 def induce(examples: Iterable[tuple[Form, Collection[str]]]) -> Grammar:
-    """From forms, each with its utterance's words, a grammar that derives them all.
+    """Induce a grammar that derives all the forms, each given with its utterance's words.
 
-    A head keeps the numbers of arguments that it had; with three or more such numbers, it takes a
-    list. Each argument may be any node, any word or either, as it was seen to be.
+    A head keeps the arities that it was seen with, or takes a list if it had three or more. Each
+    argument may be any node, any word or either, according to what was seen there.
     """
     examples = list(examples)
     nodes = [(x, words) for form, words in examples for x in walk(form) if isinstance(x, Node)]

@@ -54,12 +54,12 @@ _NO_NAMES = frozenset(
 class Names(NamedTuple):
     known: tuple[str, ...] = ()  # as the database spells them, or did in training
     unknown: str = ""  # a name or wish that the domain lacks, as the user wrote it
-    exact: bool = True  # whether each name was given whole, and no strange word may be another
+    exact: bool = True  # whether every name was given in full, with no unknown word nearby
 
 
 class Reference(NamedTuple):
     names: Names = Names()  # if the turn asks for no detail
-    owners: Names = Names()  # if it does, which makes it likelier that a strange phrase is a name
+    owners: Names = Names()  # if it does, when an unknown phrase is likelier to be a name
     declined: tuple[str, ...] = ()  # names, as in "not X"
     stated: Mapping[str, str] = {}  # the slots for which it plainly gives one value
     facts: Mapping[str, str] = {}  # the details of an entity that it quotes, such as an address
@@ -69,7 +69,7 @@ class Reference(NamedTuple):
 
 
 class Referrer:
-    """:param words: the model's. A word that is not among them may belong to an unknown name."""
+    """Resolves a turn's references. A word outside ``words`` may belong to an unknown name."""
 
     def __init__(self, domain: Domain, words: Vocabulary) -> None:
         self.domain, self.words, self.name = domain, words, value_of(domain.key)
@@ -192,7 +192,7 @@ class Referrer:
         return bool(strange or like_a_name) and (owns or _follows(_PREPOSITION, turn, span[0]))
 
     def _is_wish(self, turn: Template, span: list[int]) -> bool:
-        """Whether a strange phrase stands where a value would: "I need a cardiologist"."""
+        """Return whether an unknown phrase stands where a value would: "I need a cardiologist"."""
         open_slots = [x for x in self.domain.informable if value_of(x) not in turn.tokens]
         if not open_slots or any(turn.tokens[place] in self.values for place in span):
             return False
@@ -201,7 +201,7 @@ class Referrer:
         return bool(slot_follows and last_is_strange) or _follows(_SOUGHT, turn, span[0])
 
     def _holding(self, tokens: list[str]) -> list[str]:
-        """The names of which these words are a part."""
+        """Return the names that contain all of these words."""
         words = {normalize(token).removesuffix(POSSESSIVE) for token in tokens}
         return [
             name
@@ -216,7 +216,7 @@ def _follows(cue: re.Pattern[str], turn: Template, place: int) -> bool:
 
 
 def _is_capitalised(turn: Template, place: int) -> bool:
-    """Other than for opening a sentence, or for being in a text with capitals throughout."""
+    """Return whether a word is capitalised mid-sentence, in a text that is not all capitals."""
     opens = not place or turn.tokens[place - 1] in (".", "!", "?")
     return turn.written[place][0].isupper() and not opens and any(map(str.islower, turn.written))
 

@@ -1,4 +1,4 @@
-"""From text to templates, in which placeholders stand for a domain's slots and values."""
+"""Delexicalisation: replacing a domain's slots and values in text by placeholders."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,7 +61,8 @@ class Delexicalizer:
     def __call__(
         self, text: str, *, reply: bool = False, state: Mapping[str, str] | None = None
     ) -> Template:
-        """A ``reply`` has counts, and no `DONTCARE`. ``state`` tells slots with one value apart."""
+        """Build a template. A ``reply`` has counts and no `DONTCARE`. ``state`` picks the slot of
+        an ambiguous value."""
         words, template, start = tokenize(text), Template([], [], []), 0
         while start < len(words):
             end, meanings, ending = self._longest(words, start)
@@ -119,7 +120,7 @@ def _trimmed(words: list[str]) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    """As it is typed in haste, with no accents or punctuation."""
+    """Strip a name's accents and punctuation, as users often do."""
     letters = unicodedata.normalize("NFKD", name.replace("&", " and "))
     return regex.sub(r"(?<=\p{Latin})\p{M}+|[.,;:!?]", "", letters)
 

@@ -33,7 +33,7 @@ _NOTES = "CODE", "METADATA"
 
 @dataclass(frozen=True)
 class Tree:
-    """Without empty elements, identifiers, notes, function tags or an outer wrapper."""
+    """A tree without its empty elements, identifiers, notes, function tags or outer wrapper."""
 
     tokens: Sequence[str]
     tags: Sequence[str]
@@ -52,7 +52,7 @@ def _category(label: str) -> str:
 
 
 def _is_word(tag: str, word: str, above: Sequence[list]) -> bool:
-    """:param above: the brackets that are open."""
+    """Return whether a leaf is a real word, given the brackets that are open ``above`` it."""
     category = _category(tag)
     if tag in ("-NONE-", "-DFL-", *_NOTES) or _TRACE.fullmatch(word):
         return False
@@ -64,7 +64,7 @@ def _is_word(tag: str, word: str, above: Sequence[list]) -> bool:
 
 
 def parse_tree(text: str, where: str, as_written: bool = False) -> Tree:
-    """:param as_written: every leaf is a word, as in a tree of our own."""
+    """Parse one bracketed tree. With ``as_written``, keep every leaf, even empty elements."""
     note = 0  # how many brackets were open once that of a note had opened
     tokens, tags, found, pending = list[str](), list[str](), list[list](), list[list]()
     for number, (tag, word, opens, label, other) in enumerate(_PIECE.findall(text)):

@@ -1,4 +1,4 @@
-"""Trees as charts: a number at each of some spans, which a parser's sample site holds."""
+"""Encoding trees as charts, which map spans to the integers that a parser samples."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ def chains(tree: Tree) -> dict[Span, Chain]:
 
 
 class ChainLabels:
-    """A span's number is that of its chain of labels."""
+    """Encodes each span by the index of its unary chain of labels."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self.chains: list[Chain] = [tuple(chain) for chain in schema["chains"]]

@@ -1,4 +1,4 @@
-"""Sentences as they are written: tokens, the words within them, and the spaces between."""
+"""The surface form of sentences: tokens, the words within them, and spacing."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ _NO_SPACE = "SpaceAfter=No"
 
 
 class Written(NamedTuple):
-    """A token. It is several words if it is one like "didn't" or "du"."""
+    """A surface token. A multiword token, such as "didn't" or "du", has several ``words``."""
 
     form: str
     words: tuple[str, ...]
@@ -18,7 +18,7 @@ class Written(NamedTuple):
 
 
 def written(table: ConllTable, row: int) -> list[Written]:
-    """A sentence of CoNLL-U."""
+    """Return the surface tokens of one CoNLL-U sentence."""
     words, lines, found, done = table.fields(row), table.token_lines[row], [], 0
     for place, (own, line) in enumerate(zip(words, lines, strict=True)):
         if place >= done:

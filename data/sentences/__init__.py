@@ -1,1 +1,1 @@
-"""What the sentence models look up in their text."""
+"""Nearest-neighbour search for the sentence models."""

@@ -1,1 +1,1 @@
-"""What the taggers read."""
+"""Features for the taggers."""

@@ -1,4 +1,4 @@
-"""What a token's spelling says about its own tag and its neighbours'."""
+"""Spelling features of a token, for predicting its own tag and its neighbours' tags."""
 
 import re
 from collections import Counter

@@ -1,5 +1,3 @@
-"""Batches of bags of words, which take room only for the words that occur."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +10,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Bags:
-    """B bags, end to end. Words are numbered from 0: a bag has no reserved symbols."""
+    """A sparse batch of B bags of words, concatenated. Word ids have no reserved symbols."""
 
     words: Tensor  # [non-zero counts], ascending within each bag
     repeats: Tensor  # [non-zero counts]
@@ -28,7 +26,6 @@ class Bags:
         num_words: int,
         device: torch.device | str = "cpu",
     ) -> "Bags":
-        """From an array of ``words``, and one of ``repeats``, for each bag."""
         return cls(
             torch.from_numpy(np.concatenate(words)).to(device, torch.long),
             torch.from_numpy(np.concatenate(repeats)).to(device, torch.get_default_dtype()),
@@ -40,7 +37,7 @@ class Bags:
         return len(self.lengths)
 
     def thinned(self, shares: Tensor) -> "Bags":
-        """Each token is kept with its bag's chance in ``shares [B]``. Some counts may become 0."""
+        """Keep each token with its bag's probability in ``shares [B]``. Counts may become 0."""
         return replace(self, repeats=torch.binomial(self.repeats, shares[self.rows]))
 
     @cached_property

@@ -1,4 +1,9 @@
-"""The form in which both back ends take their scores."""
+"""The interface between the CRFs and their back ends.
+
+A structure writes its dynamic program as a ``Program``: rules that each fill one slot of a chart
+with a weight times a dot product of other slots. Leaves are the slots that hold scores, and goals
+are the slots that hold the partition function for each length.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -30,12 +35,12 @@ class Structure:
 
     @property
     def width(self) -> int:
-        """The greatest length. Where a row has several, its "length" numbers their combination."""
+        """The maximum length. If a row has several lengths, one index encodes them all."""
         return self.shapes[0][0]
 
     @property
     def options(self) -> int:
-        """The first table is lines of this many cells; a structure uses at most one a line."""
+        """The size of the first table's last axis, of which a structure uses at most one cell."""
         return self.shapes[0][-1]
 
     @property
@@ -67,7 +72,7 @@ class Structure:
 
     @property
     def states(self) -> int:
-        """The side of the matrices that torch-struct multiplies, if it works that way."""
+        """The size of the matrices that torch-struct multiplies, or 0 if it uses none."""
         return 0
 
     def includes(self, other: "Structure") -> bool:
@@ -149,10 +154,10 @@ class Scores(NamedTuple):
         return self._dot(counts, [count != 0 for count in counts])
 
     def soft_mean(self, counts: Sequence[Tensor]) -> Tensor:
-        """The same, with a gradient by the counts of 0 too, wherever the score is finite.
+        """Like ``mean``, but counts of 0 also get a gradient wherever the score is finite.
 
-        Where the first counts are fractions, the others are products of them, and need not be those
-        of any structures. A forbidden cell then adds 0.
+        If the first counts are fractional, the others are products of them that may match no valid
+        structure. A forbidden cell then adds 0.
         """
         first, shapes = counts[0], self.structure.shapes
         whole = ((first == 0) | (first == 1)).flatten(-len(shapes[0])).all(-1)

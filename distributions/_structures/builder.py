@@ -1,5 +1,3 @@
-"""Writes a program, a whole array of rules at a time."""
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +23,10 @@ from .._kernels.program import (
 
 
 class Builder:
-    """:param needs: for each table, the least length that can use each of its cells."""
+    """Writes a ``Program``, a whole array of rules at a time.
+
+    :param needs: for each table, the least length that can use each of its cells.
+    """
 
     def __init__(self, width: int, needs: Sequence[ndarray]) -> None:
         self.width, self.needs, self.size = width, needs, NOWHERE + 1
@@ -76,7 +77,7 @@ class Builder:
         kind: int = SUM,
         twin: Any = NOWHERE,
     ) -> None:
-        """Rules whose fields broadcast. A run is (first slot, step).
+        """Add rules whose fields broadcast. ``left`` and ``right`` are (first slot, stride).
 
         Rules run by block of ``need``, then by ``turn``, then by ``level``.
         """
@@ -85,7 +86,7 @@ class Builder:
         self.rules.append(np.stack(fields, -1, dtype=np.int32).reshape(-1, len(fields)))
 
     def finish(self, goals: Any) -> Program:
-        """:param goals: the slot of the partition function for each length from 1 on."""
+        """Return the program. ``goals`` holds the partition function's slot for each length."""
         rules = np.concatenate(self.rules)
         blocks = rules[:, SHORTEST] // self.block
         order = np.lexsort((rules[:, -1], rules[:, -2], blocks))

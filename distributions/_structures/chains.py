@@ -1,8 +1,8 @@
 """Taggings and labelled segmentations.
 
-torch-struct needs a row of full length and at least two tokens, and lets a short row spoil a
-semi-Markov batch. So it gets rows that are all full: a first step enters the first label from a
-dummy, and padding repeats the last label at no cost.
+Torch-struct needs a full-length row and at least two tokens, and a short row corrupts a semi-Markov
+batch. All rows are therefore made full: an extra first step enters the first label from a dummy,
+and padding repeats the last label with a score of 0.
 """
 
 from collections.abc import Sequence

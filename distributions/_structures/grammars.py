@@ -1,4 +1,4 @@
-"""The trees of a binary grammar. Their program serves only lists; sums are matrix products."""
+"""The trees of a binary grammar. Their program serves only k-best lists and max-marginals."""
 
 import numpy as np
 from numpy import ndarray

@@ -1,4 +1,4 @@
-"""Semirings for torch-struct with a true -inf; its own stand -1e5 or -1e9 in for it."""
+"""Semirings for torch-struct whose zero is a true -inf, where its own use -1e5 or -1e9."""
 
 from functools import cache
 from typing import Any

@@ -56,7 +56,7 @@ class SiblingTree(Structure):
         add(right[i, j], 0, twin=right_rows[i, j])
         add(left[i, j], 0, twin=left_rows[i, j])
 
-        # Each arc has a run of ways to arise: as its head's first, and then after each sibling.
+        # Each arc has one alternative as its head's first child, then one after each sibling.
         ways = 1 + (siblings != NOWHERE).sum(-1)
         starts = builder.slots(int(ways.sum()))[ways.cumsum().reshape(ways.shape) - ways]
         i, j, r = np.minimum(word + 1, head), np.maximum(word + 1, head), inner + 1

@@ -89,7 +89,7 @@ class ProjectiveTree(Arcs):
         return self.width**3 // 2 + self.nodes
 
     def write(self, builder: Builder) -> ndarray:
-        """Position 0 is the root. A span is whole, or open: it ends in an arc's dependent."""
+        """Eisner's algorithm, with the root at position 0. Incomplete spans are called open."""
         builder.quick, builder.block, builder.growth = TREE, _BLOCK, math.log(27 / 4)
         arcs = builder.table(builder.slots(*self.shapes[0]), np.arange(self.width)[:, None])
         side = self.width + 1

@@ -1,7 +1,7 @@
 """One Triton kernel that runs any program: a row of the batch for each block of threads.
 
-It reads the leaves, fills the chart a level at a time, hands the mass back down and writes the
-counts, all in float64 and in log space. A level's rules and their terms are the two axes of a tile.
+It loads the leaves, fills the chart level by level, runs the outside pass and writes the counts,
+all in float64 and in log space. A level's rules and their terms are the two axes of a tile.
 """
 
 import triton
