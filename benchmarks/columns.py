@@ -61,7 +61,6 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Epochs": mean("epochs", digits=1),
         "Seconds": mean("seconds"),
     },
-    "throughput": {"Training": mean("training"), "Prediction": mean("predicting")},
     "few-tags": {"Token accuracy": each("accuracy", 100, 2), "Seconds a run": mean("seconds")},
     "brackets": {
         **_OVERLAP,
@@ -102,8 +101,6 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Supporting facts found": mean("support_recall", 100, 1),
         "Seconds a run": mean("seconds"),
     },
-    "babi": {f"{n}": mean(f"task_{n}", 100, 1) for n in (2, 3, 11, *range(13, 19))},
-    "steps": {corpus: mean(corpus, digits=1) for corpus in ("sick", "babi", "multi30k")},
     "roles": {
         "Role F1": mean("f1", 100, 1),
         "With gold predicates": mean("given_f1", 100, 1),

@@ -48,15 +48,13 @@ def _row(kind: str, runs: Runs) -> Iterator[tuple[str, str]]:
 
 
 def table(kind: str, line: str) -> str:
-    """``JOB:CORPUS`` takes the figures that a job's runs had on another corpus."""
     rows = []
     for label, jobs in _groups(line):
         first = {"Setting": label} if label else {}
-        for job, _, other in (job.partition(":") for job in jobs):
+        for job in jobs:
             last = {"Job": f"`{job}`"}
             for name, runs in _systems(job).items():
-                cells = _row(kind, [run[other] for run in runs] if other else runs)
-                rows.append({**first, "System": name, **dict(cells), **last})
+                rows.append({**first, "System": name, **dict(_row(kind, runs)), **last})
                 first = last = {}
     headers = "Setting", "System", *COLUMNS[kind], "Job"
     return markdown([h for h in headers if any(h in row for row in rows)], rows)
