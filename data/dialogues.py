@@ -20,7 +20,7 @@ _FORM = 'Write a turn as {"user": ..., "system": ..., "inform": {...}, "request"
 
 
 class Wish(NamedTuple):
-    """What a user wants: at one turn, or from the whole dialogue."""
+    """A user's constraints and requests, at one turn or over a whole dialogue."""
 
     constraints: dict[str, str]
     requests: tuple[str, ...]

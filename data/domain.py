@@ -36,7 +36,6 @@ class Domain:
 
     @cached_property
     def numbers(self) -> dict[str, dict[str, int]]:
-        """Each slot's values, normalised, with their numbers."""
         return {
             slot: {normalize(value): n for n, value in enumerate([DONTCARE, *values], UNSAID + 1)}
             for slot, values in self.informable.items()

@@ -1,5 +1,3 @@
-"""Reading text files as people save them."""
-
 import gzip
 import io
 import re

@@ -115,7 +115,7 @@ def as_flag(name: str) -> str:
 
 
 def within_limits(options: C, names: Iterable[str]) -> C:
-    """``options``, if those that the user has named are within their limits."""
+    """Return ``options``, or raise if one of ``names`` is outside its limits."""
     types = hints(type(options))
     for name in names:
         checked(name, getattr(options, name), types[name])
@@ -170,7 +170,6 @@ def refusal(name: str, value: object, wanted: str) -> InputError:
 
 
 def _usual(hint: Hint) -> Hint:
-    """The X of ``X | None``."""
     return get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
 
 

@@ -1,5 +1,3 @@
-"""Pairs of texts: a table, with or without a header, or two aligned files."""
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from pathlib import Path

@@ -95,7 +95,6 @@ def locate(text: str, tokens: Iterable[str]) -> list[tuple[int, int]]:
 
 
 def offsets(text: str) -> Offsets:
-    """The (start, end) characters of each token of ``tokenize``."""
     return tokenize(text).offsets
 
 

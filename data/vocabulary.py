@@ -1,5 +1,3 @@
-"""Vocabularies, and batches of text as tensors."""
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,3 @@
-"""Belief propagation over a dense batch of graphs, in log space and float64."""
-
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +26,6 @@ class Graph(NamedTuple):
     edges: Tensor  # [B, N, N], symmetric
 
     def linked(self) -> Tensor:
-        """The edges that carry any score."""
         return (self.pairs != 0).flatten(-2).any(-1)
 
     def cavities(self, messages: Tensor) -> Tensor:

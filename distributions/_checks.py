@@ -104,7 +104,6 @@ def as_lengths(
 
 
 def broadcast(shapes: Mapping[str, Sequence[int]], advice: str = "") -> Size:
-    """The batch shape, from that of each argument."""
     if len(distinct := {tuple(shape) for shape in shapes.values() if shape}) < 2:
         return Size(distinct.pop() if distinct else ())
     try:
@@ -127,7 +126,6 @@ def expanded(distribution: _Distribution, batch_shape: Sequence[int]) -> _Distri
 
 
 def check_mask(name: str, mask: Tensor, *shapes: Sequence[int]) -> None:
-    """Require a boolean tensor that ends in one of these shapes."""
     if mask.dtype != torch.bool or all(mask.shape[-len(s) :] != tuple(s) for s in shapes):
         raise ValueError(
             f"{name} is {mask.dtype} {list(mask.shape)}; pass a boolean mask "

@@ -162,7 +162,7 @@ class CRF(TorchDistribution):
     @property
     @untraced
     def marginals(self) -> Tensor:
-        """Each part's probability, shaped like the first argument; differentiable, 0 in padding."""
+        """Each part's probability, shaped like the first score table. It is 0 in padding."""
         return self._result(self._engine.expectations(self._scores, 1)[1][0])
 
     @property
@@ -333,12 +333,10 @@ class CRF(TorchDistribution):
         return tokens < self.lengths[..., None]
 
     def _is_last(self) -> Tensor:
-        """``[..., N, 1]``: true at each row's last token."""
         tokens = torch.arange(self.event_shape[0], device=self.lengths.device)
         return (tokens == self.lengths[..., None] - 1)[..., None]
 
     def _at_last(self, value: Tensor) -> Tensor:
-        """``[..., 1]``: the entry of ``value [..., N]`` at each row's last token."""
         return value.gather(-1, (self.lengths - 1).clamp(min=0).expand(value.shape[:-1])[..., None])
 
     def _unwrap(self, value: Tensor, event_shape: Size) -> tuple[Tensor, frozenset[str]]:

@@ -1,5 +1,3 @@
-"""The exact KL divergence between two CRFs over the same structures."""
-
 from dataclasses import replace
 
 import torch

@@ -10,8 +10,7 @@ from ._structures import Scores
 
 
 class Engine(NamedTuple):
-    """Wraps an engine: it substitutes the longest row for each empty one, then fixes the
-    results."""
+    """Wraps an engine: it runs the longest row in place of each empty one, then fixes those."""
 
     engine: Any
 

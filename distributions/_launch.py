@@ -1,5 +1,3 @@
-"""Runs kernels on a batch of scores: converts them, checks memory and shares rows among threads."""
-
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -65,7 +63,7 @@ def _owners(batch_shapes: tuple[Size, ...], shape: Size) -> ndarray:
 
 
 class Launch:
-    """One request to the kernels, whose results take ``result_bytes``."""
+    """One call to the kernels. It converts the scores, checks memory and splits rows by thread."""
 
     def __init__(self, scores: Scores, result_bytes: float) -> None:
         self.scores, self.structure = scores, scores.structure

@@ -26,7 +26,6 @@ class Listed:
             self.joint = self.joint[..., None] + own
 
     def _over(self, *variables: int) -> Tensor:
-        """The semiring's sum over all the other variables."""
         kept = self.joint.movedim([1 + i for i in variables], [*range(1, 1 + len(variables))])
         return self.semiring.sum(kept.reshape(*kept.shape[: 1 + len(variables)], -1))
 

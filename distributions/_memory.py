@@ -19,7 +19,6 @@ def capacity(device: torch.device) -> float:
 
 
 def require(size: float, request: object, device: torch.device = CPU, advice: str = "") -> None:
-    """Raise ``MemoryError`` if ``size`` bytes are past the limit."""
     if size > capacity(device):
         advice = advice or "use smaller batches or inputs"
         advice += f", or raise {_SETTING}" * (device.type != "cuda")

@@ -21,7 +21,7 @@ _IMPORTED_IN = os.getpid()
 
 @cache
 def _openmp(process: int) -> Any:
-    """What ``#pragma omp parallel`` calls, in the library that torch has loaded; or None."""
+    """Return ``GOMP_parallel`` from the OpenMP library that torch has loaded, or None."""
     if process != _IMPORTED_IN or multiprocessing.parent_process():
         return None
     try:

@@ -25,7 +25,6 @@ def cell(first: Any, last: Any) -> Any:
 
 
 def span_ends(width: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
-    """The first and last word of each packed span, ``[M]``."""
     last, first = torch.tril_indices(width, width, device=device)
     return first, last
 

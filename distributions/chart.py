@@ -13,7 +13,7 @@ from torch import Tensor
 from . import _memory
 from ._kernels.program import NOWHERE, ONE, ZERO
 
-_Run = tuple[Any, Any, Any, Any, Any]  # left, its step, right, its step, and their count
+_Run = tuple[Any, Any, Any, Any, Any]  # a dot product: (left, stride, right, stride, count)
 _BYTES_A_SLOT = 500  # in the kernels' chart and in the program
 
 

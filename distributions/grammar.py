@@ -1,5 +1,3 @@
-"""Weighted context-free grammars as Pyro distributions over trees."""
-
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -266,7 +264,6 @@ class LowRankPCFG(_Grammar):
         self._require_room(up.shape + up.shape[-2:-1], "A soft tree's rules")
 
         def triples(join: Any, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
-            """``[..., first, split, last, R]``."""
             return join(
                 join(parent[..., None, :, :], left[..., :-1, None, :]), right[..., None, 1:, :, :]
             )

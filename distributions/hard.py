@@ -1,5 +1,3 @@
-"""Hard structures with pathwise, biased gradients. Values are 0/1, shaped like the marginals."""
-
 import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

@@ -31,8 +31,6 @@ def _normalised(name: str, logits: Tensor) -> Tensor:
 
 
 class _Padded(Constraint):
-    """Sequences whose real steps lie in the observations' support."""
-
     def __init__(self, model: "HiddenMarkov") -> None:
         self.model, self.event_dim = model, model.event_dim
         self.is_discrete = model.observations.support.is_discrete  # type: ignore[union-attr]

@@ -30,7 +30,7 @@ def _dimension(d: int) -> Size:
 
 
 class HypersphericalUniform(TorchDistribution):
-    """Uniform over unit vectors with ``size`` components."""
+    """The uniform distribution on the unit sphere in R^size, with density 1 / surface area."""
 
     arg_constraints: dict[str, Constraint] = {}
     support = constraints.sphere

@@ -1,5 +1,3 @@
-"""Guides over one continuous code for each text."""
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,5 +1,3 @@
-"""Families of posteriors over a code. Each maps a vector of free parameters to a distribution."""
-
 import torch
 import torch.nn.functional as F
 from pyro.distributions import Normal, TorchDistribution

@@ -1,5 +1,3 @@
-"""Posteriors over one value per example, from a vector of features."""
-
 import torch.nn.functional as F
 from pyro.distributions import Normal, OneHotCategorical, TorchDistribution
 from torch import Tensor, nn

@@ -1,5 +1,3 @@
-"""Guides whose latent is a sequence, written by the attentional decoder from a source text."""
-
 import pyro
 from torch import Tensor, nn
 
@@ -20,7 +18,6 @@ class SequenceGuide(nn.Module):
         self.site, self.encoder, self.decoder = site, encoder, decoder
 
     def likelihood(self, batch: Pairs) -> Decoding:
-        """The supervised model of the target."""
         states = self.encoder(batch.text).words
         return self.decoder(memory=Memory(states, batch.text.real, batch.copyable))
 
@@ -33,7 +30,7 @@ class SequenceGuide(nn.Module):
         return self.likelihood(batch).log_prob(batch.target)
 
     def supervised(self, batch: Pairs) -> None:
-        """The supervised part alone, as a Pyro model."""
+        """Run the supervised part alone, as a Pyro model."""
         with pyro.plate("pairs", len(batch), dim=-1):
             pyro.factor("supervision", self.fit(batch))
 

@@ -40,14 +40,14 @@ class ModelBaseline(Baseline):
 
 
 class LeaveOneOut(Baseline):
-    """The mean reward of the same example's other samples."""
+    """The baseline of sample i is the mean reward of the same example's other samples."""
 
     def forward(self, rewards: Tensor, batch: Batch) -> tuple[Tensor, float]:
         return (rewards.sum(0) - rewards) / (len(rewards) - 1), 0.0
 
 
 class ConstantBaseline(Baseline):
-    """A running mean of earlier batches' rewards."""
+    """The baseline is a running mean of earlier batches' rewards, which decays by ``decay``."""
 
     moments: Tensor
 

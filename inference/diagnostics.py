@@ -25,5 +25,5 @@ def mutual_information(posteriors: Sequence[Distribution]) -> float:
 
 
 def active_units(means: Tensor) -> int:
-    """How many dimensions of the posterior ``means [B, K]`` have a variance of 0.01 or more."""
+    """Count the dimensions in which the posterior ``means [B, K]`` have variance 0.01 or more."""
     return int((means.var(0, correction=0) >= _ACTIVE_VARIANCE).sum())

@@ -36,8 +36,6 @@ from .watch import NonFiniteLoss, Watch
 
 
 class Common(TypedDict, total=False):
-    """The arguments that every objective takes."""
-
     kl: Sequence[KLControl]
     max_plate_nesting: int
     handler: Callable[[Program], Program] | None
@@ -111,13 +109,12 @@ class Objective(nn.Module):
         return max((control.anneal_steps or 0 for control in self.kl), default=0)
 
     def check(self, model: Program, guide: Program, batch: Batch) -> None:
-        """Raises ``ValueError`` on any mismatch of sites or shapes."""
         model, guide = self.handler(model), self.handler(guide)
         check_match(model, guide, batch, whole=self.uses_guide)
 
 
 class Pathwise(Objective):
-    """Reparameterised gradients, with closed-form KLs where they exist if ``exact_kl``."""
+    """The ELBO with reparameterised gradients, and any closed-form KLs if ``exact_kl``."""
 
     def __init__(self, exact_kl: bool = True, **common: Unpack[Common]) -> None:
         super().__init__(**common)

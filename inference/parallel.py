@@ -53,7 +53,6 @@ def summed(value: float) -> float:
 
 
 def total(tensor: Tensor) -> Tensor:
-    """The sum over processes, in place."""
     if size() > 1:
         dist.all_reduce(tensor)
     return tensor

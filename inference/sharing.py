@@ -12,7 +12,7 @@ from .traces import Site
 
 
 class Seen(Messenger):
-    """Remembers the sample and param sites that run under it."""
+    """Records the sample and param sites that run under it."""
 
     def __init__(self) -> None:
         self.sites: list[Site] = []

@@ -1,5 +1,3 @@
-"""Strategies: which groups of parameters each step of a phase updates."""
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,3 @@
-"""Networks for dependency trees: inputs with parts of speech, arc scores and a graph decoder."""
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

@@ -1,5 +1,3 @@
-"""Decoders from condition vectors to a sequence of words."""
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -20,7 +20,7 @@ Copying = Literal["none", "any", "ordered"]
 
 
 class Memory(NamedTuple):
-    """What a decoder attends to. Each row has at least one real position."""
+    """The source that a decoder attends to. Each row needs at least one real position."""
 
     states: Tensor  # [..., N, memory_size]
     real: Tensor  # [..., N], false in padding

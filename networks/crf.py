@@ -141,7 +141,6 @@ class CRFLayer(nn.Module):
         return found if self.batch_first else found.transpose(0, 1)
 
     def _by_row(self, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The emissions and a boolean mask, with the batch first."""
         refuse_tracing()
         if not isinstance(emissions, Tensor):
             raise TypeError(f"emissions is a {type(emissions).__name__}; pass a torch tensor.")

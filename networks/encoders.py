@@ -1,5 +1,3 @@
-"""Text encoders: tokens in, word vectors and a pooled vector out."""
-
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
@@ -195,7 +193,7 @@ class PositionEncoder(Encoder):
 
 
 class PretrainedEncoder(Encoder):
-    """A linear map of the text's pretrained features, which starts at zero. It only pools."""
+    """A zero-initialised linear map of pretrained features. It implements only ``pool``."""
 
     def __init__(self, pretrained: Pretrained, size: int) -> None:
         super().__init__()

@@ -12,10 +12,8 @@ from .layers import BiLSTM, Dropout
 
 
 class LanguageModel(AttentionalDecoder):
-    """The attentional decoder with no input."""
-
     def frozen(self) -> Decoding:
-        """Its distribution without dropout, and with no gradient for its weights."""
+        """Return the distribution without dropout, and with no gradient for its weights."""
         return _Frozen(self)
 
 

@@ -105,7 +105,7 @@ def wave_rates(half: int) -> Tensor:
 
 
 def probabilities(logs: Tensor) -> Tensor:
-    """exp, kept above the denormal numbers, which would slow every later product severalfold."""
+    """exp, clamped above the denormal numbers, which would make later products much slower."""
     return logs.clamp(min=-40).exp()
 
 

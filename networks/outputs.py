@@ -1,5 +1,3 @@
-"""Output layers: from states ``[T, H]`` to the probabilities of words."""
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +30,6 @@ class FullSoftmax(nn.Linear):
         return self(states).log_softmax(-1)
 
     def score(self, states: Tensor, ids: Tensor) -> Tensor:
-        """``[T]``: the log-probabilities of ``ids`` alone."""
         return -F.cross_entropy(self(states), ids, reduction="none")
 
 

@@ -47,7 +47,6 @@ def _lines(path: Path, encoding: str = "utf-8") -> list[str]:
 
 
 def _rows(table: Table, part: slice) -> dict[str, Any]:
-    """The fields of ``table`` that change when only ``part`` of its rows is kept."""
     frame = table.frame[part].reset_index(drop=True)
     return {"frame": frame, "lines": list(table.lines or ())[part]}
 
@@ -118,7 +117,7 @@ def pairs(pattern: str) -> Callable[[Path, str], Table | None]:
 
 
 def multi30k(folder: Path, split: str) -> Table | None:
-    """German to English, with the tokeniser's escapes undone."""
+    """Read German-English pairs, with the tokeniser's escapes undone."""
     stem = {"dev": "val", "test": "test_2016_flickr"}.get(split, split)
     table = read_aligned(*(folder / f"{stem}.lc.norm.tok.{side}" for side in ("de", "en")))
     return replace(table, frame=table.frame.map(html.unescape))

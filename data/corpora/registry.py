@@ -1,5 +1,3 @@
-"""The corpus registry: what ``--data NAME`` means."""
-
 import os
 import sys
 from collections.abc import Callable

@@ -153,7 +153,7 @@ class _Lines(NamedTuple):
 
 
 def with_trees(table: Table) -> Table:
-    """CoNLL-U gets the columns tokens, upos, heads and relations."""
+    """Give a CoNLL-U table the columns tokens, upos, heads and relations."""
     if not (isinstance(table, ConllTable) and table.universal):
         return table
     columns: dict[str, Any] = {name: table.column(number) for name, number in TREE_FIELDS.items()}

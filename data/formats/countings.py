@@ -23,7 +23,7 @@ class Mark(NamedTuple):
     quoted: str | None = None  # its text, if the tool repeats that
 
 
-Counting = Callable[[str], list[int]]  # from a text, the count at each code point and at the end
+Counting = Callable[[str], list[int]]  # maps a text to the tool's offset at each code point
 
 
 def _by_width(width: Callable[[str, str], int]) -> Counting:

@@ -12,7 +12,6 @@ _SPLITS = {"dev": ("validation", "dev")}
 
 
 def is_dataset(source: object) -> bool:
-    """A ``Dataset``, or a ``DatasetDict``."""
     parts = list(source.values()) if isinstance(source, dict) else [source]
     return bool(parts) and all(hasattr(x, "features") and hasattr(x, "to_dict") for x in parts)
 

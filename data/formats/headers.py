@@ -14,7 +14,6 @@ _log = logging.getLogger(__name__)
 
 
 def heading(cell: Any) -> str:
-    """A column's name without its case or outer spaces."""
     return normalize(str(cell).strip())
 
 

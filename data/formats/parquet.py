@@ -1,5 +1,3 @@
-"""Parquet files and folders of parts, through pyarrow."""
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

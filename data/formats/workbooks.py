@@ -1,5 +1,3 @@
-"""Excel workbooks, through openpyxl."""
-
 import datetime
 import math
 import re

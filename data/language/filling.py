@@ -76,7 +76,6 @@ def _facts(entity: Entity | None, state: Mapping[str, str]) -> Entity:
 
 
 def _join(words: Sequence[str], letters: Container[str]) -> str:
-    """Sentences, spaced and capitalised."""
     text = ""
     for before, word in zip([".", *words], words, strict=False):
         if word in (ADVERB, POSSESSIVE):

@@ -32,8 +32,6 @@ class Constructor(NamedTuple):
 
 @dataclass
 class Type:
-    """What may fill a field."""
-
     constructors: list[Constructor] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)
     open: bool = False  # whether any word may

@@ -1,5 +1,3 @@
-"""Documents whose mentions have candidate entities, from JSON records."""
-
 import hashlib
 import math
 import random

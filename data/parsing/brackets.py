@@ -95,7 +95,7 @@ def parse_tree(text: str, where: str, as_written: bool = False) -> Tree:
 
 
 def write_tree(tree: Tree, label_of: Callable[[int], str] | None = None) -> str:
-    """One line. ``label_of`` gives the label to write for each bracket, by its number."""
+    """Write a tree on one line. ``label_of`` maps a bracket's index to the label to write."""
     opened, closed = [""] * len(tree.tokens), [0] * len(tree.tokens)
     for number, (start, end, label) in enumerate(tree.brackets):
         opened[start] += f"({label_of(number) if label_of else label} "
@@ -111,7 +111,7 @@ def read_trees(*paths: Path) -> Table:
 
 
 def tree_parts(path: Path, size: int | None = None) -> Iterator[Table]:
-    """Bracketed files as a table with the column ``tree``. Or a table, or plain text."""
+    """Read bracketed files into tables with a ``tree`` column, or else a table or plain text."""
     if path.is_dir():
         found = [p for p in sorted(path.rglob("*.*")) if suffix(p) in TREE_SUFFIXES]
         if not found and any(path.rglob("*.parquet")):

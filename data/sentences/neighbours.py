@@ -1,5 +1,3 @@
-"""Finding texts whose sets of words are alike, by MinHash (Broder, 1997)."""
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -61,7 +59,6 @@ class NeighbourIndex:
 
     @cached_property
     def _holders(self) -> list[Any]:
-        """For each word, the texts that hold it."""
         flat, sizes = self.sets.flat, self.sets.sizes
         counts = np.bincount(flat, minlength=self.num_words + 1)
         return np.split(np.arange(len(sizes)).repeat(sizes)[flat.argsort()], counts.cumsum()[:-1])

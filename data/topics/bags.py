@@ -42,12 +42,10 @@ class Bags:
 
     @cached_property
     def starts(self) -> Tensor:
-        """``[B]``: where each bag begins."""
         return self.lengths.cumsum(0) - self.lengths
 
     @cached_property
     def rows(self) -> Tensor:
-        """The bag that each count is in."""
         return torch.repeat_interleave(self.lengths)
 
     @cached_property
@@ -57,7 +55,6 @@ class Bags:
 
     @cached_property
     def counts(self) -> Tensor:
-        """A sparse ``[B, V]`` matrix."""
         return torch.sparse_coo_tensor(
             torch.stack([self.rows, self.words]),
             self.repeats,

@@ -1,5 +1,3 @@
-"""Monotone alignments of two sequences, and of frames to labels."""
-
 import numpy as np
 import torch
 from numpy import ndarray

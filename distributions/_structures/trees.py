@@ -1,5 +1,3 @@
-"""Binary bracketings (CKY) and projective dependency trees (Eisner)."""
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

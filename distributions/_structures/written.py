@@ -1,5 +1,3 @@
-"""A structure whose program is traced from a user's recurrence."""
-
 import inspect
 import math
 from dataclasses import dataclass

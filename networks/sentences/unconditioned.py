@@ -12,5 +12,4 @@ class Unconditioned(nn.Module):
         self.decoder = decoder
 
     def forward(self, count: int) -> TorchDistribution:
-        """The distribution of ``count`` sentences."""
         return self.decoder(self.decoder.embed.weight.new_zeros(count, 0))

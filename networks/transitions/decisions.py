@@ -1,5 +1,3 @@
-"""A feed-forward scorer of a transition system's decisions, and their distribution."""
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
