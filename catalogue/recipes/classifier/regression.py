@@ -28,8 +28,8 @@ class SoftmaxRegression(nn.Module):
         """Set the weights to their posterior's mode, given the rows that are ``used``.
 
         The optimal weights are a linear combination of the rows' features, so conjugate gradients
-        search over its coefficients. Unlike L-BFGS, that keeps no copies of the weights.
-        Returns every row's logits.
+        search over its coefficients. torch's L-BFGS takes about twice as long on banking77, and
+        keeps a dozen copies of the weights. Returns every row's logits.
         """
         by_feature, used = sparse.transposed(), used[:, None].to(dense)
 
