@@ -1,4 +1,4 @@
-"""The models, and the kit for writing one. Each is one file, which defines an ``ENTRY``."""
+"""The models, one per file, and the API for writing your own."""
 
 from .abilities import (
     Ability,

@@ -1,4 +1,4 @@
-"""What the variational autoencoders of topics and sentences share: options and a schedule."""
+"""Options, schedule and metrics shared by the topic and sentence VAEs."""
 
 import math
 from collections.abc import Sequence
@@ -50,24 +50,22 @@ from . import bounds
 from .bounds import information
 from .entry import System, batches
 
-_ROWS, _TOKENS = 256, 32_768  # of texts times draws, that are decoded at once
+_ROWS, _TOKENS = 256, 32_768  # the most that evaluation decodes at once, counting each draw
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodeOptions(EncoderOptions, TrainingOptions):
-    # With vmf, the guide is von Mises-Fisher, and a uniform prior on the sphere replaces the
-    # story's Gaussian.
+    # With vmf, the guide is von Mises-Fisher and the prior is uniform on the sphere.
     posterior: Literal["gaussian", "vmf"] = "gaussian"
     kappa: Scale = 25.0  # vmf: the guide's fixed concentration; a larger one gives a larger KL
     # Updates over which the KL's weight rises to 1. None is half of the planned updates.
     anneal_steps: Steps | None = 0
-    anneal_start: Probability = 0.1  # the KL's first weight
-    anneal_shape: Literal["linear", "sigmoid"] = "linear"  # how it rises
-    free_bits: Weight = 0.0  # nats of KL that each dimension of the code has for nothing
+    anneal_start: Probability = 0.1  # the initial KL weight
+    anneal_shape: Literal["linear", "sigmoid"] = "linear"  # how the KL weight rises
+    free_bits: Weight = 0.0  # nats of KL that each latent dimension may use without penalty
     refine_steps: DepthOrZero = 0  # gradient steps that improve each text's posterior
-    refine_rate: Positive = 0.05  # their size
-    # Update guide and model together, or in turn, or the guide several times before each update
-    # of the model.
+    refine_rate: Positive = 0.05  # the step size of that refinement
+    # Update guide and model together, in turn, or with several guide updates per model update.
     updates: Literal["joint", "alternating", "aggressive"] = "joint"
     # Steps in a turn, or between checks of whether to stay aggressive. None is an epoch; for
     # aggressive updates, at most 500 steps.
@@ -78,13 +76,13 @@ class CodeOptions(EncoderOptions, TrainingOptions):
 
 
 class Autoencoder(nn.Module):
-    """A model with a latent vector at the site "code". A subclass's ``forward`` is its story.
+    """Base class for models with a latent vector at the site "code".
 
-    ``--posterior vmf`` changes a Gaussian prior from outside the story, by ``OnSphere``.
+    With ``--posterior vmf``, the ``OnSphere`` handler replaces the subclass's Gaussian prior.
 
-    :param size: of the code.
+    :param size: the code's dimension.
     :param scale: the prior's standard deviation.
-    :ivar origin: the code 0.
+    :ivar origin: a zero vector of that size.
     :ivar radius: under ``--posterior vmf``, the typical length of that Gaussian; otherwise 1.
     """
 
@@ -110,7 +108,7 @@ class Autoencoder(nn.Module):
 class OnSphere(Messenger):
     """Makes the code's prior uniform on the unit sphere, unless it is so already.
 
-    The story then gets the code times ``radius``, so that its decoder sees the usual lengths.
+    The model receives the code times ``radius``, so its decoder sees vectors of the usual norm.
     """
 
     def __init__(self, origin: Tensor, radius: float) -> None:
@@ -132,21 +130,21 @@ Autoencoding = System[CodeOptions, TextModelling[Any], Autoencoder]
 
 
 def enriched(encoder: Encoder, task: Task) -> Encoder:
-    """With the pretrained features too, if the options name any."""
+    """Adds pretrained features to the encoder, if the task has any."""
     return encoder if task.pretrained is None else Enriched(encoder, task.pretrained)
 
 
 def family(
     config: CodeOptions, encoder: Encoder, model: Autoencoder, standardize: bool = False
 ) -> Family:
-    """That of ``--posterior``. ``standardize`` batch-normalises a Gaussian's parameters."""
+    """The posterior family. ``standardize`` batch-normalises a Gaussian's parameters."""
     if model.spherical:
         return SphericalFamily(encoder.size, len(model.origin), config.kappa)
     return GaussianFamily(encoder.size, len(model.origin), standardize, model.scale)
 
 
 def refined(config: CodeOptions, guide: CodeGuide, model: Autoencoder) -> CodeGuide:
-    """With the gradient steps of ``--refine-steps``, if there are any."""
+    """Wraps the guide in semi-amortised refinement if ``--refine-steps`` is set."""
     if not config.refine_steps:
         return guide
     steps = config.refine_steps, config.refine_rate
@@ -168,7 +166,7 @@ def elbo_schedule(
     before: Sequence[Phase] = (),
     momentum: float = 0.9,
 ) -> Schedule:
-    """After the phases ``before``, one that updates guide and model as ``--updates`` says."""
+    """Runs the phases ``before``, and then optimises the ELBO as ``--updates`` says."""
     config, _, model, guide = system
     epoch, strategy = epoch_steps([stream]), Strategy()
     if config.updates == "alternating":
@@ -184,7 +182,7 @@ def elbo_schedule(
 
 
 def figures(system: Autoencoding, examples: Examples, thorough: bool) -> dict[str, float]:
-    """Means in nats a text, with no annealing or dropout. Only ``thorough`` ones have the NLL."""
+    """Evaluation metrics in nats per text, without annealing. ``thorough`` adds the NLL."""
     config, _, model, _ = system
     examples = examples if thorough else bounds.some(examples)
     draws = config.importance_samples or min(max(100_000 // len(examples), 10), 500)
@@ -194,16 +192,16 @@ def figures(system: Autoencoding, examples: Examples, thorough: bool) -> dict[st
         at_once = min(_ROWS // len(batch), _TOKENS // max(int(batch.text.lengths.sum()), 1))
         weights, kls = estimate(model, proposal, batch, draws, max(at_once, 1))
         both = weights.mean(0), weights.logsumexp(0) - math.log(draws)
-        blind, sizes = log_likelihood(model, batch), model.sizes(batch.text)
-        parts.append((*both, kls.mean(0), blind, sizes))
+        from_prior, sizes = log_likelihood(model, batch), model.sizes(batch.text)
+        parts.append((*both, kls.mean(0), from_prior, sizes))
         with suppress(NotImplementedError):
             means.append(posterior.mean * model.radius)
-    elbo, evidence, kl, blind, sizes = map(torch.cat, zip(*parts, strict=True))
+    elbo, evidence, kl, from_prior, sizes = map(torch.cat, zip(*parts, strict=True))
     found = {
         "elbo": elbo.mean().item(),
         "kl": kl.mean().item(),
         "reconstruction": -(elbo + kl).mean().item(),
-        "prior_reconstruction": -blind.mean().item(),
+        "prior_reconstruction": -from_prior.mean().item(),
         "mutual_information": bounds.shared(system, examples, "code", thorough),
         **({"active_units": active_units(torch.cat(means))} if means else {}),
         **bounds.perplexities(elbo, sizes),

@@ -1,4 +1,4 @@
-"""The parts of a generative model's figures, all read from traces of its model and guide."""
+"""Perplexity, mutual information and collapse checks for generative models."""
 
 import random
 from collections.abc import Sequence
@@ -23,12 +23,12 @@ _COLLAPSED = 0.5  # nats
 
 
 def some(examples: Sequence[Example], count: int = _QUICK) -> Sequence[Example]:
-    """At most ``count`` of them, and always the same."""
+    """A fixed random subset of at most ``count`` examples."""
     return examples if len(examples) <= count else random.Random(0).sample(examples, count)
 
 
 def perplexities(log_probs: Tensor, sizes: Tensor, prefix: str = "") -> dict[str, float]:
-    """From each text's log-probability and number of tokens. Texts with none are left out."""
+    """Perplexities from each text's log-probability and length. Empty texts are skipped."""
     log_probs, sizes = log_probs[sizes > 0].double(), sizes[sizes > 0].double()
     if not len(sizes):
         return {}
@@ -41,7 +41,8 @@ def perplexities(log_probs: Tensor, sizes: Tensor, prefix: str = "") -> dict[str
 def inferred(system: System, batch: Batch, site: str) -> tuple[Program, AnyDistribution]:
     """The guide for this batch, and its distribution at ``site``.
 
-    A guide with no other latent need not read the batch again for each draw.
+    If that is the guide's only latent, the returned guide reuses the distribution, so drawing many
+    samples encodes the batch only once.
     """
     with seeded(0, system.config.device):
         found = latents(poutine.trace(system.guide).get_trace(batch))
@@ -67,16 +68,16 @@ def shared(system: System, examples: Examples, site: str, thorough: bool) -> flo
 
 
 def information(system: System, examples: Examples) -> float:
-    """The mutual information of code and text alone, in the midst of training."""
+    """A quick estimate of the mutual information of code and text, for use in training."""
     config, task, model, guide = system
-    # With the same noise, a fall is a real one.
+    # The seed is fixed so that sampling noise cannot look like a decrease.
     with evaluating(model, guide), seeded(0, config.device):
         batch = task.collate(some(examples, _COMPARED))
         return mutual_information([distribution(guide, batch, "code")])
 
 
 def posterior_collapse(figures: dict[str, float], remedies: str) -> list[str]:
-    """A warning, if the decoder ignores the code. A fixed KL does not show that it uses it."""
+    """Warns if the decoder ignores the code. The KL alone cannot tell, since it may be fixed."""
     gain = figures["prior_reconstruction"] - figures["reconstruction"]
     if figures["kl"] >= _COLLAPSED and gain >= _COLLAPSED:
         return []

@@ -1,4 +1,4 @@
-"""What a model declares. Commands, the reference and the common tests derive from it."""
+"""The ``Entry`` that declares a model to the commands, the manual and the common tests."""
 
 import copy
 import re
@@ -26,7 +26,7 @@ A = TypeVar("A", bound=Ability)
 
 
 class System(NamedTuple, Generic[C, T, M, G]):
-    """An entry, built for one corpus: ``System[Config, Task, Model, Guide]``."""
+    """An entry's config, fitted task, model and guide: ``System[Config, Task, Model, Guide]``."""
 
     config: C
     task: T
@@ -36,21 +36,21 @@ class System(NamedTuple, Generic[C, T, M, G]):
 
 @dataclass(frozen=True)
 class Entry(Generic[C, T, B, M, G]):
-    """A model, as every command knows it. Give it an ``objective`` or a ``schedule``.
+    """Declares a model to the trainer and the commands. Give an ``objective`` or a ``schedule``.
 
-    :param name: what ``train`` and a run folder call it.
+    :param name: the model's name in commands and run folders.
     :param paper: a citation, or any one line about it.
     :param task: reads the data, makes the batches and scores the predictions.
     :param config: a frozen dataclass that extends ``TrainingOptions`` and the task's options.
-    :param build: from the config and the fitted task, the model and the guide.
-    :param predict: from the system and a batch, what the task's ``decode`` takes.
-    :param objective: of a single phase that trains every weight, or a function that makes it.
-    :param budget: of that phase.
-    :param optimizer: of that phase, if not Adam.
-    :param schedule: from the system and the labelled and unlabelled examples, any phases.
+    :param build: ``build(config, task)`` returns the model and the guide.
+    :param predict: ``predict(system, batch)`` returns the input of the task's ``decode``.
+    :param objective: trains all weights in one phase. It may be a function of the system.
+    :param budget: how long that phase runs.
+    :param optimizer: that phase's optimiser; Adam by default.
+    :param schedule: ``schedule(system, labeled, unlabeled)`` returns several phases instead.
     :param estimators: the names that ``pyro-nlp list --json`` shows.
-    :param abilities: what else it can do.
-    :param job: what it is for, if it is a recipe. A recipe has no ``paper``.
+    :param abilities: optional features, such as sampling.
+    :param job: a recipe's purpose. A recipe has this instead of a ``paper``.
     :param recipe: the name of the recipe for the same job, which training mentions as it ends.
     :param moved: options that only that recipe has, as a user types them.
     """
@@ -87,7 +87,7 @@ class Entry(Generic[C, T, B, M, G]):
         return next((own for own in self.abilities if isinstance(own, kind)), None)
 
     def refuse_moved(self, typed: str) -> None:
-        """:param typed: flags and their values, with spaces between them."""
+        """Raises an error if the command line ``typed`` has an option that moved to the recipe."""
         for option in (option for option in self.moved if f" {option} " in f" {typed} "):
             raise InputError(
                 f"{option} has moved to the recipe {self.recipe}, since {self.name} is its paper's "
@@ -95,7 +95,7 @@ class Entry(Generic[C, T, B, M, G]):
             )
 
     def plan(self, system: System[C, T, M, G], labeled: Examples, unlabeled: Examples) -> Schedule:
-        """Its ``schedule``, or else the one phase of its ``objective``."""
+        """Returns the entry's schedule, or a single phase with its ``objective``."""
         if self.objective is None:
             assert self.schedule is not None
             return self.schedule(system, labeled, unlabeled)
@@ -111,13 +111,13 @@ AnyEntry = Entry[Any, Any, Any, Any, Any]
 
 
 def batches(system: System[C, Task[Any, B]], examples: Examples) -> Iterator[B]:
-    """From the shortest examples to the longest."""
+    """Yields batches, from the shortest examples to the longest."""
     for numbers in in_batches(examples, system.config.batch_size):
         yield system.task.collate([examples[i] for i in numbers])
 
 
 def _refuse_lost_defaults(config: type[TrainingOptions]) -> None:
-    """Python ignores a field that lacks its annotation, or whose class lacks the decorator."""
+    """Rejects an option that Python would ignore, for lack of an annotation or ``@dataclass``."""
     options = {field.name for field in fields(config)}
     for base in config.__mro__:
         annotated = set(get_annotations(base))

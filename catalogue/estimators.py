@@ -6,13 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data import InputError, Text
-from ..inference import (
-    Baseline,
-    ConstantBaseline,
-    LearnedBaseline,
-    LeaveOneOut,
-    ScoreFunction,
-)
+from ..inference import Baseline, ConstantBaseline, LearnedBaseline, LeaveOneOut, ScoreFunction
 from ..networks import BagEncoder
 from ..tasks import Task
 
@@ -26,7 +20,7 @@ class ScoreOptions(Protocol):
     def samples(self) -> int: ...
 
 
-class _RewardGuess(nn.Module):
+class _BaselineNetwork(nn.Module):
     def __init__(self, num_words: int) -> None:
         super().__init__()
         self.encoder = BagEncoder(torch.ones(num_words), 16)
@@ -40,7 +34,7 @@ class _RewardGuess(nn.Module):
 def score_function(
     site: str, config: ScoreOptions, task: Task, own: Baseline | None = None, **common: Any
 ) -> ScoreFunction:
-    """``own`` is the entry's own baseline, for a name that is not listed above."""
+    """Builds the objective. ``own`` is used if ``--baseline`` is not a ``BaselineName``."""
     name, samples = config.baseline, config.samples
     baselines: dict[str, Baseline] = {}
     if name == "leave-one-out":
@@ -48,7 +42,7 @@ def score_function(
             raise InputError("--baseline leave-one-out needs --samples 2 or more.")
         baselines[site] = LeaveOneOut()
     elif name == "input":
-        baselines[site] = LearnedBaseline(_RewardGuess(len(task.words)), lambda b: b.text)
+        baselines[site] = LearnedBaseline(_BaselineNetwork(len(task.words)), lambda b: b.text)
     elif name == "constant":
         baselines[site] = ConstantBaseline()
     elif name != "none" and own is not None:

@@ -1,4 +1,4 @@
-"""From a model's draws to text."""
+"""Converts generated token ids to text."""
 
 from collections.abc import Hashable
 from typing import Any, cast
@@ -37,8 +37,7 @@ def written(
     log_probs: Tensor | None = None,
     column: str = "text",
 ) -> Rows:
-    """A row for each of ``values [B, length]``. A sequence with no end symbol is marked
-    "truncated", and any confidence in it is 0."""
+    """Decodes ``values [B, length]``. A row with no end symbol is truncated, with confidence 0."""
     columns: dict[str, list[Any]] = {column: spell(task, decoder, values)}
     if isinstance(decoder, SequenceDecoder):
         cut = values[:, -1] != END
@@ -49,7 +48,6 @@ def written(
 
 
 def reported(rows: Rows) -> Rows:
-    """The rows, after a warning if any is truncated."""
     warn_of_cuts(truncations(rows), len(rows))
     return rows
 
@@ -62,7 +60,7 @@ def refuse_label(label: Hashable) -> None:
 def sample(
     system: System[TrainingOptions, TextModelling[Any]], count: int, label: Hashable
 ) -> Rows:
-    """For a model that has a ``decoder``, and the site "words"."""
+    """Samples texts from a model that has a ``decoder`` and a site named "words"."""
     refuse_label(label)
     _, task, model, _ = system
     words = run(poutine.uncondition(model), task.blank(count))["words"]["value"]

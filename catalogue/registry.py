@@ -19,7 +19,7 @@ _added: dict[str, AnyEntry] = {}
 _log = logging.getLogger(__name__)
 
 FOR_TEXTS = "classifier"  # the classifier to start with
-# What people change first, in whichever models have it. Help and the manual list these first.
+# The most commonly changed options, which --help and the manual list first.
 FIRST_OPTIONS = {
     *("seed", "device", "epochs", "max_minutes", "encoder", "estimator", "language"),
     *("text_column", "label_column", "tag_column", "source_column", "target_column"),
@@ -29,15 +29,15 @@ AS_GIVEN = {"exact_labels": True}  # options under which each spelling of a labe
 
 
 def entries() -> dict[str, AnyEntry]:
-    """Every model by name, recipes first. Installed packages' and added ones are among them."""
+    """Returns every model by name, recipes first, including installed and added ones."""
     found = _installed() | _added | catalogued()
     return {name: found[name] for name in sorted(found, key=lambda x: (not found[x].job, x))}
 
 
 def find_entry(name: str) -> AnyEntry:
-    """The model of that name."""
+    """Returns the entry with this name, or raises ``InputError``."""
     if (
-        entry := _namesake(name)
+        entry := _import_by_name(name)
         or catalogued().get(name)
         or _added.get(name)
         or _installed().get(name)
@@ -52,9 +52,9 @@ def find_entry(name: str) -> AnyEntry:
 def add_entry(entry: AnyEntry) -> None:
     """Let ``train`` and ``load`` find ``entry`` by its name, for the rest of this process.
 
-    It replaces an earlier one of that name, but never one of the catalogue.
+    It replaces an earlier entry of that name. A name from the catalogue is an error.
     """
-    _admit(entry)
+    _validate(entry)
     _added[entry.name] = entry
 
 
@@ -64,7 +64,7 @@ def add_file(path: Path) -> None:
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError(f"--entry {path} is not a Python file. Give one that defines an ENTRY.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.resolve().parent))  # for its neighbours, which shadow nothing
+    sys.path.append(str(path.resolve().parent))  # last, so sibling files shadow no package
     try:
         spec.loader.exec_module(module)
         found = [x for x in vars(module).values() if isinstance(x, Entry) and not is_catalogued(x)]
@@ -91,8 +91,8 @@ def _modules() -> list[str]:
     return [found.name for found in walk_packages(package.__path__, f"{package.__name__}.")]
 
 
-def _namesake(name: str) -> AnyEntry | None:
-    """The entry in the file of its name, while that spares importing all the others."""
+def _import_by_name(name: str) -> AnyEntry | None:
+    """Imports only the module named after the entry, to avoid importing the whole catalogue."""
     if catalogued.cache_info().currsize:
         return None
     own = (import_module(x) for x in _modules() if x.endswith(f".{name}".replace("-", "_")))
@@ -100,16 +100,16 @@ def _namesake(name: str) -> AnyEntry | None:
 
 
 def is_catalogued(entry: AnyEntry) -> bool:
-    return (_namesake(entry.name) or catalogued().get(entry.name)) is entry
+    return (_import_by_name(entry.name) or catalogued().get(entry.name)) is entry
 
 
 @cache
 def _installed() -> dict[str, AnyEntry]:
-    """One broken package must not take the other models with it."""
+    """Loads the entry points of installed packages, and skips broken ones with a warning."""
     found: dict[str, AnyEntry] = {}
     for point in entry_points(group=GROUP):
         try:
-            _admit(entry := point.load())
+            _validate(entry := point.load())
             if found.setdefault(entry.name, entry) is not entry:
                 raise InputError(f"Another package has a model {entry.name}. Uninstall one.")
         except Exception as error:
@@ -119,7 +119,7 @@ def _installed() -> dict[str, AnyEntry]:
     return found
 
 
-def _admit(entry: object) -> None:
+def _validate(entry: object) -> None:
     if not isinstance(entry, Entry):
         raise InputError(f"The entry is a {type(entry).__name__}. Give a catalogue.Entry.")
     if entry.name in catalogued() and not is_catalogued(entry):

@@ -1,4 +1,4 @@
-"""What the models share that read words by their spelling too."""
+"""Options and word embeddings for models that also read each word's characters."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,17 +14,15 @@ from ..tasks import EncoderOptions
 @dataclass(frozen=True, kw_only=True)
 class WordOptions(EncoderOptions, TrainingOptions):
     batch_size: Count = 16  # examples in a batch
-    learning_rate: Positive = 0.003  # of Adam
+    learning_rate: Positive = 0.003  # Adam's learning rate
     average: Rate = 0.999  # the saved weights are a running average that decays at this rate
-    embedding_size: Size = 64  # of a word vector
+    embedding_size: Size = 64  # dimensions of a word vector
     character_size: SizeOrZero = 48  # units each way in the character BiLSTM; 0 leaves it out
-    dropout: Rate = 0.5  # on the joined word and character vectors
+    dropout: Rate = 0.5  # dropout on the word and character vectors
     rarity: Weight = 4.0  # a word seen n times is unknown with probability rarity / (rarity + n)
 
 
 class Spelled(Protocol):
-    """A task that numbers characters."""
-
     words: Words
     characters: Vocabulary
     pretrained: Pretrained | None

@@ -11,9 +11,9 @@ Ranking = Callable[[Callable[[str], bool]], list[list[str]]]
 
 
 def common_first(task: Task, rank: Ranking, count: int) -> list[list[str]]:
-    """Rare words only fill up a list, so a saved run, which does not name them, has its start.
+    """Ranks common words before rare ones, so a saved run, which hashes those, lists the same.
 
-    :param rank: from a test of a word, each class's or topic's best words among those that pass.
+    :param rank: given a word filter, returns each class's or topic's best words.
     """
     common = rank(lambda word: not task.is_rare(word))
     if all(len(own) >= count for own in common):
@@ -25,7 +25,7 @@ def common_first(task: Task, rank: Ranking, count: int) -> list[list[str]]:
 def best(
     scores: Tensor, words: Sequence[str], wanted: Callable[[str], bool], count: int
 ) -> list[dict[str, float]]:
-    """For each row of ``scores [K, words]``, the highest among the ``wanted`` words, in order."""
+    """The ``count`` best ``wanted`` words and their scores, for each row of ``scores``."""
     places = [place for place, word in enumerate(words) if wanted(word)]
     values, ranks = (x.tolist() for x in scores[:, places].topk(min(count, len(places))))
     return [
@@ -35,6 +35,6 @@ def best(
 
 
 def top_of_vocabulary(task: Task, scores: Tensor, count: int) -> list[list[str]]:
-    """From ``scores [K, V]``, which leave out the reserved symbols."""
+    """The top words for each row of ``scores [K, V]``, where V excludes reserved symbols."""
     words = list(task.words.counts)
     return common_first(task, lambda x: [[*own] for own in best(scores, words, x, count)], count)

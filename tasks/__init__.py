@@ -1,4 +1,4 @@
-"""Per task: batches, metrics and the form of predictions."""
+"""Tasks read data, make batches, compute metrics and format predictions."""
 
 from .attention.entailment import Compared, Entailment, EntailmentOptions
 from .attention.questions import Answered, QuestionAnswering, QuestionOptions, Stories

@@ -33,8 +33,7 @@ class ElisionOptions(TaskOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TokenOptions(ElisionOptions):
-    # How Chinese, Japanese, Thai and the like are cut: into characters, or at the spaces that you
-    # have put between words. By default the training data tells.
+    # How to split scripts such as Chinese and Thai. By default it is detected from the data.
     word_breaks: Literal["characters", "spaces"] | None = None
 
     def tokenize(self, text: str) -> Tokens:
@@ -50,7 +49,7 @@ class Example:
     tokens: Sequence[str]
     label: Any = None  # None if unlabelled
     text: str = ""
-    highlights: Sequence[Sequence[int]] | None = None  # people's, as (start, end) characters
+    highlights: Sequence[Sequence[int]] | None = None  # gold rationales, as character offsets
     ids: Sequence[int] = ()  # set by `Task.encode`
 
     def __len__(self) -> int:
@@ -58,16 +57,16 @@ class Example:
 
     @property
     def size(self) -> int:
-        """How many tokens it stands for."""
+        """The number of tokens that counts towards the task's length limit."""
         return len(self.tokens)
 
     def pieces(self) -> Sequence[Self]:
-        """What a model takes one at a time, such as a document's sentences."""
+        """The units that a model processes separately, such as a document's sentences."""
         return [self]
 
 
 def keep_labels(examples: list[Example], count: int | None, seed: int) -> list[Example]:
-    """The examples, of which only ``count`` keep their labels. The seed draws them."""
+    """Hides the labels of all but ``count`` randomly chosen examples."""
     if count is None:
         return examples
     rows = [i for i, example in enumerate(examples) if example.label is not None]

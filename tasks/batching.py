@@ -1,4 +1,4 @@
-"""A task's second job: from examples to vocabularies and batches."""
+"""The part of a task that builds vocabularies and batches."""
 
 import copy
 from collections.abc import Collection, Iterable, Sequence
@@ -24,8 +24,8 @@ class Batching(Reading[C], Generic[C, B]):
     """
 
     from_files: ClassVar[tuple[str, ...]] = ()  # the schema's keys that `other_inputs` covers
-    made_up_row: ClassVar[dict[str, Any]] = {"text": "a b"}  # the least that `predict` takes
-    shows_words: ClassVar[bool] = True  # If no model writes or lists its words, all are hashed.
+    made_up_row: ClassVar[dict[str, Any]] = {"text": "a b"}  # a minimal input to `predict`
+    shows_words: ClassVar[bool] = True  # If false, a saved run hashes every word.
 
     def __init__(self, config: C, schema: Schema) -> None:
         self.config, self.schema = config, schema
@@ -43,7 +43,7 @@ class Batching(Reading[C], Generic[C, B]):
 
     @staticmethod
     def vocabularies(examples: Sequence[Example]) -> Schema:
-        """The schema's words, and the characters for ``spelled``."""
+        """Builds the word and character vocabularies for a schema."""
         tokens = [token for example in examples for token in example.tokens]
         return {
             "words": Words.fit(tokens).counts,
@@ -70,7 +70,7 @@ class Batching(Reading[C], Generic[C, B]):
         )
 
     def made_up(self, count: int) -> B:
-        """A batch of unlabelled rows that come from no data."""
+        """A batch of ``count`` unlabelled dummy rows."""
         table = Table(pd.DataFrame([self.made_up_row] * count), fixed_columns=True)
         return self.collate(self.encode(self.examples(self.config, table, False)))
 
@@ -81,11 +81,11 @@ class Batching(Reading[C], Generic[C, B]):
         return other
 
     def identity(self, example: Any) -> tuple[object, ...]:
-        """All that training reads of an example. A run resumes only if this is unchanged."""
+        """The fields that training uses. A run resumes only if these are unchanged."""
         return example.tokens, example.label
 
     def other_inputs(self) -> str:
-        """Whatever ``fit`` read beside the examples. A run resumes only if this is unchanged."""
+        """A fingerprint of other files that ``fit`` read, which must be unchanged to resume."""
         return ""
 
     def resumed(self, saved: Schema) -> Self:
@@ -94,14 +94,14 @@ class Batching(Reading[C], Generic[C, B]):
         return type(self)(self.config, saved | own | {"words": self.words.revealed(saved["words"])})
 
     def find_rare(self, examples: Examples) -> set[str]:
-        """The words of these training examples that a run folder must not name."""
+        """Returns the words that a run folder must store only as hashes."""
         return rare_words(example.tokens for example in examples) if self.shows_words else set()
 
     def is_rare(self, word: str) -> bool:
         return not self.shows_words or is_hash(word) or self.words.key(word) in self.rare
 
     def stored(self) -> Schema:
-        """The schema as a run folder keeps it. A subclass hashes whatever else it has of words."""
+        """The schema to save, with rare words hashed. A subclass hashes any words that it adds."""
         found = self.schema | {"words": self.words.concealed(self.is_rare)}
         if "characters" in found:
             found["characters"] = with_hashed_keys(found["characters"])

@@ -1,4 +1,4 @@
-"""Telling the user which predictions a limit has cut."""
+"""Warnings about predictions that a length limit has truncated."""
 
 import logging
 from collections import Counter
@@ -11,11 +11,9 @@ _log = logging.getLogger(__name__)
 
 
 def truncations(rows: Iterable[Row]) -> Counter[str]:
-    """From the column "truncated", which a model that writes text may have."""
     return Counter(TRUNCATED for row in rows if row.get("truncated"))
 
 
 def warn_of_cuts(cuts: Counter[str], total: int) -> None:
-    """:param cuts: how many of ``total`` rows each statement holds for."""
     for statement, count in cuts.items():
         _log.warning("%d of %d rows %s.", count, total, statement)

@@ -1,4 +1,4 @@
-"""A reply for each turn of a dialogue about a database."""
+"""Task-oriented dialogue about the entities in a database."""
 
 import json
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -75,7 +75,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         self.check = Checker(domain, self.lexicalizer, self.words, self.schema["refusing"])
 
     def under(self, config: DialogueOptions, given: Collection[str] = ()) -> Self:
-        """A database that the call names is read afresh, even from the path of the run's own."""
+        """Also reloads the database if the call names one, even at the path used in training."""
         other = super().under(config)
         if "database" in given:
             newer = self.domain.with_database(checked_path("database", config.database))
@@ -144,13 +144,13 @@ class Dialogues(Task[DialogueOptions, Turns]):
         return json.dumps(self.schema["domain"])
 
     def find_rare(self, examples: Sequence[Dialogue]) -> set[str]:
-        """Of the words that users said."""
+        """Only words that users said can be rare."""
         heard = {normalize(x) for e in examples for user, _ in e.said for x in tokenize(user)}
         return super().find_rare(examples) & heard
 
     @cached_property
     def unspoken(self) -> list[int]:
-        """The words that no reply has. A user's rare one could be a name or a number."""
+        """Ids that replies must not use, since a user's rare word could be a name or number."""
         words = enumerate(self.words.counts, len(RESERVED))
         return [UNKNOWN, *(number for number, word in words if self.is_rare(word))]
 
@@ -185,7 +185,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         state: Mapping[str, str] | None = None,
         position: int = 0,
     ) -> Turn:
-        """The labelled ``state`` only settles the placeholders of ``reply``."""
+        """Encodes one turn. The gold ``state`` is used only to delexicalise ``reply``."""
         tokens = self.delexicalize(reply or "", reply=True, state=state).tokens
         heard = self.delexicalize(user)
         return Turn(
@@ -232,7 +232,7 @@ class Dialogues(Task[DialogueOptions, Turns]):
         return "\n".join(" ".join(user.split()) for user, _ in example.said)
 
     def _changes(self, dialogue: Dialogue) -> Iterable[bool]:
-        """Where a reply moves on to a new entity, though the constraints are as they were."""
+        """Whether each reply offers a new entity although the constraints have not changed."""
         offered, last = set[str](), None
         for (_, reply), wish in zip(dialogue.said, dialogue.label.turns, strict=True):
             values = self.delexicalize(reply or "", reply=True).values
@@ -304,7 +304,7 @@ def _domain(config: DialogueOptions, own: Domain | None) -> Domain:
 
 
 def _checked(dialogue: Dialogue, domain: Domain) -> Annotation | None:
-    """Its labels, as the ontology spells them. A name is given unasked, so it is no request."""
+    """Checks the labels against the ontology, and drops requests for the entity's name."""
 
     def check(wish: Wish, where: str) -> Wish:
         for detail in sorted(set(wish.requests) - {domain.key, *domain.details}):

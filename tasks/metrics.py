@@ -1,4 +1,4 @@
-"""Figures that several tasks report. All are shares, from 0 to 1."""
+"""Metrics that several tasks report, all from 0 to 1."""
 
 import warnings
 from collections.abc import Hashable, Sequence, Set
@@ -16,7 +16,7 @@ def macro_f1(gold: Sequence[str], predicted: Sequence[str]) -> float:
     """The mean F1 over the classes that either side uses."""
     from sklearn.metrics import f1_score  # It is slow to import.
 
-    with warnings.catch_warnings(action="ignore"):  # It suspects many classes of being numbers.
+    with warnings.catch_warnings(action="ignore"):  # It mistakes many classes for regression.
         return float(f1_score(gold, predicted, average="macro"))
 
 

@@ -1,4 +1,4 @@
-"""What the tasks that turn one text into another share."""
+"""Base classes for sequence-to-sequence tasks."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -26,8 +26,7 @@ _MOST_RECONSTRUCTED = 80  # words at the start of a source
 @dataclass(frozen=True, kw_only=True)
 class PairColumns(ElisionOptions):
     source_column: PerCall[str] = "source"  # the column that holds the input
-    # The column that holds the output; an empty cell has none.
-    target_column: PerCall[str] = "target"
+    target_column: PerCall[str] = "target"  # the column that holds the output, if there is one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +36,12 @@ class PairOptions(PairColumns):
 
 @dataclass(frozen=True, slots=True)
 class Pair(Example):
-    """Its ``label`` is the target's text. The last three fields are set by ``encode``."""
+    """A source labelled with its target's text. ``encode`` sets the last three fields."""
 
     place: str = "the example"  # its file and line
-    source: Sequence[int] = ()  # decoders' ids, which unlike ``ids`` tell its unknown words apart
+    source: Sequence[int] = ()  # decoder ids; unlike ``ids``, each unknown word has its own
     target: Sequence[int] | InputError = ()  # or why the model cannot write it
-    own_words: Sequence[str] = ()  # those that ids past the vocabulary stand for
+    own_words: Sequence[str] = ()  # the words behind ids beyond the vocabulary
 
     def written(self) -> Sequence[int]:
         if isinstance(self.target, InputError):
@@ -110,7 +109,7 @@ class TextPairs(Task[C, B]):
         return ()
 
     def find_rare(self, examples: Examples) -> set[str]:
-        """A source with several targets is one text."""
+        """Finds rare source words, counting a source with several targets as one text."""
         sources, texts = [gist(e.tokens) for e in examples], dict[str, set[str]]()
         for source, e in zip(sources, examples, strict=True):
             texts.setdefault(source, set()).update(e.tokens, self.config.tokenize(e.label or ""))
@@ -121,12 +120,12 @@ class TextPairs(Task[C, B]):
         return is_hash(symbol) or normalize(symbol) in self.rare
 
     def symbol(self, number: int) -> str:
-        """As a run folder would give it back."""
+        """The symbol with this id, or the unknown symbol if a saved run would hash it."""
         found = self.symbols.symbols[number]
         return RESERVED[UNKNOWN] if self._hides(found) else found
 
     def unnamed(self) -> list[int]:
-        """The symbols that are shown as unknown."""
+        """The ids of the symbols that are shown as unknown."""
         return [i for i in range(len(self.symbols)) if self.symbol(i) == RESERVED[UNKNOWN]]
 
     def stored(self) -> Schema:

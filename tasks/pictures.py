@@ -1,4 +1,4 @@
-"""The kinds of picture in which a task shows its predictions. A report draws them."""
+"""Descriptions of predictions for the report to draw."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -11,13 +11,12 @@ Mark = tuple[int, int, float, str]  # start, end, confidence and label
 
 
 def excerpt(text: str) -> str:
-    """Its start, on one line."""
     line = " ".join(text.split())
     return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT].rstrip()} …"
 
 
 class Answer(NamedTuple):
-    """The surer, the darker."""
+    """A predicted value, which the report shades by its confidence."""
 
     text: object
     confidence: float
@@ -67,7 +66,7 @@ class Bars(NamedTuple):
     spans: Sequence[Mark]
 
     def levels(self) -> list[list[tuple[int, Answer | None]]]:
-        """From the top down, each level's cells: how many words it covers, and its label."""
+        """The rows of bars from the top down, as (width in words, label or None) cells."""
         depths, levels = [0] * len(self.words), list[list[tuple[int, Answer | None]]]()
         for start, end, confidence, label in self.spans:
             depth = max(depths[start:end])

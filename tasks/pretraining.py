@@ -1,4 +1,4 @@
-"""The options that give a model pretrained features, and the source that they name."""
+"""Options for pretrained encoders and word vectors, and loading them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,9 +16,8 @@ from .base import Example, Schema
 class EncoderOptions(Options):
     encoder: OnResume[str | None] = None  # hf:NAME, a Hugging Face model's name or folder
     fine_tune: bool = False  # train the --encoder too; otherwise it is frozen
-    encoder_rate: Positive = 3e-5  # its learning rate then
-    # A GloVe or word2vec text file, in place of an encoder.
-    word_vectors: OnResume[str | None] = None
+    encoder_rate: Positive = 3e-5  # the encoder's learning rate with --fine-tune
+    word_vectors: OnResume[str | None] = None  # a GloVe or word2vec text file, to use instead
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,7 +42,7 @@ def kind_of(config: Options) -> tuple[bool, bool]:
 
 
 def fetch(config: Options, examples: Iterable[Example]) -> Pretrained | None:
-    """The source that ``config`` names, for training on ``examples``."""
+    """Loads the encoder or word vectors that ``config`` names, if any."""
     if not isinstance(config, EncoderOptions):
         return None
     if config.word_vectors:
@@ -53,7 +52,7 @@ def fetch(config: Options, examples: Iterable[Example]) -> Pretrained | None:
 
 
 def rebuild(config: Options, description: Schema) -> Pretrained:
-    """A saved source, still without its weights."""
+    """Rebuilds a saved encoder or table of word vectors, without its weights."""
     assert isinstance(config, EncoderOptions)
     return Transformer(description, _rate(config)) if config.encoder else WordVectors(description)
 

@@ -1,4 +1,4 @@
-"""A task's first job: from a file to examples."""
+"""The part of a task that reads files into examples."""
 
 import logging
 from collections import Counter
@@ -29,12 +29,12 @@ class Reading(Generic[C]):
 
     @classmethod
     def parse(cls, config: C, table: Table, labels: bool) -> list[Example]:
-        """An example for each row. If not ``labels``, the table needs none and none are read."""
+        """Returns an example for each row. Labels are read only if ``labels`` is true."""
         raise NotImplementedError
 
     @classmethod
     def read(cls, config: C, path: Path, size: int | None = None) -> Iterator[Table]:
-        """The file in parts of ``size`` rows, or as one part."""
+        """Yields the file in tables of ``size`` rows, or as one table."""
         return table_parts(path, size, ["text", *_columns(config).values()])
 
     @classmethod
@@ -82,13 +82,12 @@ class Reading(Generic[C]):
 
     @classmethod
     def to_learn(cls, config: C, table: Table, labels: bool, notes: Counter[str]) -> list[Example]:
-        """The ``training_examples`` of every row."""
         rows = cls.examples(config, table, labels)
         return [x for row in rows for x in cls.training_examples(config, row, notes)]
 
     @classmethod
     def scorable(cls, examples: Iterable[Example]) -> list[Example]:
-        """The examples that have whatever label training and evaluation need."""
+        """The labelled examples, or all of them if the task needs no labels."""
         return [e for e in examples if e.label is not None or not cls.needs_labels]
 
     @classmethod
@@ -98,7 +97,7 @@ class Reading(Generic[C]):
 
     @classmethod
     def hide_labels(cls, config: C, examples: list[Example]) -> list[Example]:
-        """The training examples as an experiment with fewer labels would have them."""
+        """Hides labels as options such as ``--labels`` ask, for few-label experiments."""
         return examples
 
     @classmethod
@@ -113,7 +112,7 @@ class Reading(Generic[C]):
 
     @classmethod
     def surplus(cls, config: C, unlabeled: Examples) -> dict[str, int]:
-        """Counts, under a reason, the unlabelled examples that are left out as too many."""
+        """Counts the unlabelled examples that training drops as too many, by reason."""
         return {}
 
     @classmethod

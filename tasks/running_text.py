@@ -24,7 +24,7 @@ class RunningOptions(TokenOptions):
 
 @dataclass(frozen=True, slots=True)
 class Running(Example):
-    """If it comes from raw text, its ``tokens`` are ``Tokens``."""
+    """An example that may hold several sentences. In raw text, ``tokens`` is a ``Tokens``."""
 
     cuts: Sequence[int] = ()  # the tokens that start its second sentence, its third and so on
 
@@ -36,7 +36,6 @@ class Running(Example):
         return list(pairwise([0, *self.cuts, len(self.tokens)]))
 
     def part(self, start: int, end: int) -> Self:
-        """One sentence, with no label."""
         assert isinstance(self.tokens, Tokens)
         tokens, ids = self.tokens.part(start, end), self.ids[start:end]
         return replace(self, tokens=tokens, text=tokens.text, ids=ids, label=None, cuts=())
@@ -46,7 +45,7 @@ class Running(Example):
 
 
 def cuts_of(config: RunningOptions, tokens: Sequence[str]) -> list[int]:
-    """None in a list of tokens that someone else has made."""
+    """The token indices at which later sentences start. Pre-tokenised input is not split."""
     if not (config.split_sentences and isinstance(tokens, Tokens)):
         return []
     starts = [start for start, _ in tokens.offsets]
@@ -55,8 +54,7 @@ def cuts_of(config: RunningOptions, tokens: Sequence[str]) -> list[int]:
 
 
 def joined(example: Running, rows: Sequence[Row]) -> Row:
-    """Each list of the sentences' rows, end to end. Spans are counted from the row's start, and in
-    raw text they get their characters."""
+    """Concatenates the sentences' predictions, shifting spans and adding character offsets."""
     whole = {
         key: [x for row in rows for x in row[key]]
         for key, first in rows[0].items()

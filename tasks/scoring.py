@@ -1,4 +1,4 @@
-"""A task's third job: from a model's output to predictions and figures."""
+"""The part of a task that turns a model's output into predictions and metrics."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,22 +16,22 @@ class Scoring:
     classifies_texts: ClassVar[bool] = False  # whether a row is one text, with one class
 
     def decode(self, output: Any, examples: Examples) -> list[Row]:
-        """Predictions, from what an entry's ``predict`` returns for a batch."""
+        """Converts the result of an entry's ``predict`` into a row for each example."""
         raise NotImplementedError
 
     def measure(self, examples: Examples, rows: Sequence[Row]) -> dict[str, float]:
         raise NotImplementedError
 
     def score(self, figures: dict[str, float]) -> float:
-        """The figure that early stopping maximises."""
+        """The number that early stopping maximises, computed from the metrics."""
         raise NotImplementedError
 
     def joined(self, example: Any, rows: Sequence[Row]) -> Row:
-        """An example's predictions, from those of its ``pieces``."""
+        """Merges the predictions for an example's ``pieces``."""
         return rows[0]
 
     def unanswered(self, examples: Examples) -> list[Example]:
-        """Labelled examples as they would come to ``predict``."""
+        """Returns the examples without their labels."""
         return [replace(example, label=None) for example in examples]
 
     def unread(self, example: Any) -> str:

@@ -1,4 +1,4 @@
-"""A task's fourth job: predictions in a file or a report."""
+"""The part of a task that writes predictions to a file or a report."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class Showing:
         return [Passage.cut(row["text"]), Answer(row["prediction"], row["confidence"])]
 
     def beside(self, table: Table, answers: pd.DataFrame) -> pd.DataFrame:
-        """The table's rows with their predictions."""
+        """Returns the table's rows with their predictions added."""
         if table.find("tokens") is not None:
             answers = answers.drop(columns="tokens", errors="ignore")
         return table.beside(answers)

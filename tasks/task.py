@@ -1,5 +1,3 @@
-"""What every task provides."""
-
 from .base import B, C
 from .batching import Batching
 from .scoring import Scoring

@@ -1,4 +1,4 @@
-"""What the tasks that model text without labels share."""
+"""The base class of the tasks that model unlabelled text."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ C = TypeVar("C", bound=TextOptions, default=TextOptions)
 
 
 class TextModelling(Task[C, B]):
-    """Its figures are the model's own bounds, which an entry's ``measure`` gives."""
+    """A task without labels, whose metrics come from the entry's ``Figures`` ability."""
 
     corpus_task, other_corpus_tasks = "text", ("classification",)
     min_labels_for_dev, needs_labels = 300, False

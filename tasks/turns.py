@@ -1,4 +1,4 @@
-"""Dialogues and their turns, as examples and as batches."""
+"""Examples and batches for the dialogue task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,12 +29,12 @@ class Utterances(NamedTuple):
 
 
 class Slots(NamedTuple):
-    sizes: Sequence[int]  # which a newer database may have raised since training
+    sizes: Sequence[int]  # values per slot; a newer database may have added some
     stated: Tensor  # [B, slots]: the value that the user's turn plainly gives, or else unsaid
 
 
 class Outlook(NamedTuple):
-    """What trackers and database make of a dialogue so far."""
+    """The dialogue state after a turn: the trackers' beliefs and the database result."""
 
     belief: Tensor  # [slots, values], probabilities
     situation: Tensor  # the beliefs' summary and the binned number of matches
@@ -51,7 +51,7 @@ class Outlook(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """A recorded dialogue, as its success is judged."""
+    """The parts of a dialogue that are needed to judge its success."""
 
     goal: Wish
     replies: Sequence[Sequence[str]]  # delexicalised
@@ -73,8 +73,6 @@ class Turn(Example):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dialogue(Example):
-    """``label`` is an ``Annotation``."""
-
     said: Sequence[tuple[str, str | None]]  # the user's turns and their replies, as written
     where: str = "the dialogue"
     domain: Domain | None = None  # a corpus's own
@@ -83,7 +81,7 @@ class Dialogue(Example):
 
 @dataclass(frozen=True)
 class Turns:
-    """Whole dialogues, a row for each turn, or else single turns that have their outlooks."""
+    """A batch with a row for each turn, from whole dialogues or from already tracked turns."""
 
     turns: Sequence[Turn]
     num_words: int
@@ -92,14 +90,13 @@ class Turns:
     dialogues: Sequence[Dialogue] = ()
     intention: Tensor | None = None  # [B]
     values: Tensor | None = None  # [B, slots], labels for the trackers
-    flags: Tensor | None = None  # [B, details + 1]: each is asked for; another entity is
+    flags: Tensor | None = None  # [B, details + 1]: requests for each detail, or another entity
 
     def __len__(self) -> int:
         return len(self.turns)
 
     @cached_property
     def text(self) -> Text:
-        """The user's turns."""
         return self._text([turn.user.ids for turn in self.turns])
 
     @cached_property
@@ -111,7 +108,7 @@ class Turns:
         return all(turn.ids for turn in self.turns)
 
     def heard(self) -> tuple[Utterances, Utterances, Tensor]:
-        """What the trackers read. It holds no turn's own reply, and no label."""
+        """The trackers' input: each user turn, the reply before it, and its position."""
         depths = [turn.position if self.dialogues else 0 for turn in self.turns]
         return (
             self._utterances([turn.user for turn in self.turns]),
@@ -121,7 +118,7 @@ class Turns:
 
     def slots(self) -> Slots:
         number, slots = self.domain.number, self.domain.informable
-        # Beside a name, a value describes that entity, and may be no wish.
+        # Next to a name, a value may describe that entity instead of being a constraint.
         said = [{} if t.reference.owners.known else t.reference.stated for t in self.turns]
         stated = [[number(slot, values.get(slot)) for slot in slots] for values in said]
         return Slots(self.domain.sizes, torch.tensor(stated, device=self.device))

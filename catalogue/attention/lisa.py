@@ -30,13 +30,13 @@ _RELATION_WEIGHT = 0.1
 @dataclass(frozen=True, kw_only=True)
 class Config(RoleOptions, WordOptions):
     character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
-    dropout: Rate = 0.3  # on the joined word and character vectors
+    dropout: Rate = 0.3  # dropout on the word and character vectors
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    width: Size = 96  # of the Transformer
-    heads: Depth = 4  # of attention in each layer
+    width: Size = 96  # width of the Transformer
+    heads: Depth = 4  # attention heads in each layer
     layers: Depth = 4  # tags are read after the first; the syntactic head is in the middle one
-    layer_dropout: Rate = 0.15  # within the Transformer and its scorers
-    smoothing: Rate = 0.1  # of the role labels
+    layer_dropout: Rate = 0.15  # dropout in the Transformer and its scorers
+    smoothing: Rate = 0.1  # label smoothing for the roles
 
 
 class LISA(nn.Module):
@@ -47,9 +47,9 @@ class LISA(nn.Module):
     relations ~ Categorical(MLP(word, head))                                         [B, N]
     roles     ~ Categorical(bilinear(predicate, word)), at the top                   [B, P, N]
 
-    The tree's value is one head's attention in the middle layer. So later layers receive the gold
-    parse in training, and at prediction the model's own or any outside one. Roles are scored for
-    the predicates among the tags, and decoded by Viterbi under fixed BIO transitions.
+    The tree supplies one head's attention weights in the middle layer. Later layers therefore see
+    the gold parse in training, and a predicted or given parse at test time. Roles are scored for
+    each predicate, and decoded by Viterbi under fixed BIO transitions.
 
     Departures: a few small layers, normalised before each block, and biases for distance in
     every scorer of pairs. Words are read with their characters and no pre-trained vectors.
@@ -75,17 +75,17 @@ class LISA(nn.Module):
         real = batch.text.real
         tag_logits, states = self.lower(batch.text)
         with pyro.plate("sentences", len(batch), dim=-1):
-            tags = pyro.sample("tags", _each(tag_logits, real), obs=batch.tags)
+            tags = pyro.sample("tags", _masked_categorical(tag_logits, real), obs=batch.tags)
             parse = None
             if self.syntax != "none":
                 parse = _one_hot(
                     pyro.sample("tree", self.trees(states, batch.text), obs=batch.tree)
                 )
-                relations = _each(self.head.relations(states, parse.to(states)), real)
+                relations = _masked_categorical(self.head.relations(states, parse.to(states)), real)
                 with poutine.scale(scale=_RELATION_WEIGHT):
                     pyro.sample("relations", relations, obs=batch.relations)
             logits, filled = self.upper(states, real, parse, (tags % 2 == 1) & real)
-            roles = _each(logits, filled[..., None] & real[:, None])
+            roles = _masked_categorical(logits, filled[..., None] & real[:, None])
             return pyro.sample("roles", roles, obs=batch.roles)
 
     def lower(self, text: Text) -> tuple[Tensor, Tensor]:
@@ -100,7 +100,7 @@ class LISA(nn.Module):
         arcs = self.head(states, text.real)
         if self.syntax == "tree":
             return DependencyCRF(arcs, text.lengths.clamp(min=1), projective=False)
-        return _each(arcs, text.real)
+        return _masked_categorical(arcs, text.real)
 
     def upper(
         self, states: Tensor, real: Tensor, parse: Tensor | None, predicates: Tensor
@@ -113,7 +113,7 @@ class LISA(nn.Module):
         return self.role(states, slots), predicates.gather(-1, slots)
 
 
-def _each(logits: Tensor, real: Tensor) -> TorchDistribution:
+def _masked_categorical(logits: Tensor, real: Tensor) -> TorchDistribution:
     return Categorical(logits=logits).mask(real).to_event(real.dim() - 1)
 
 

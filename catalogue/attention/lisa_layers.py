@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from ...networks.attention.structured import candidate_heads
 from ...networks.layers import Dropout, sinusoids
 
-_REACH = 12  # Distances beyond this share a bias.
+_FARTHEST = 12  # Distances beyond this share a bias.
 
 
 class Positions(nn.Module):
-    """Normalises word vectors and adds sinusoids. In training those start at a random offset."""
+    """Normalises word vectors and adds sinusoidal positions, randomly offset in training."""
 
     def forward(self, words: Tensor) -> Tensor:
         return F.layer_norm(words, words.shape[-1:]) + sinusoids(words, self.training)
@@ -23,12 +23,12 @@ class _Distances(nn.Module):
     def __init__(self, heads: int) -> None:
         super().__init__()
         slopes = 0.5 ** torch.arange(heads)[:, None]
-        self.bias = nn.Parameter(-slopes * torch.arange(-_REACH, _REACH + 1).abs() / 10)
+        self.bias = nn.Parameter(-slopes * torch.arange(-_FARTHEST, _FARTHEST + 1).abs() / 10)
 
     def forward(self, width: int) -> Tensor:
-        """``[heads, N, N]``. The factor lets it move as fast as a sum over many weights."""
+        """Returns ``[heads, N, N]``. The factor of 5 makes the bias learn faster."""
         places = torch.arange(width, device=self.bias.device)
-        return 5 * self.bias[:, (places - places[:, None]).clamp(-_REACH, _REACH) + _REACH]
+        return 5 * self.bias[:, (places - places[:, None]).clamp(-_FARTHEST, _FARTHEST) + _FARTHEST]
 
 
 class Layer(nn.Module):
@@ -42,7 +42,7 @@ class Layer(nn.Module):
         self.feed = nn.Sequential(nn.Linear(3 * size, size), nn.ReLU(), nn.Linear(size, size))
 
     def forward(self, states: Tensor, real: Tensor, parse: Tensor | None = None) -> Tensor:
-        """``parse [B, N, N+1]`` replaces the first head's weights. The root stands for oneself."""
+        """``parse [B, N, N+1]`` replaces the first head's weights. A root attends to itself."""
         parts = self.attend(states).unflatten(-1, (3, self.heads, -1))
         queries, keys, values = parts.permute(2, 0, 3, 1, 4)
         scores = queries @ keys.mT * keys.size(-1) ** -0.5 + self.distances(states.size(1))
@@ -64,18 +64,18 @@ class Bilinear(nn.Module):
         self.sides = nn.Sequential(
             nn.LayerNorm(size), nn.Linear(size, 2 * hidden), nn.LeakyReLU(0.1), Dropout(dropout)
         )
-        self.distances = nn.Embedding(2 * _REACH + 1, outputs)
+        self.distances = nn.Embedding(2 * _FARTHEST + 1, outputs)
         self.product = nn.Linear(hidden, outputs * (hidden + 1))
         for parameter in *self.product.parameters(), self.distances.weight:
             nn.init.zeros_(parameter)
 
     def forward(self, states: Tensor, firsts: Tensor | None = None) -> Tensor:
-        """``[B, P, N, outputs]``, for the first words ``[B, P]``, or for all."""
+        """Scores ``[B, P, N, outputs]`` of the words ``firsts [B, P]`` (by default, all words)."""
         first, second = self.sides(states).chunk(2, -1)
         places = torch.arange(states.size(1), device=states.device)
         first = first if firsts is None else first.take_along_dim(firsts[..., None], 1)
         offsets = places - (places if firsts is None else firsts)[..., None]
-        bias = 5 * self.distances(offsets.clamp(-_REACH, _REACH) + _REACH)
+        bias = 5 * self.distances(offsets.clamp(-_FARTHEST, _FARTHEST) + _FARTHEST)
         maps = self.product(first).unflatten(-1, (-1, second.size(-1) + 1))
         scores = maps.flatten(1, 2) @ F.pad(second, (0, 1), value=1.0).mT
         return scores.unflatten(1, maps.shape[1:3]).mT / 2 + bias
@@ -91,7 +91,7 @@ class SyntacticHead(nn.Module):
         self.relation = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(size, relations))
 
     def forward(self, states: Tensor, real: Tensor) -> Tensor:
-        """``[B, N, N+1]``. A word's score for itself serves as that of the root."""
+        """Arc scores ``[B, N, N+1]``. A word's score with itself is its score for the root."""
         scores = self.pairs(states)[..., 0]
         scores = torch.cat([scores.diagonal(0, 1, 2)[..., None], scores], -1)
         return scores.where(candidate_heads(real), -torch.inf)

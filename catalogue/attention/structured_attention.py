@@ -23,9 +23,9 @@ from .structures import ESTIMATORS, PAPER, StructureOptions, class_figures, obje
 @dataclass(frozen=True, kw_only=True)
 class Config(EntailmentOptions, StructureOptions, EncoderOptions):
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
-    embedding_size: Size = 64  # of a word vector
+    embedding_size: Size = 64  # dimensions of a word vector
     hidden_size: Size = 64  # units in the comparing networks; the parser has half as many each way
-    dropout: Rate = 0.1  # before each comparing network
+    dropout: Rate = 0.1  # dropout before each comparing network
     rarity: Weight = 0.1  # a word seen n times is unknown with probability rarity / (rarity + n)
     arc_bound: Scale = 1.0  # arc scores lie within plus and minus this
 
@@ -36,9 +36,8 @@ class SyntacticInference(nn.Module):
     parents = each word's expected head, under DependencyCRF(BiLSTM)     [B, N, size], for each text
     label   ~ Categorical(decomposable attention over [word; parent])    [B]
 
-    No tree is supervised: the label's gradient passes through the marginals. With ``latent``, the
-    two trees are sample sites, and the label depends on the drawn heads. Prediction then puts the
-    marginals in their place, as dropout does with its mean.
+    The trees are unsupervised, and the label's gradient passes through their marginals. With
+    ``latent``, the two trees are sampled in training, and prediction uses their marginals.
 
     Departures: word vectors start at random and are trained. The comparison also sees a word's
     difference from, and product with, what it aligns to, and is pooled by maximum as well as sum.

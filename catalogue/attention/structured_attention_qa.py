@@ -20,17 +20,17 @@ from ..abilities import AttentionMaps
 from ..entry import Entry, System
 from .structures import ESTIMATORS, PAPER, StructureOptions, class_figures, objective
 
-_TIME_NOISE = 0.1  # in training, the chance of an empty moment after each fact
+_TIME_NOISE = 0.1  # in training, the probability of a gap in the ages after each fact
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(QuestionOptions, StructureOptions, EncoderOptions):
-    learning_rate: Positive = 0.002  # of Adam
+    learning_rate: Positive = 0.002  # Adam's learning rate
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     patience: Count = 15  # stop after this many epochs without a better development score
     samples: Size = 32  # chains drawn under --latent; with few, none holds all the right facts
     hops: Depth = 3  # facts in a chain
-    hidden_size: Size = 64  # of every vector
+    hidden_size: Size = 64  # dimensions of every vector
 
 
 class FactChain(nn.Module):
@@ -40,8 +40,9 @@ class FactChain(nn.Module):
               hop, whose scores are question . fact and fact . next fact        [B, size]
     label   ~ Categorical(MLP(question, context))                               [B]
 
-    No fact is supervised. With ``latent``, the chain is the sample site "facts"; prediction then
-    puts the marginals in its place. Softmax attention makes this an end-to-end memory network.
+    The supporting facts are unsupervised. With ``latent``, training samples the chain at the site
+    "facts", and prediction uses its marginals. Softmax attention gives an end-to-end memory
+    network.
 
     Departures: each hop's keys and values are linear maps of one position-encoded bag of words,
     and not tables of their own. The answer comes from a perceptron. Training is by Adam, once,

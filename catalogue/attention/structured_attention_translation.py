@@ -1,4 +1,4 @@
-"""Translation, with each word attending to runs of the source."""
+"""Translation, with each word attending to segments of the source."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from . import translators
 from .structures import ESTIMATORS, PAPER, StructureOptions, objective
 
 _DRAWS = 64  # for the perplexity of a latent selection
-_PENALTY = 0.005  # the paper's, on the squares of the chain's transitions
+_PENALTY = 0.005  # the paper's L2 penalty on the chain's transitions
 
 
 @dataclass(frozen=True, kw_only=True)

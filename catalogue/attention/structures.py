@@ -1,4 +1,4 @@
-"""What the three uses of structured attention share."""
+"""Options, objective and metrics shared by the three structured attention models."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class StructureOptions(TrainingOptions):
     attention: Literal["structured", "softmax", "sigmoid"] = "structured"  # the layer's kind
     latent: bool = False  # draw the structure at a sample site, in place of its marginals
     samples: Size = 4  # structures drawn for each example under --latent
-    backend: Literal["auto", "compiled", "torch-struct"] = "auto"  # of the CRF
+    backend: Literal["auto", "compiled", "torch-struct"] = "auto"  # the CRF's back end
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,7 +44,7 @@ S = TypeVar("S", bound=System[StructureOptions, ClassTask[Any]])
 
 
 def class_figures(predict: Callable[[S, Batch], object]) -> Figures[S]:
-    """A classifier's figures. A latent structure adds the accuracy of the mean over draws."""
+    """Classification metrics, plus accuracy averaged over sampled structures if latent."""
 
     def measure(system: S, examples: Sequence[Example], thorough: bool) -> dict[str, float]:
         config, task, model, _ = system

@@ -1,4 +1,4 @@
-"""What the translators share: their network, their decoding and their figures."""
+"""The network, decoding and metrics shared by the translation models."""
 
 import math
 from collections import defaultdict
@@ -23,23 +23,19 @@ from ...networks.attention.translator import Translations, Translator
 from ...tasks import Bitext, EncoderOptions, Translated, Translation, TranslationOptions
 from ...tasks.attention.translation import SentencePair
 from ...tasks.cuts import truncations, warn_of_cuts
-from ..abilities import (
-    Ability,
-    AttentionMaps,
-    Figures,
-)
+from ..abilities import Ability, AttentionMaps, Figures
 from ..entry import System
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslatorOptions(TranslationOptions, EncoderOptions, TrainingOptions):
     batch_size: Count = 48  # pairs in a batch
-    learning_rate: Positive = 0.003  # of Adam
+    learning_rate: Positive = 0.003  # Adam's learning rate
     average: Rate = 0.998  # the saved weights are a running average that decays at this rate
     patience: Count = 2  # stop after this many epochs without a better development score
-    embedding_size: Size = 128  # of word vectors, and of the layer before the softmax
+    embedding_size: Size = 128  # size of word vectors and of the layer before the softmax
     hidden_size: Size = 192  # units in the decoder; the encoder has half as many each way
-    dropout: Rate = 0.15  # on word vectors, the encoder's states and the layer before the softmax
+    dropout: Rate = 0.15  # dropout on word vectors, encoder states and the output layer
     beam_size: PerCall[Size] = 10  # hypotheses kept in decoding
     word_bonus: PerCall[Bonus] = 0.8  # nats that decoding adds for each word
 
@@ -67,7 +63,7 @@ class TranslationModel(nn.Module):
         raise NotImplementedError
 
     def read(self, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
-        """From traces of the story: each target word's log-probability, and attention by name."""
+        """Returns each target word's log-probability, and the attention weights by name."""
         raise NotImplementedError
 
 
@@ -75,7 +71,7 @@ Translating = System[TranslatorOptions, Translation, TranslationModel]
 BUDGET = Budget(steps=600, epochs=12)
 
 
-def _views(system: Translating, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
+def _attention_weights(system: Translating, batch: Bitext) -> tuple[Tensor, dict[str, Tensor]]:
     log_probs, views = system.model.read(batch)
     if not isinstance(system.guide, NoGuide | PriorGuide):
         views["guide"] = distribution(system.guide, batch, "alignment").probs
@@ -83,10 +79,10 @@ def _views(system: Translating, batch: Bitext) -> tuple[Tensor, dict[str, Tensor
 
 
 def _translated(system: Translating, batch: Bitext) -> tuple[Bitext, Tensor]:
-    """The beam's best, unless one translation is likelier than all others together."""
+    """Decodes by beam search, but keeps the greedy result if its probability is over a half."""
     config = system.config
     translations = system.model.translations(batch, getattr(config, "positions", None))
-    # A bonus without end would pay for any loop that costs less a word.
+    # An unlimited word bonus would reward repeating any loop of probable words.
     rewarded = (2 * max(system.task.length_ratio, 1) * batch.text.lengths + 10).long()
     found, log_probs = translations.beam_search(
         config.beam_size, config.word_bonus, rewarded=rewarded
@@ -104,7 +100,7 @@ def predict(system: Translating, batch: Bitext) -> Translated:
         assert batch.target is not None
         weights = system.model.translator(batch.text, batch.target).weights
         return Translated(batch.target, weights, log_probs, batch.target.lengths > batch.limits)
-    views = _views(system, batch)[1]
+    views = _attention_weights(system, batch)[1]
     if name not in views:
         raise InputError(f"This model has no {name} to --align by. {suggestion(name, views)}")
     assert batch.target is not None
@@ -114,18 +110,14 @@ def predict(system: Translating, batch: Bitext) -> Translated:
 def measure(
     system: Translating, examples: Sequence[SentencePair], thorough: bool
 ) -> dict[str, float]:
-    """The perplexity; and if ``thorough`` BLEU, and the alignment errors on pairs with links."""
+    """Returns the perplexity and, if ``thorough``, BLEU and the alignment error rates."""
     system = system._replace(config=replace(system.config, align=None))
     task, loss, words = system.task, 0.0, 0
-    ordered, rows, gold, links = (
-        list[SentencePair](),
-        [],
-        [],
-        defaultdict[str, list[set[tuple[int, int]]]](list),
-    )
+    ordered, rows, gold = list[SentencePair](), [], []
+    links = defaultdict[str, list[set[tuple[int, int]]]](list)
     for numbers in in_batches(examples, system.config.batch_size):
         batch = task.collate(part := [examples[i] for i in numbers])
-        log_probs, views = _views(system, batch)
+        log_probs, views = _attention_weights(system, batch)
         loss, words = loss - float(log_probs.sum()), words + len(log_probs)
         if not thorough:
             continue
@@ -146,7 +138,7 @@ def measure(
 def attention(system: Translating, example: SentencePair) -> dict[str, pd.DataFrame]:
     batch = system.task.collate([example])
     batch = _translated(system, batch)[0] if batch.target is None else batch
-    views = _views(system, batch)[1]
+    views = _attention_weights(system, batch)[1]
     assert batch.target is not None
     return {name: system.task.labelled(example, batch.target.flat, views[name]) for name in views}
 

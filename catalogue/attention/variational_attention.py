@@ -72,7 +72,7 @@ class LatentAlignment(translators.TranslationModel):
         return steps
 
     def soft_log_probs(self, steps: Steps, batch: Bitext) -> Tensor:
-        """``[W]``, with the expected context inside the network."""
+        """Each target word's log-probability under soft attention, ``[W]``."""
         assert batch.target is not None
         return self.translator.words(steps.states, steps.contexts).log_prob(batch.target.flat)
 

@@ -26,17 +26,17 @@ from ..entry import Entry, System
 from ..estimators import BaselineName, score_function
 from .latent_sequences import Part, SequenceOptions, draw, pretrain_then
 
-_RARITY = 10.0  # A word seen this often is read as unknown half the time, so spelling must serve.
+_RARITY = 10.0  # Words this frequent are dropped half the time, so the model learns spellings.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(CompressionOptions, SequenceOptions):
     # Extractive decoding uses the pointer alone; abstractive may also generate words.
     decoding: PerCall[Literal["extractive", "abstractive"]] = "extractive"
-    baseline: BaselineName = "input"  # of the score function
+    baseline: BaselineName = "input"  # the score function's baseline
     samples: Size = 1  # compressions drawn for each unlabelled sentence
-    kl_weight: Weight = 0.9  # of the KL in an unlabelled sentence's bound; the paper has 0.1
-    pointer_weight: Weight = 1.0  # of the pointer's own likelihood of a target; the paper has 0
+    kl_weight: Weight = 0.9  # KL weight in an unlabelled sentence's ELBO; the paper has 0.1
+    pointer_weight: Weight = 1.0  # weight of the pointer's own supervised loss; the paper has 0
     word_bonus: PerCall[Bonus] = 0.0  # nats that decoding adds for each word; below 0 it shortens
     hidden_size: Size = 64  # width of every network
 
@@ -68,13 +68,13 @@ class CompressionAutoencoder(nn.Module):
             return pyro.sample("sentence", self.reconstruct(compression), obs=batch.source)
 
     def sentences(self, batch: Pairs) -> None:
-        """The program that pre-trains the word vectors: each sentence from an empty compression."""
+        """Pre-trains the word vectors by generating each sentence from an empty compression."""
         empty = torch.full_like(batch.source[:, :1], END)
         with pyro.plate("pairs", len(batch), dim=-1):
             pyro.sample("sentence", self.reconstruct(empty), obs=batch.source)
 
     def compressions(self, batch: Pairs) -> None:
-        """The program that pre-trains the prior."""
+        """Pre-trains the prior."""
         with pyro.plate("pairs", len(batch), dim=-1):
             pyro.sample("compression", self.prior(shape=(len(batch),)), obs=batch.target)
 

@@ -1,4 +1,4 @@
-"""A dialogue policy over intentions, and the replies that intentions lead to."""
+"""The policy, reply decoder and baseline network of ``lidm``."""
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,7 @@ from ...networks.layers import join
 class Policy(nn.Module):
     """An MLP whose weights are ``learned`` plus a ``change``, which starts at zero.
 
-    Tuning moves only the change, so the policy from before tuning stays at hand.
+    Tuning updates only ``change``, so the untuned policy remains available.
     """
 
     def __init__(self, state_size: int, size: int, intentions: int) -> None:
@@ -31,7 +31,7 @@ class Policy(nn.Module):
 
 
 class Speaker(nn.Module):
-    """An intention gates the state, and the decoder starts from both."""
+    """Decodes a reply from the intention's embedding and the state, gated by the intention."""
 
     def __init__(self, decoder: AttentionalDecoder, state_size: int, intentions: int) -> None:
         super().__init__()
@@ -41,14 +41,13 @@ class Speaker(nn.Module):
         nn.init.normal_(self.intentions.weight, std=0.3)
 
     def forward(self, intention: Tensor, state: Tensor, memory: Memory | None) -> Decoding:
-        """``intention [..., B]`` and ``state [B, size]``."""
         vector, gates = self.intentions(intention).chunk(2, -1)
         gated = gates.sigmoid() * self.project(state).tanh()
         return self.decoder(join(vector.tanh(), gated), memory)
 
 
 class SignalGuess(nn.Module):
-    """Predicts a turn's learning signal from its situation and the words of its reply."""
+    """The learned baseline: predicts a turn's learning signal from its situation and reply."""
 
     def __init__(self, num_words: int, situation_size: int, size: int = 32) -> None:
         super().__init__()

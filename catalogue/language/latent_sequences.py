@@ -1,4 +1,4 @@
-"""What the entries whose latent is a sequence share: options and the order of training."""
+"""Options, schedule and sampling shared by ``compression`` and ``structvae``."""
 
 import logging
 from collections.abc import Hashable, Sequence
@@ -28,20 +28,20 @@ from ..entry import System
 from ..generation import refuse_label
 
 _JOINT_RATE = 0.3  # of the learning rate; the last phase only adjusts networks that already work
-_ATTEMPTS = 10  # at a sample that ends within the limits
+_ATTEMPTS = 10  # to draw a sample that ends within the length limit
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceOptions(EncoderOptions, TrainingOptions):
-    estimator: Literal["score"] = "score"  # a latent sequence admits no other
+    estimator: Literal["score"] = "score"  # the only estimator for a latent sequence
     ignore_unlabeled: bool = False  # train on the pairs alone, for comparison
-    unlabeled_weight: Weight = 0.3  # of an unlabelled text's bound, beside a pair's likelihood
-    joint_steps: Steps = 400  # updates with that bound, rounded up to whole passes
+    unlabeled_weight: Weight = 0.3  # weight of an unlabelled text's ELBO, relative to a pair
+    joint_steps: Steps = 400  # updates that use unlabelled text, rounded up to whole epochs
     beam_size: PerCall[Size] = 5  # hypotheses kept in decoding
     hidden_size: Size = 128  # width of every network
-    dropout: Rate = 0.4  # in every network
-    learning_rate: Positive = 0.005  # of Adam
+    dropout: Rate = 0.4  # dropout in every network
+    learning_rate: Positive = 0.005  # Adam's learning rate
     average: Rate = 0.99  # the saved weights are a running average that decays at this rate
 
 
@@ -64,9 +64,9 @@ def pretrain_then(
     streams: Sequence[Stream],
     first: Sequence[Phase] = (),
 ) -> Schedule:
-    """Pre-train ``parts``, the guide last. Then ``learners`` learn from ``streams`` together.
+    """Pre-trains ``parts`` (the guide last), and then trains ``learners`` jointly on ``streams``.
 
-    That last phase, and those that come ``first`` to prepare it, need examples in each stream.
+    If a stream is empty, the joint phase and the phases ``first`` that precede it are skipped.
     """
     groups, phases = {part.name: Group(part.network, config.learning_rate) for part in parts}, []
     for part in parts:
@@ -90,12 +90,11 @@ def draw(
     text: str,
     prior: Sequences | None = None,
 ) -> list[tuple[list[str], list[str]]]:
-    """``count`` draws of the model: the symbols at the two sites so named.
+    """Draws ``count`` samples, and returns their symbols at the sites ``latent`` and ``text``.
 
-    One that reaches a limit of length is drawn again. If it keeps doing so, it is counted in a
-    warning, and its text ends in an ellipsis.
+    A sample that reaches the length limit is redrawn. If it keeps doing so, it ends in "…".
 
-    :param prior: to draw the latent from, in place of the model's own.
+    :param prior: a distribution to use instead of the model's prior.
     """
     refuse_label(label)
     task, whole, cut = system.task, list[list[list[int]]](), list[list[list[int]]]()

@@ -1,5 +1,3 @@
-"""The latent intention dialogue model."""
-
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -45,17 +43,17 @@ _SITUATION_SCALE = 3  # Its few features would otherwise be lost beside the enco
 
 @dataclass(frozen=True, kw_only=True)
 class Config(ReplyOptions, EncoderOptions):
-    estimator: Literal["score", "enumerate"] = "score"  # for the intentions of unlabelled turns
-    # Of the score function; "both" is a running constant plus a network of the input.
+    estimator: Literal["score", "enumerate"] = "score"  # gradient estimator for latent intentions
+    # The score function's baseline; "both" is a running mean plus a learned network.
     baseline: Literal["both", "constant", "leave-one-out", "none"] = "both"
     samples: Size = 1  # intentions drawn for each turn by the score function
-    kl_weight: Weight = 0.1  # of the KL between guide and policy
-    unlabeled_weight: Scale = 1.0  # of a turn outside the clusters, against one inside
+    kl_weight: Weight = 0.1  # weight of the KL between guide and policy
+    unlabeled_weight: Scale = 1.0  # weight of an unclustered turn, relative to a clustered one
     attention: Literal["copy", "read", "none"] = "copy"  # the decoder's use of the user's words
     hidden_size: Size = 64  # width of the networks
-    dropout: Rate = 0.3  # in every network
+    dropout: Rate = 0.3  # dropout in every network
     batch_size: Count = 32  # the mean number of turns of each kind, labelled or not, in an update
-    learning_rate: Positive = 0.004  # of Adam
+    learning_rate: Positive = 0.004  # Adam's learning rate
     average: Rate = 0.98  # each phase ends on a running average that decays at this rate
 
 
@@ -195,7 +193,7 @@ def schedule(system: Built, annotated: Examples, others: Examples) -> Schedule:
         phase("trackers", FromPrior(tracking.story), labels, warm_up(600, time=0.15), ["trackers"])
     ]
     replying = partial(phase, groups=["networks"], frozen=[tracking, change])
-    if turns.inside:  # Else the guide would send most other turns to one or two intentions.
+    if turns.inside:  # Without this phase, the guide collapses onto one or two intentions.
         inside = [turns.stream(turns.inside, size)]
         phases += [replying("clusters", Enumerated(), inside, warm_up(300, time=0.1))]
     both = turns.shared(turns.inside, size)

@@ -1,4 +1,4 @@
-"""Replies from the policy and the trackers' own beliefs: to files, in chat and for rewards."""
+"""Generates dialogue replies for prediction, chat and the tuning reward."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,14 +30,11 @@ _NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "te
 class ReplyOptions(DialogueOptions, TrainingOptions):
     untuned: PerCall[bool] = False  # leave out the tuning of the policy for success
     beam_size: PerCall[Size] = 5  # hypotheses kept when writing a reply
-    length_bonus: Weight = 0.1  # nats that each word earns in the beam
-    # Nats that a detail earns there if the trackers hear it asked for.
-    request_bonus: PerCall[Weight] = 4.0
+    length_bonus: Weight = 0.1  # nats that beam search adds for each word
+    request_bonus: PerCall[Weight] = 4.0  # nats that beam search adds for a requested detail
 
 
 class DialogueModel(nn.Module):
-    """The parts that reply."""
-
     tracking: Tracking
     policy: Policy
     speaker: Speaker
@@ -61,7 +58,7 @@ def _templates(
     rows: Sequence[int],
     fillable: bool = True,
 ) -> list[list[str]]:
-    """The best tokens for ``rows`` of a flattened ``[K, B]`` batch."""
+    """Beam-searches delexicalised replies for ``rows`` of a flattened ``[K, B]`` batch."""
     config, task, _, _ = system
     first, again = torch.zeros(len(outlooks), len(task.words)), torch.zeros(len(task.words))
     for row, outlook in enumerate(outlooks):
@@ -80,7 +77,7 @@ def _templates(
 def _respond(
     system: Replying, pasts: Sequence[Past], texts: Sequence[str], count: int
 ) -> list[tuple[Reply, Past]]:
-    """The next turn of several dialogues, with the ``count`` likeliest intentions' replies."""
+    """Answers one turn of several dialogues, under the ``count`` most probable intentions."""
     config, task, model, _ = system
     turns = [task.turn(text, past.reply) for text, past in zip(texts, pasts, strict=True)]
     outlooks = model.tracking.outlooks(task.collate(turns), [past.outlook for past in pasts])
@@ -90,11 +87,13 @@ def _respond(
     probs, intentions = policy.topk(min(count, config.intentions))
     replying = model.speaker(intentions.T, state, memory)
     said = _templates(system, replying, outlooks, range(intentions.numel()))
-    # With no entity, a reply may have been bent round the facts that it was about to give.
+    # With no entity, decode again without constraints to see if the reply would have given facts.
     idle = [i for i in range(len(said)) if outlooks[i % len(outlooks)].entity is None]
-    unbent = _templates(system, replying, outlooks, idle, fillable=False) if idle else []
+    unconstrained = _templates(system, replying, outlooks, idle, fillable=False) if idle else []
     facts = set(map(value_of, [task.domain.key, *task.domain.requestable]))
-    bent = {i for i, tokens in zip(idle, unbent, strict=True) if facts.intersection(tokens)}
+    gave_facts = {
+        i for i, tokens in zip(idle, unconstrained, strict=True) if facts.intersection(tokens)
+    }
     results = []
     for row, (turn, past, outlook) in enumerate(zip(turns, pasts, outlooks, strict=True)):
         focus, constraints, heard = outlook.focus, outlook.wish.constraints, turn.reference
@@ -105,7 +104,7 @@ def _respond(
         places = range(row, len(said), len(outlooks))
         for i, z, p in zip(places, intentions[row].tolist(), probs[row].tolist(), strict=True):
             tokens, text, fixed = task.check(
-                said[i], focus, constraints, heard.asked, asks or i in bent
+                said[i], focus, constraints, heard.asked, asks or i in gave_facts
             )
             cut = not fixed and len(said[i]) == replying.event_shape[0]
             replies += (Reply(text, " ".join(tokens), z, p, *known, fixed, cut),)
@@ -132,9 +131,9 @@ def predict(system: Replying, batch: Turns) -> list[list[Reply]]:
 
 
 class Rewards:
-    """What each sampled intention earns with the reply that it leads to, ``[samples, B]``.
+    """The reward for the reply that each sampled intention leads to, ``[samples, B]``.
 
-    All but the policy is frozen, so a turn's reward for an intention is worked out only once.
+    Only the policy is being trained, so rewards are cached by turn and intention.
     """
 
     def __init__(self, system: Replying) -> None:

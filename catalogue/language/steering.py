@@ -1,12 +1,10 @@
-"""Steering a beam search toward some symbols, and away from others."""
-
 from torch import Tensor
 
 from ...networks.sequences import Sequences, State
 
 
 class Steered(Sequences):
-    """``base`` with a bonus on each symbol. It is not normalised, and serves only for searching.
+    """Adds a bonus for each symbol to ``base``. It is unnormalised, and only for beam search.
 
     :param rows: ``[R]``: the members of the flattened batch to search.
     :param first: ``[R, V]``: the nats that a symbol earns on its first use; ``-inf`` forbids it.

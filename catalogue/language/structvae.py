@@ -33,12 +33,12 @@ from .tree_decoder import Derivations, Grammatical, TreeDecoder
 
 @dataclass(frozen=True, kw_only=True)
 class Config(ParsingOptions, SequenceOptions):
-    baseline: Literal["language-model", BaselineName] = "language-model"  # of the score function
+    baseline: Literal["language-model", BaselineName] = "language-model"  # the REINFORCE baseline
     samples: Size = 5  # programs taken for each unlabelled utterance
     draws: Literal["beam", "random"] = "beam"  # the best of a beam, which is biased, or samples
     signal_floor: Scale = 20.0  # the learning signal is clipped at minus this
     self_training: bool = False  # learn from the parser's own guesses instead, for comparison
-    kl_weight: Weight = 0.3  # of the KL in an unlabelled utterance's bound; the paper has 0.1
+    kl_weight: Weight = 0.3  # KL weight in an unlabelled utterance's ELBO; the paper has 0.1
 
 
 class StructVAE(nn.Module):
@@ -47,8 +47,8 @@ class StructVAE(nn.Module):
     program   ~ a frozen language model of actions        [..., B, length], observed where known
     utterance ~ an attentional LSTM with copying(program)
 
-    The guide is a transition-based parser under a grammar. Its learning signal is taken on the
-    results of a beam, less ``a * log p(utterance) + c`` from a language model, and clipped.
+    The guide is a transition-based parser under a grammar, trained by REINFORCE on the results of a
+    beam search. The signal is clipped, and its baseline is ``a * log p(utterance) + c``.
 
     Departures: the networks are smaller. Prior and reconstruction read a program as its actions.
     The parent's state joins the parser's output, not its input. Before the joint phase the
@@ -69,12 +69,12 @@ class StructVAE(nn.Module):
             return pyro.sample("utterance", self.reconstruct(program), obs=batch.source)
 
     def programs(self, batch: Pairs) -> None:
-        """The Pyro program that pre-trains the prior."""
+        """Pre-trains the prior."""
         with pyro.plate("pairs", len(batch), dim=-1):
             pyro.sample("program", self.prior(shape=(len(batch),)), obs=batch.target)
 
     def utterances(self, batch: Pairs) -> None:
-        """Likewise for the language model, which only the baseline uses."""
+        """Pre-trains the language model, which only the baseline uses."""
         with pyro.plate("pairs", len(batch), dim=-1):
             pyro.sample("utterance", self.language_model(shape=(len(batch),)), obs=batch.source)
 
@@ -127,7 +127,7 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
         parts.insert(
             0, Part("language model", model.language_model, model.utterances, texts, budget)
         )
-    if unlabeled and not config.self_training:  # The reconstruction must first be a fair judge.
+    if unlabeled and not config.self_training:  # Train the reconstruction on guesses first.
         both = [Stream(labeled, max(size // 4, 1), 0.25), Stream(unlabeled, size)]
         guessing, budget = ScoreFunction(beam=True), Budget(450, time=0.9, warm_up=True)
         phase = Phase("guesses", guessing, both, budget, ["reconstruction"], frozen=[guide])
@@ -141,9 +141,9 @@ def predict(system: Built, batch: Pairs) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def sample(system: Built, count: int, label: Hashable) -> Rows:
-    """The prior knows no grammar, so each of its steps is held to the parser's.
+    """Samples programs from the prior under the parser's grammar, and a text from each.
 
-    The reconstruction may copy any action, but only words belong in the text.
+    The reconstruction can copy any action, so actions that are not words are removed.
     """
     parser = cast(TreeDecoder, system.guide.decoder)
     prior = Grammatical(system.model.prior.frozen(), parser, system.task.unnamed())

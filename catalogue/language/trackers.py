@@ -20,7 +20,7 @@ class Beliefs(NamedTuple):
     flags: Tensor  # [B, flags], logits
 
     def summary(self) -> Tensor:
-        """For each slot, the mass of unsaid, of don't care and of all values; then the flags."""
+        """Each slot's probabilities of unsaid, don't care and any value, followed by the flags."""
         special = self.values[..., : UNSAID + 2].exp()
         slots = torch.cat([special, 1 - special.sum(-1, keepdim=True)], -1)
         return torch.cat([slots.flatten(1), self.flags.sigmoid()], -1)
@@ -70,7 +70,7 @@ class BeliefTrackers(nn.Module):
         carried: Tensor | None = None,
         given: Slots | None = None,
     ) -> Beliefs:
-        """A row of depth d > 0 follows the row above it; one of depth 0 follows ``carried``.
+        """Updates the beliefs. A row continues the row above it, or ``carried`` if its depth is 0.
 
         A belief that contradicts a value stated in ``given`` is replaced by that value.
         """

@@ -1,4 +1,4 @@
-"""Belief tracking and the database query: what a dialogue model knows before it replies."""
+"""Runs the belief trackers and the database query for each turn."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from ...tasks.language.lookup import Focus, look_up
 from ...tasks.turns import Dialogue, Episode, Outlook, Turn, Turns
 from .trackers import BeliefTrackers
 
-_BINS = (0, 1, 2, 3, 4, 4, 5)  # of 0, 1, 2, 3, 4, 5 and more matches
+_BINS = (0, 1, 2, 3, 4, 4, 5)  # the bin for 0, 1, 2, 3, 4, 5 and more matches
 _DIALOGUES_AT_ONCE = 64
 
 
 class Tracking(nn.Module):
-    """Trackers that have neither dropout nor gradients here. A story of their own trains them."""
+    """Runs the trackers without dropout or gradients. A separate Pyro model trains them."""
 
     def __init__(self, task: Dialogues, size: int, dropout: float) -> None:
         super().__init__()
@@ -31,12 +31,12 @@ class Tracking(nn.Module):
         self.size = self.trackers.summary_size + _BINS[-1] + 1
 
     def forward(self, batch: Turns) -> Tensor:
-        """Each turn's situation, ``[B, size]``."""
+        """Each turn's situation ``[B, size]``: its belief summary and binned number of matches."""
         return torch.stack([outlook.situation for outlook in self.outlooks(batch)])
 
     @torch.no_grad()
     def outlooks(self, batch: Turns, earlier: Sequence[Outlook | None] = ()) -> list[Outlook]:
-        """The turns are whole dialogues, or else each follows its own of ``earlier``."""
+        """Tracks whole dialogues, or single turns that continue from the states ``earlier``."""
         if kept := [turn.outlook for turn in batch.turns if turn.outlook]:
             return kept
         domain, training = batch.domain, self.trackers.training
@@ -60,7 +60,7 @@ class Tracking(nn.Module):
 
 
 def tracked(task: Dialogues, tracking: Tracking, dialogues: Sequence[Dialogue]) -> list[list[Turn]]:
-    """Each dialogue's turns, with their outlooks and, given a goal, their episode."""
+    """Attaches the tracked state to each turn, and an ``Episode`` if the dialogue has a goal."""
     outlooks = (
         outlook
         for start in range(0, len(dialogues), _DIALOGUES_AT_ONCE)
@@ -76,7 +76,7 @@ def tracked(task: Dialogues, tracking: Tracking, dialogues: Sequence[Dialogue]) 
 
 
 class TrackedTurns:
-    """The turns that have a reply. In a stream, they carry the frozen trackers' outlooks.
+    """The training turns that have a reply. Their streams attach the frozen trackers' outputs.
 
     :ivar inside: those of a large cluster, whose intention is labelled.
     :ivar outside: the others.
@@ -94,7 +94,7 @@ class TrackedTurns:
         return Stream(turns, batch_size, weight, bucketed=False, prepare=self._with_outlooks)
 
     def shared(self, turns: Sequence[Turn], batch_size: int, weight: float = 1.0) -> list[Stream]:
-        """Both kinds of turn share each update in proportion to their numbers."""
+        """A stream whose batch size and weight are proportional to its number of turns."""
         share = len(turns) / (len(self.inside) + len(self.outside))
         size = math.ceil(2 * batch_size * share)
         return [self.stream(turns, size, weight * share)] if turns else []

@@ -48,9 +48,9 @@ class TreeDecoder(AttentionalDecoder):
 
 
 class Grammatical(Sequences):
-    """``base`` with each step renormalised over the actions that a ``TreeDecoder`` would allow.
+    """Renormalises each step of ``base`` over the actions that the grammar allows.
 
-    It only writes, and writes an ``unknown`` word only where the grammar leaves no other.
+    It only samples. It picks an ``unknown`` word only if the grammar allows nothing else.
     """
 
     def __init__(self, base: Sequences, decoder: TreeDecoder, unknown: list[int]) -> None:
@@ -88,8 +88,8 @@ class Derivations(Decoding):
     def best(self, beam_size: int) -> tuple[Tensor, Tensor, Tensor]:
         """The best tree that the beam finds, its log-probability, and whether it was cut short.
 
-        A tree is always finished in time, so a cut shows only in that the tree owes most of its
-        probability to the limit on length.
+        Every tree is forced to finish in time. It counts as cut short if the length limit more than
+        doubles its probability.
         """
         searching, free = self.expand(self.batch_shape), self.expand(self.batch_shape)
         searching._predicting, free._limited = True, False

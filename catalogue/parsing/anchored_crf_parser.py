@@ -1,4 +1,4 @@
-"""A constituency parser that scores a treebank grammar's rules where they stand."""
+"""A constituency parser that scores each grammar rule at its position in the sentence."""
 
 from dataclasses import dataclass
 
@@ -21,15 +21,13 @@ from .anchored_rules import AnchorScorer
 class Config(ParserOptions, WordOptions):
     max_length: Count = 50  # longer sentences are left out of training, never of evaluation
     character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
-    dropout: Rate = 0.3  # on the joined word and character vectors
+    dropout: Rate = 0.3  # dropout on the word and character vectors
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
     hidden_size: Size = 128  # units in the layers over a span and over a split
     dense_only: bool = False  # leave the sparse features out
 
 
 class Scorer(nn.Module):
-    """Sentences in, the CRF over their derivations out."""
-
     def __init__(self, config: Config, task: GrammarParsing) -> None:
         super().__init__()
         code = task.code

@@ -13,7 +13,7 @@ _LENGTHS = 1, 2, 3, 4, 5, 7, 10, 15, 20, 30  # the upper ends of the bins of spa
 
 
 class AnchorScorer(nn.Module):
-    """Gives the tables of an ``AnchoredCRF``. Each is a dense score plus a sparse one.
+    """Computes the score tables of an ``AnchoredCRF``, as dense scores plus sparse ones.
 
     A boundary is read through the two words on each side. One hidden layer reads a span's two
     boundaries and its length, and scores its symbols; another reads a split, and scores each rule.
@@ -49,12 +49,9 @@ class AnchorScorer(nn.Module):
             nn.init.zeros_(layer.bias)
         symbols = torch.tensor(grammar.binary) + grammar.symbols * torch.arange(3)
         barred = torch.tensor([symbol not in roots for symbol in range(grammar.symbols)])
-        for name, buffer in (
-            ("symbols", symbols),
-            ("barred", barred),
-            ("bins", torch.tensor(_LENGTHS)),
-        ):
-            self.register_buffer(name, buffer, persistent=False)
+        self.register_buffer("symbols", symbols, persistent=False)
+        self.register_buffer("barred", barred, persistent=False)
+        self.register_buffer("bins", torch.tensor(_LENGTHS), persistent=False)
 
     def forward(self, text: Text) -> tuple[Tensor, ...]:
         (size, width), real = text.real.shape, F.pad(text.real, (2, 2))

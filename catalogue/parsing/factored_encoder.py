@@ -25,7 +25,7 @@ class _Halves(nn.Module):
 
 
 class FactoredLayer(nn.Module):
-    """The halves meet only in the attention weights, whose two scores add."""
+    """Self-attention in which content and position interact only through the summed logits."""
 
     def __init__(self, half: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -37,7 +37,6 @@ class FactoredLayer(nn.Module):
         )
 
     def forward(self, states: Tensor, real: Tensor) -> Tensor:
-        """``states`` is ``[2, B, N, half]``."""
         parts = self.attend(states).unflatten(-1, (3, self.heads, -1))
         queries, keys, values = parts.permute(3, 1, 4, 2, 0, 5).flatten(-2)
         mixed = F.scaled_dot_product_attention(queries, keys, values, real[:, None, None])
@@ -49,8 +48,8 @@ class FactoredLayer(nn.Module):
 class FactoredEncoder(Encoder):
     """Layers of factored self-attention over the words, between a start and a stop symbol.
 
-    Positions are sinusoids, so a sentence may be longer than any in training. There they start at
-    a random offset, so that only distances can be learned.
+    Positions are sinusoids, so a sentence may be longer than any in training. Training offsets them
+    at random, so that only relative positions can be learned.
     """
 
     def __init__(
@@ -63,7 +62,7 @@ class FactoredEncoder(Encoder):
         self.layers = nn.ModuleList(FactoredLayer(half, heads, dropout) for _ in range(layers))
         self.normalize = nn.LayerNorm(half)
         for layer in self.layers:
-            _look_nearby(layer, half, heads)
+            _init_local_attention(layer, half, heads)
 
     def framed(self, text: Text, keep: Tensor | None = None) -> Tensor:
         """``[B, N + 2, size]``. Each row's stop symbol follows its own last word."""
@@ -83,10 +82,10 @@ class FactoredEncoder(Encoder):
 
 
 @torch.no_grad()
-def _look_nearby(layer: nn.Module, half: int, heads: int) -> None:
-    """Start each head's position weights attending near a word, at an offset of its own.
+def _init_local_attention(layer: nn.Module, half: int, heads: int) -> None:
+    """Initialises each head's position weights to attend at a different small offset.
 
-    A rotation of the sinusoids is a shift. From random weights, finding one takes many updates.
+    Rotating the sinusoids shifts the position, which is slow to learn from random weights.
     """
     weight = layer.get_parameter("attend.1.weight")[1]
     weight[:, : 2 * half] = 0

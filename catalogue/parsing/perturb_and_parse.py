@@ -23,17 +23,17 @@ from ..spelling import WordOptions, embedding
 @dataclass(frozen=True, kw_only=True)
 class Config(DependencyOptions, WordOptions):
     character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
-    dropout: Rate = 0.33  # throughout
+    dropout: Rate = 0.33  # dropout in every network
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
     hidden_size: Size = 96  # units each way in the parser's BiLSTMs
-    layers: Depth = 2  # of BiLSTMs
+    layers: Depth = 2  # BiLSTM layers
     decoder_size: Size = 64  # units in the decoder
     decoder_words: Count = 500  # the decoder writes this many words, and reads the rest as unknown
     code_size: SizeOrZero = 0  # dimensions of a Gaussian code beside the tree
-    temperature: Scale = 1.0  # of the relaxed Eisner algorithm
-    bound_weight: Scale = 0.3  # of each sentence's bound, against the parser's own likelihood
-    tree_kl: Weight = 0.0  # the weight of the tree's KL within a bound
-    code_kl: Weight = 0.01  # and of the code's
+    temperature: Scale = 1.0  # temperature of the relaxed Eisner algorithm
+    bound_weight: Scale = 0.3  # weight of the ELBO, relative to the parser's supervised loss
+    tree_kl: Weight = 0.0  # weight of the tree's KL in the ELBO
+    code_kl: Weight = 0.01  # weight of the code's KL in the ELBO
     ignore_unlabeled: bool = False  # train on the trees alone, for comparison
 
 
@@ -57,10 +57,8 @@ class PerturbAndParse(nn.Module):
 
     def __init__(self, config: Config, task: DependencyParsing) -> None:
         super().__init__()
-        self.num_words, self.code_size = (
-            min(len(task.words), max(config.decoder_words, len(RESERVED))),
-            config.code_size,
-        )
+        self.num_words = min(len(task.words), max(config.decoder_words, len(RESERVED)))
+        self.code_size = config.code_size
         self.decode = GraphDecoder(
             self.num_words, len(task.upos), config.decoder_size, config.code_size, config.dropout
         )

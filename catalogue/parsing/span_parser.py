@@ -24,13 +24,13 @@ from .factored_encoder import FactoredEncoder
 class Config(ParserOptions, WordOptions):
     max_length: Count = 70  # longer sentences are left out of training, never of evaluation
     loss: Literal["margin", "likelihood"] = "margin"  # the paper's is the margin
-    learning_rate: Positive = 0.002  # of Adam
+    learning_rate: Positive = 0.002  # Adam's learning rate
     character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
-    dropout: Rate = 0.1  # on the word vectors, and within the encoder
+    dropout: Rate = 0.1  # dropout on the word vectors and in the encoder
     rarity: Weight = 1.0  # a word seen n times is unknown with probability rarity / (rarity + n)
-    width: Size = 256  # of the encoder: half for content, half for position
-    layers: Depth = 3  # of self-attention
-    heads: Depth = 4  # in each layer
+    width: Size = 256  # width of the encoder: half for content, half for position
+    layers: Depth = 3  # self-attention layers
+    heads: Depth = 4  # attention heads in each layer
     hidden_size: Size = 128  # units in the network that scores a span
 
     def __post_init__(self) -> None:
@@ -40,8 +40,6 @@ class Config(ParserOptions, WordOptions):
 
 
 class Scorer(nn.Module):
-    """Sentences in; the distributions of their trees and their parts of speech out."""
-
     def __init__(self, config: Config, task: Constituency) -> None:
         super().__init__()
         self.encoder = FactoredEncoder(

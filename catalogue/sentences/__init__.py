@@ -1,1 +1,0 @@
-"""Models of sentences as sequences of words."""

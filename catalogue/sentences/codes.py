@@ -1,4 +1,4 @@
-"""What the sentence autoencoders share: their options, their schedule and their uses."""
+"""Options, schedule, interpolation and imputation shared by the sentence VAEs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,8 +42,6 @@ class AutoencoderOptions(DecoderOptions, CodeOptions):
 
 
 class SentenceModel(Autoencoder):
-    """Its ``decoder`` maps a code to a distribution over sentences."""
-
     def __init__(self, config: AutoencoderOptions, task: LanguageModelling) -> None:
         super().__init__(config, config.latent_size)
         self.decoder = sequence_decoder(config, task, config.latent_size)
@@ -64,11 +62,11 @@ def schedule(system: Coded, texts: Examples, _: Examples) -> Schedule:
     before = []
     if config.encoder_start == "language-model":
         budget = Budget(steps=200, time=0.1, warm_up=True)
-        before.append(Phase("language model", _reading(system), [stream], budget, ["guide"]))
+        before.append(Phase("language model", _pretraining(system), [stream], budget, ["guide"]))
     return elbo_schedule(system, Pathwise(kl=annealing(config)), stream, BUDGET, before)
 
 
-def _reading(system: Coded) -> FromPrior:
+def _pretraining(system: Coded) -> FromPrior:
     """Trains the guide's LSTM as a language model."""
     plain = replace(system.config, decoder="lstm", word_dropout=0.0)
     reader = Unconditioned(decoder := sequence_decoder(plain, system.task, 0))
@@ -85,7 +83,7 @@ def _reading(system: Coded) -> FromPrior:
 
 
 def words_given(system: Coded, codes: Tensor) -> AnyDistribution:
-    """The story's distribution over sentences, for ``codes [B, K]``."""
+    """The model's distribution over sentences, given ``codes [B, K]``."""
     story = poutine.condition(system.model, {"code": codes})
     return distribution(story, system.task.blank(len(codes)), "words")
 
@@ -102,7 +100,7 @@ def reconstruct(system: Coded, batch: Texts) -> Rows:
 
 
 def interpolate(system: Coded, ends: Sequence[Example], steps: int) -> Rows:
-    """Along the straight line between two codes or, on the sphere, the arc beneath it."""
+    """Decodes points on the line between two codes, projected onto the sphere for vMF."""
     first, last = encode(system, system.task.collate(ends))
     positions = torch.linspace(0, 1, steps).to(first)
     codes = first.lerp(last, positions[:, None])
@@ -114,7 +112,7 @@ def interpolate(system: Coded, ends: Sequence[Example], steps: int) -> Rows:
 
 
 def impute(system: Coded, example: Example) -> str:
-    """By iterated conditional modes: encode the text so far, then search over its gaps."""
+    """Fills the gaps by alternately encoding the text and searching for the best words."""
     config, task, _, _ = system
     gaps = [token == "_" for token in example.tokens]
     if not any(gaps) or len(gaps) > config.max_words:

@@ -1,4 +1,4 @@
-"""The options that size a sentence model, and the decoder that they describe."""
+"""The decoder of the sentence models, and its options."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,14 +14,12 @@ from ...tasks import SentenceOptions, Task
 class DecoderOptions(SentenceOptions, TrainingOptions):
     decoder: Literal["lstm", "cnn"] = "lstm"  # an LSTM, or causal dilated convolutions
     field: Literal[3, 7, 15, 63, 125, 187] = 15  # cnn: how many words the decoder sees
-    embedding_size: Size = 64  # of word vectors
+    embedding_size: Size = 64  # dimensions of a word vector
     hidden_size: Size = 128  # width of encoder and decoder
-    dropout: Rate = 0.1  # in the decoder
-    # The share of the decoder's input words that it reads as unknown in training. At 1 it never
-    # sees them.
-    word_dropout: Probability = 0.0
+    dropout: Rate = 0.1  # dropout in the decoder
+    word_dropout: Probability = 0.0  # fraction of decoder inputs replaced by <unk> in training
     softmax: Literal["clustered", "full"] = "clustered"  # clustered is faster; both are exact
-    learning_rate: Positive = 0.003  # of Adam
+    learning_rate: Positive = 0.003  # Adam's learning rate
     batch_size: Count = 64  # examples in a batch
     average: Rate = 0.995  # the saved weights are a running average that decays at this rate
     patience: Count = 3  # stop after this many epochs without a better development score

@@ -1,7 +1,8 @@
-"""The prototype editor's figures.
+"""Evaluation metrics for the prototype editor.
 
-A sentence's probability is a sum over the ways to write it: from scratch, or from a prototype.
-Leaving out all but its nearest prototypes, and bounding each of those terms, gives a lower bound.
+A sentence's probability sums over writing it from scratch and editing each prototype. We bound it
+from below by keeping only the nearest prototypes. The editor is about a hundred times slower than
+the language model, so its contribution is estimated, without bias, on a random subset.
 
 The editor costs some hundred times what the language model does. So over many sentences, what the
 edits add to the language model's term is estimated, without bias, from a random sample of them.
@@ -53,7 +54,6 @@ Edited = System[EditorOptions, SentenceEditing]
 def _in_batches(
     system: Edited, examples: Sequence[Example], name: str, shown: bool
 ) -> Iterator[list[int]]:
-    """``in_batches``. If ``shown``, work that lasts over a second has a progress bar."""
     total = sum(len(example) + 1 for example in examples)
     with tqdm(desc=name, total=total, disable=not shown, mininterval=1, delay=1) as bar:
         for numbers in in_batches(examples, system.config.batch_size):
@@ -62,8 +62,10 @@ def _in_batches(
 
 
 def _weights(system: Edited, derivations: Sequence[Example], draws: int, thorough: bool) -> Tensor:
-    """``[2, draws, derivations]``: log p - log q under the guide's draws, and log-weights of an
-    estimate of the evidence. If ``thorough``, those have as many draws from the prior too."""
+    """Log importance weights ``[2, draws, derivations]``, for the ELBO and for the evidence.
+
+    If ``thorough``, the evidence uses draws from the prior as well as from the guide.
+    """
     _, task, model, guide = system
     weights = torch.empty(2, draws, len(derivations))
     for numbers in _in_batches(system, derivations, "editor", thorough):
@@ -79,9 +81,9 @@ def _weights(system: Edited, derivations: Sequence[Example], draws: int, thoroug
 
 
 def _drawn(system: Edited, source: Program, batch: Edits, count: int) -> tuple[Tensor, Tensor]:
-    """log p(edit, words) at the source's edits, less log q(edit) and less log(q(edit) + p(edit)).
+    """Draws edits from ``source``, and returns their log-weights under q and under q + p.
 
-    The guide's window leaves out most lengths, so it alone would miss their share of the evidence.
+    The guide gives most edit lengths no mass, so its draws alone would underestimate the evidence.
     """
     with pyro.plate("draws", count, dim=-2), pyro.validation_enabled(False):
         trace = poutine.trace(source).get_trace(batch)
@@ -128,7 +130,7 @@ def _edited(
 
 
 def best_share(system: Edited, texts: Sequence[Example], share: float) -> float:
-    """The share of edits that gives ``texts`` the best bound, by EM from the model's ``share``."""
+    """Fits the probability of editing to ``texts`` by EM, starting from ``share``."""
     texts = bounds.some(texts, 500)
     edited = _edited(system, texts, system.task.candidates(texts), 1, False)
     odds = edited[0] - _from_scratch(system, texts, False)[0]
@@ -148,7 +150,7 @@ def measure(system: Edited, texts: Sequence[Example], thorough: bool) -> dict[st
     )
     edited = _edited(system, [texts[i] for i in rows], [found[i] for i in rows], draws, thorough)
     gains, share = softplus(edited - unedited[rows]), len(rows) / len(texts)
-    # Each of these is right only on average, and every figure is from a mean of them.
+    # These per-text values are unbiased estimates, so only their means are reported.
     elbo, evidence = unedited.expand(2, -1).index_add(1, torch.tensor(rows), gains / share)
     sizes = torch.tensor([len(text) + 1 for text in texts])
     figures = {
@@ -169,22 +171,22 @@ def measure(system: Edited, texts: Sequence[Example], thorough: bool) -> dict[st
 
 
 def _of_edit_vectors(system: Edited, pairs: Sequence[Example], thorough: bool) -> dict[str, float]:
-    """Given the prototype. The mutual information is that of the direction alone."""
+    """Metrics of the edit vector given its prototype. Mutual information uses its direction."""
     _, _, model, guide = system
     parts = []
     for batch in batches(system, pairs):
         drawn = poutine.trace(guide).get_trace(batch)
-        own, blind = (
+        own, from_prior = (
             log_prob(run(x, batch)["words"]) for x in (poutine.replay(model, drawn), model)
         )
         length, direction = (sites(drawn)[name]["fn"] for name in ("length", "direction"))
         kl = estimate(model, guide, batch, 1, 1).divergences[0]
-        parts.append((own, blind, kl, length.mean[..., None] * direction.mode))
-    own, blind, kl, centers = map(torch.cat, zip(*parts, strict=True))
+        parts.append((own, from_prior, kl, length.mean[..., None] * direction.mode))
+    own, from_prior, kl, centers = map(torch.cat, zip(*parts, strict=True))
     return {
         "kl": kl.mean().item(),
         "reconstruction": -own.mean().item(),
-        "prior_reconstruction": -blind.mean().item(),
+        "prior_reconstruction": -from_prior.mean().item(),
         "mutual_information": bounds.shared(system, pairs, "direction", thorough),
         "active_units": active_units(centers),
     }

@@ -18,16 +18,10 @@ from torch import Tensor, nn
 from ...data.vocabulary import END
 from ...guides import NoGuide
 from ...inference import FromPrior
-from ...inference.traces import (
-    log_likelihood,
-)
+from ...inference.traces import log_likelihood
 from ...tasks import Example, LanguageModelling, Texts
 from .. import bounds, generation
-from ..abilities import (
-    Figures,
-    Rows,
-    Sampling,
-)
+from ..abilities import Figures, Rows, Sampling
 from ..entry import Entry, System, batches
 from .decoding import BUDGET, DecoderOptions, sequence_decoder
 

@@ -1,5 +1,3 @@
-"""The prototype-then-edit model."""
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -38,8 +36,8 @@ _REFIT = 200  # updates
 class Config(EditorOptions):
     latent_size: Size = 32  # dimensions of the edit vector; an even number
     kappa: Scale = 15.0  # the guide's fixed concentration; a larger one gives a larger KL
-    max_length: Scale = 10.0  # of an edit vector
-    length_noise: Scale = 5.0  # the width of the guide's window on that length
+    max_length: Scale = 10.0  # the largest norm of an edit vector
+    length_noise: Scale = 5.0  # width of the guide's uniform distribution over that norm
     copying: Literal["none", "any"] = "any"  # whether the editor can point at the prototype's words
     beam_size: PerCall[Size] = 5  # hypotheses kept in the search for an edit's likeliest text
 
@@ -110,7 +108,7 @@ def build(config: Config, task: SentenceEditing) -> tuple[PrototypeEditor, EditG
 
 
 class Sharing(Strategy):
-    """Joint updates. Now and then, the share of edits is fitted to the development data."""
+    """Joint updates that periodically refit the probability of editing on the development data."""
 
     def __init__(self, system: Built) -> None:
         super().__init__()
@@ -133,7 +131,7 @@ def schedule(system: Built, texts: Examples, _: Examples) -> Schedule:
         "language model": Group(model.decoder, config.learning_rate),
         "editor": Group(nn.ModuleList([model.editor, guide]), config.learning_rate),
     }
-    short = Budget(steps=334, epochs=7, time=0.6)  # a third of the usual, as nothing stops it early
+    short = Budget(steps=334, epochs=7, time=0.6)  # short, since it has no early stopping
     first = Phase(
         "language model", Pathwise(), sentences, short, ["language model"], ends_on_average=True
     )
@@ -146,7 +144,6 @@ def _spell(system: Built, values: Tensor) -> list[str]:
 
 
 def _draw(system: Built, count: int) -> dict[str, Tensor]:
-    """The story's values, for that many edits."""
     batch = system.task.collate([edit_of(0, Example(()))] * count)
     return {name: x["value"] for name, x in run(poutine.uncondition(system.model), batch).items()}
 
@@ -166,7 +163,7 @@ def predict(system: Built, batch: Edits) -> Rows:
 
 
 def sample(system: Built, count: int, label: Hashable) -> Rows:
-    """Edits alone, each beside its prototype."""
+    """Samples edited sentences with their prototypes, and never sentences from scratch."""
     generation.refuse_label(label)
     drawn = _draw(system, count)
     sources = _spell(system, system.model.prototypes(drawn["prototype"]))

@@ -1,1 +1,0 @@
-"""Models that give each token a tag."""

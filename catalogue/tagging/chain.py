@@ -1,4 +1,4 @@
-"""What the taggers with an exact CRF share."""
+"""The options and scoring network shared by the CRF taggers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ from ..spelling import WordOptions, embedding
 @dataclass(frozen=True, kw_only=True)
 class TaggerOptions(WordOptions):
     hidden_size: Size = 96  # units in the hidden layer, and each way in any word BiLSTM
-    output_dropout: Rate = 0.5  # on the encoder's states
+    output_dropout: Rate = 0.5  # dropout on the encoder's states
 
 
 def bilstm(config: TaggerOptions, task: TokenTask[Any]) -> Encoder:
@@ -29,8 +29,6 @@ def bilstm(config: TaggerOptions, task: TokenTask[Any]) -> Encoder:
 
 
 class ChainScorer(nn.Module):
-    """Maps sentences to the CRF over their tags."""
-
     barred: Tensor
 
     def __init__(self, config: TaggerOptions, task: TokenTask[Any], encoder: Encoder) -> None:
@@ -53,12 +51,12 @@ class ChainScorer(nn.Module):
         return self.emit(self.encoder(batch.text).words), self.transitions
 
     def chain(self, emissions: Tensor, transitions: Tensor, batch: Sentences) -> LinearChainCRF:
-        """The CRF with these scores, less the transitions that the tagging scheme forbids."""
+        """Builds the CRF, masking the transitions that the tagging scheme forbids."""
         moves, lengths = transitions.masked_fill(self.barred, -torch.inf), batch.text.lengths
         start, end = moves[0, 1:], moves[1:, 0]
         return LinearChainCRF(emissions, moves[1:, 1:], lengths.clamp(min=1), start=start, end=end)
 
 
 def predict(system: System, batch: Sentences) -> Tagged:
-    """For a model that observes nothing beside the tags."""
+    """Predicts from the model's CRF, which is the posterior if only the tags are generated."""
     return from_chain(distribution(system.model, batch, "tags"))

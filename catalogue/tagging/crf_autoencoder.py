@@ -31,14 +31,14 @@ from .lexicon import Lexicon
 @dataclass(frozen=True, kw_only=True)
 class Config(FewTagsOptions, TaggerOptions):
     hidden_size: Size = 192  # units in the layer over a three-word window
-    output_dropout: Rate = 0.3  # on that window
-    learning_rate: Positive = 0.005  # of Adam
+    output_dropout: Rate = 0.3  # dropout on that window
+    learning_rate: Positive = 0.005  # Adam's learning rate
     # A word seen n times is unknown with probability rarity / (rarity + n). With untagged text,
     # a tenth of this is used.
     rarity: Weight = 10.0
     em: Literal["mixed", "hard"] = "mixed"  # hard takes each untagged sentence's best tags as gold
     smoothing: Share = 0.4  # the uniform distribution's share in theta; at 1 theta has no effect
-    unlabeled_weight: Weight = 0.02  # of an untagged sentence in the encoder's loss
+    unlabeled_weight: Weight = 0.02  # weight of an untagged sentence in the encoder's loss
     ignore_unlabeled: bool = False  # train on the tagged sentences alone, for comparison
 
 

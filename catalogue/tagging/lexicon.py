@@ -23,7 +23,7 @@ class Lexicon(nn.Module):
         self.register_buffer("frequencies", torch.full((num_words, num_tags), 1 / num_words))
 
     def fit(self, counts: Tensor) -> None:
-        """:param counts: ``[V, C]``."""
+        """Sets theta from ``counts [V, C]``."""
         totals = counts.sum(0)
         self.frequencies.copy_((counts / totals).where(totals > 0, 1 / len(counts)))
 
@@ -38,7 +38,7 @@ class Lexicon(nn.Module):
 
 
 class _Words(TorchDistribution):
-    """Unlike a ``Categorical``, it copies no row of the table for each token."""
+    """A categorical over words that avoids copying a row of the table for each token."""
 
     arg_constraints: dict[str, Constraint] = {}
     support: Any = constraints.independent(constraints.nonnegative_integer, 1)

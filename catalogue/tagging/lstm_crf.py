@@ -1,5 +1,3 @@
-"""The BiLSTM-CRF tagger."""
-
 from dataclasses import dataclass
 
 import pyro

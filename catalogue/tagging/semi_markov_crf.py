@@ -25,8 +25,6 @@ class Config(SegmentOptions, TaggerOptions):
 
 
 class Scorer(nn.Module):
-    """Sentences in, the CRF over their segmentations out."""
-
     def __init__(self, config: Config, task: Segmentation) -> None:
         super().__init__()
         self.encoder, labels = bilstm(config, task), 1 + len(task.types)

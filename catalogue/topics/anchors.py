@@ -1,4 +1,4 @@
-"""Clusters as a start for topics, where texts are too short or few for the ELBO to find them."""
+"""Initialises topics from clusters, for texts too short or few for the ELBO alone."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _MOST_TEXTS, _ROUNDS = 10_000, 10
 
 
 def clusters(task: TopicModelling, bags: Sequence[Bag], count: int) -> Tensor:
-    """``[V, K]``, whose product with a text's counts is largest for its cluster.
+    """Returns centroids ``[V, K]``. A text's cluster is the arg max of counts @ centroids.
 
     NMF of the TF-IDF vectors gives the first centres, and spherical k-means moves them.
     """
@@ -42,9 +42,9 @@ def clusters(task: TopicModelling, bags: Sequence[Bag], count: int) -> Tensor:
 
 
 class Anchored(Pathwise):
-    """The ELBO, plus the log of the share that a text's own cluster has among its topics.
+    """The ELBO, plus the log-proportion of the topic that matches each text's cluster.
 
-    :param proportions: from the sites of the model's trace.
+    :param proportions: extracts the topic proportions from the model's trace.
     """
 
     def __init__(

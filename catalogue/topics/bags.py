@@ -1,4 +1,4 @@
-"""What the models of bags share: their options, their schedule and their topics."""
+"""Options, schedule and topic summaries shared by the bag-of-words models."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -43,8 +43,8 @@ _EXCERPT = 200  # characters
 class BagOptions(TopicOptions, CodeOptions):
     num_topics: Size = 50  # how many topics
     hidden_size: Size = 256  # width of the guide's perceptron
-    layers: Depth = 1  # of that perceptron
-    dropout: Rate = 0.2  # on the guide's last layer
+    layers: Depth = 1  # layers in that perceptron
+    dropout: Rate = 0.2  # dropout on the guide's last layer
     raw_counts: bool = False  # the guide reads counts, and not log(1 + count)
     # In training, a document's ELBO is divided by its length to this power. At 0 every token counts
     # the same; at 1 every document does.
@@ -66,7 +66,7 @@ class BagOptions(TopicOptions, CodeOptions):
 class BagModel(Autoencoder):
     """A model of word counts. If it has topic proportions, they are at the site "theta".
 
-    :ivar length: of a document that is drawn.
+    :ivar length: the number of tokens in a sampled document.
     """
 
     def __init__(
@@ -112,8 +112,7 @@ def schedule(
     objective: Callable[..., Objective] = Pathwise,
     momentum: float = 0.9,
 ) -> Schedule:
-    """If the texts are short, the KL has a lower weight. If they are short or few, the topics start
-    from clusters."""
+    """Lowers the KL weight for short texts, and starts from clusters for short or few texts."""
     config, task, model, _guide = system
     stream = Stream(texts, config.batch_size, bucketed=False)
     relative_length = task.relative_length()
@@ -148,20 +147,20 @@ def _balanced(power: float, program: Program) -> Program:
 
 
 def _theta(model: BagModel, found: dict[str, Site]) -> Tensor:
-    """From the sites of a trace. Without proportions, each dimension of the code is a topic."""
+    """The topic proportions in a trace, or the code's softmax if the model has none."""
     if "theta" in found:
         return found["theta"]["value"]
     return (model.radius * found["code"]["value"]).softmax(-1)
 
 
 def proportions(system: Bagged, batch: Texts) -> Tensor:
-    """At the posterior's mode. A document with no known word gets those at the code 0."""
+    """Topic proportions at the posterior mode, or at code 0 if no word is known."""
     code = encode(system, batch) * (batch.text.lengths > 0)[:, None]
     return _theta(system.model, run(poutine.condition(system.model, {"code": code}), batch))
 
 
 def _topic_words(system: Bagged) -> Tensor:
-    """``[K, V]``: the story's log p(word) in a document that is about one topic alone."""
+    """``[K, V]``: log p(word) in a document that is about a single topic."""
     _, task, model, _guide = system
 
     def sites_given(rows: int, **given: Tensor) -> dict[str, Site]:
@@ -188,7 +187,6 @@ def sample(system: Bagged, count: int, label: Hashable) -> Rows:
 
 
 def topics(system: Bagged, bags: Sequence[Bag], words: int, documents: int) -> Rows:
-    """For each topic: its words, and among ``bags`` its coherence, share and top documents."""
     order, parts = [], []
     for numbers in in_batches(bags, system.config.batch_size):
         order += numbers

@@ -1,4 +1,4 @@
-"""What NVLDA and ProdLDA share: the Laplace prior, and the remedies for collapsing topics."""
+"""The prior, options and schedule shared by NVLDA and ProdLDA."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +16,12 @@ PAPER = "Srivastava and Sutton (2017), Autoencoding Variational Inference for To
 class DirichletOptions(bags.BagOptions):
     alpha: Scale = 1.0  # the Dirichlet's concentration; a lower one gives sparser proportions
     hidden_size: Size = 100  # width of the guide's perceptron
-    layers: Depth = 2  # of that perceptron
-    topic_dropout: Rate = 0.2  # on the proportions
+    layers: Depth = 2  # layers in that perceptron
+    topic_dropout: Rate = 0.2  # dropout on the topic proportions
 
 
 def laplace_scale(config: DirichletOptions) -> float:
-    """Of the Gaussian that stands in for Dirichlet(alpha). Under one alpha, its mean is 0."""
+    """The scale of the Laplace approximation to a symmetric Dirichlet, whose mean is 0."""
     return LogisticNormalDirichlet(torch.full((config.num_topics,), config.alpha)).scale[0].item()
 
 

@@ -1,4 +1,4 @@
-"""What the topic models of Miao et al. (2017) share: all but the map from code to proportions."""
+"""The decoder and options shared by the topic models of Miao et al. (2017)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -23,8 +23,8 @@ class FactorisedOptions(BagOptions):
     # A topic model mixes the topics' words; a document model mixes their logits.
     decoder: Literal["topic", "document"] = "topic"
     latent_size: Size = 50  # dimensions of the code
-    embedding_size: Size = 128  # of word and topic vectors
-    diversity: Weight = 0.1  # the reward for wide and even angles between topic vectors
+    embedding_size: Size = 128  # dimensions of word and topic vectors
+    diversity: Weight = 0.1  # weight of the regulariser that spreads the topic vectors apart
     # Without the defaults below, the guide overfits and the code loses most dimensions early.
 
     learning_rate: Positive = 0.005
@@ -45,9 +45,9 @@ class LogReLU(nn.Module):
 
 
 class FactorisedModel(BagModel):
-    """A subclass sets ``topics``, and its story maps the code to the proportions theta.
+    """A subclass sets ``topics``, and its ``forward`` maps the code to the proportions theta.
 
-    :ivar gain: at first, the standard deviation of the logits behind theta.
+    :ivar gain: the initial standard deviation of the logits behind theta.
     """
 
     topics: FactorisedTopics
@@ -55,8 +55,8 @@ class FactorisedModel(BagModel):
     def __init__(self, config: FactorisedOptions, task: TopicModelling) -> None:
         super().__init__(config, task, config.latent_size)
         self.config, self.mixes_logits = config, config.decoder == "document"
-        # A mixture learns best from uneven proportions of mild topics. A product averages its
-        # topics' logits, so it wants even proportions of strong ones.
+        # A mixture trains best from peaked proportions and flat topics. A product averages its
+        # topics' logits, so it needs flat proportions and peaked topics.
         self.gain, self.strength = (0.5, 2.0) if self.mixes_logits else (2.0, 0.5)
 
     def new_topics(self, task: TopicModelling, count: int | None) -> FactorisedTopics:
@@ -64,7 +64,7 @@ class FactorisedModel(BagModel):
         return FactorisedTopics(count, task.frequencies(), size, self.strength)
 
     def new_projection(self, count: int) -> nn.Linear:
-        """From the code. Its rows start at the length ``gain``, along the axes while those last."""
+        """A linear map from the code. Rows start with norm ``gain``, the first along the axes."""
         size = self.config.latent_size
         linear = nn.Linear(size, count)
         rows = torch.cat([torch.eye(size), F.normalize(torch.randn(count, size), dim=-1)])

@@ -30,7 +30,7 @@ from .bags import ABILITIES, BagModel, BagOptions, count_encoder, counts, propor
 @dataclass(frozen=True, kw_only=True)
 class Config(BagOptions):
     num_topics: Size = 50  # dimensions of the code, each of which is read as a topic
-    learning_rate: Positive = 0.003  # of Adam
+    learning_rate: Positive = 0.003  # Adam's learning rate
 
 
 class NVDM(BagModel):

@@ -57,7 +57,7 @@ class ProdLDA(BagModel):
             return pyro.sample("words", BagOfWords(logits, self.length), obs=counts(batch))
 
     def salience(self, log_probs: Tensor, task: TopicModelling) -> Tensor:
-        """From beta itself, since batch normalisation erases each word's scale."""
+        """Ranks words by beta itself, since batch normalisation erases each word's scale."""
         return less_rivals(above_other_topics(self.beta, task.shares().to(self.beta), 0.2))
 
 

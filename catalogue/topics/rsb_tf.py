@@ -35,12 +35,7 @@ from ...data.options import Scale, Size
 from ...guides import CodeGuide
 from ...inference import Pathwise, Schedule
 from ...inference.objectives import Common
-from ...inference.traces import (
-    Program,
-    log_prob,
-    run,
-    sites,
-)
+from ...inference.traces import Program, log_prob, run, sites
 from ...networks.layers import probabilities
 from ...networks.topics.recurrent import Unrolled
 from ...tasks import Texts, TopicModelling
@@ -54,7 +49,7 @@ from .factorised import PAPER, FactorisedModel, FactorisedOptions, LogReLU
 @dataclass(frozen=True, kw_only=True)
 class Config(FactorisedOptions):
     num_topics: Size = 10  # topics at the start; training adds more
-    gamma: Scale = 5e-5  # the gain that earns a new topic; a smaller one gives more topics
+    gamma: Scale = 5e-5  # relative ELBO gain needed to add a topic; smaller gives more topics
 
 
 class GrowingSticks(FactorisedModel):
@@ -90,7 +85,7 @@ def build(config: Config, task: TopicModelling) -> tuple[GrowingSticks, CodeGuid
 
 
 class Growing(Pathwise):
-    """The ELBO under the active topics. Having computed it, it may activate one more."""
+    """The ELBO under the active topics. It adds a topic whenever the last one helps enough."""
 
     def __init__(self, count: Tensor, gamma: float, **common: Unpack[Common]) -> None:
         super().__init__(**common)

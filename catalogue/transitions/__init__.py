@@ -1,1 +1,0 @@
-"""Globally normalised transition systems."""

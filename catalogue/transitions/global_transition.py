@@ -19,7 +19,7 @@ from .stepping import PAPER, GlobalTransitions, TransitionOptions, schedule
 
 @dataclass(frozen=True, kw_only=True)
 class Config(DependencyOptions, TransitionOptions):
-    global_time: Scale = 1.5  # of --max-minutes, as a multiple of the local phase's time
+    global_time: Scale = 1.5  # the global phase's time limit, relative to the local phase's
     global_rate: Positive = 0.001  # Adam's learning rate once the model is global
     rarity: Weight = 2.0  # a word seen n times is unknown with probability rarity / (rarity + n)
 

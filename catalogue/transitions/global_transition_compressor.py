@@ -1,5 +1,3 @@
-"""A globally normalised sentence compressor."""
-
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,7 +17,7 @@ from .stepping import PAPER, GlobalTransitions, WindowOptions, predict_tags, sch
 @dataclass(frozen=True, kw_only=True)
 class Config(PairOptions, WindowOptions):
     context_size: SizeOrZero = 64  # units each way in a BiLSTM over the sentence; 0 leaves it out
-    # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
+    # When gold leaves the beam, stop as the paper does, or resume from the gold prefix.
     early_update: Literal["resume", "stop"] = "stop"
     # Adam's learning rate once the model is global. Gold seldom stays in the beam, and at a higher
     # rate the scores shrink until they all tie.

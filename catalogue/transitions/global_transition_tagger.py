@@ -1,5 +1,3 @@
-"""A globally normalised tagger."""
-
 from dataclasses import dataclass
 
 import pyro

@@ -1,4 +1,4 @@
-"""What the globally normalised transition systems share (Andor et al., 2016)."""
+"""The base model and schedule of the transition systems of Andor et al. (2016)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -39,13 +39,13 @@ PAPER = "Andor et al. (2016), Globally Normalized Transition-Based Neural Networ
 class TransitionOptions(WordOptions):
     batch_size: Count = 32  # examples in a batch
     character_size: SizeOrZero = 32  # units each way in the character BiLSTM; 0 leaves it out
-    dropout: Rate = 0.3  # on the word vectors and the hidden layer
+    dropout: Rate = 0.3  # dropout on the word vectors and the hidden layer
     hidden_size: Size = 128  # units in the hidden layer
     normalization: Literal["global", "local"] = "global"  # local keeps to a softmax at each step
     beam_size: PerCall[Size] = 8  # sequences kept, in training and in decoding
-    # Where gold leaves the beam, the paper stops. To resume is to search on from gold's prefix.
+    # When gold leaves the beam, stop as the paper does, or resume from the gold prefix.
     early_update: Literal["resume", "stop"] = "resume"
-    global_time: Scale = 0.3  # of --max-minutes, as a multiple of the local phase's time
+    global_time: Scale = 0.3  # the global phase's time limit, relative to the local phase's
     global_rate: Positive = 0.0003  # Adam's learning rate once the model is global
 
 
@@ -62,9 +62,9 @@ class GlobalTransitions(nn.Module):
     network is first trained with a softmax at each step. It then trains on the beam's loss with
     early updates, whose gradient reaches every layer and is biased.
 
-    Departures, in every task: the first phase also draws each softmax's normaliser towards 1, so
-    that the second starts from a model as good. Unless ``early_update`` is "stop", the search
-    resumes after an early update, so that the ends of sentences are learned too.
+    Departures, in every task: the first phase also pushes each softmax's normaliser towards 1, so
+    that the global model starts out as good as the local one. Unless ``early_update`` is "stop",
+    the search resumes after an early update, so that the ends of sentences are learned too.
     """
 
     def __init__(
@@ -79,17 +79,15 @@ class GlobalTransitions(nn.Module):
         self.rho = DecisionScorer(machine, inputs.size, config.hidden_size, config.dropout)
 
     def over(self, vectors: Tensor, text: Text) -> Decisions:
-        """The distribution over whole sequences of decisions, from the words' vectors."""
         lengths = text.lengths.clamp(min=1)
         return Decisions(self.machine, self.rho(vectors), lengths, self.beam_size, self.local)
 
     def decisions(self, batch: Batch) -> Decisions:
-        """That distribution, as the story has it."""
         return distribution(self, batch, "decisions")
 
 
 def window(config: WindowOptions, allowed: np.ndarray) -> Machine:
-    """Decides each word's tag in turn."""
+    """A transition system that tags the words from left to right."""
     return Tagger(allowed, 3, config.lookahead, config.history)
 
 
@@ -104,10 +102,8 @@ def schedule(
     system: System[TransitionOptions, Task, GlobalTransitions], labeled: Examples, _: Examples
 ) -> Schedule:
     config, model = system.config, system.model
-    streams, groups = (
-        [Stream(labeled, config.batch_size)],
-        {"local": Group(model, config.learning_rate)},
-    )
+    streams = [Stream(labeled, config.batch_size)]
+    groups = {"local": Group(model, config.learning_rate)}
     if config.normalization == "local":
         return Schedule(
             groups, [Phase("local", FromPrior(), streams, Budget(steps=500, epochs=40))]

@@ -1,1 +1,0 @@
-"""Entailment, questions, semantic roles and translation."""

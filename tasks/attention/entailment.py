@@ -1,4 +1,4 @@
-"""A class for each pair of texts, such as whether the first entails the second."""
+"""Classifies pairs of texts, as in natural language inference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class EntailmentOptions(ClassOptions):
 
 @dataclass(frozen=True, slots=True)
 class Statements(Example):
-    """Its ``tokens`` are the premise's, and from ``cut`` on the hypothesis's."""
+    """A pair of texts: ``tokens[:cut]`` is the premise, and the rest is the hypothesis."""
 
     cut: int = 0
 

@@ -7,6 +7,6 @@ _COVERED = 0.95  # The longest few would cost far more than they teach.
 
 
 def covering(lengths: Iterable[int], least: int) -> int:
-    """The shortest limit, from ``least`` up, that 95% of ``lengths`` are within."""
+    """The 95th percentile of ``lengths``, or ``least`` if that is larger."""
     ascending = sorted(lengths)
     return max([least, *ascending[: math.ceil(_COVERED * len(ascending))]])

@@ -1,4 +1,4 @@
-"""An answer, from a closed set, to each question about a story."""
+"""Answers questions about stories, from a closed set of answers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,13 +37,12 @@ class QuestionOptions(ClassOptions):
 
 @dataclass(frozen=True, slots=True)
 class Question(Example):
-    """Its ``tokens`` are the question's, and then each fact's."""
+    """A question and its story. ``tokens`` holds the question followed by each fact."""
 
-    sizes: Sequence[int] = ()  # of those parts
-    support: Sequence[int] = ()  # people's, which only evaluation reads
+    sizes: Sequence[int] = ()  # the lengths of the question and of each fact
+    support: Sequence[int] = ()  # the gold supporting facts, used only in evaluation
 
     def latest(self, count: int) -> "Question":
-        """With only the last ``count`` facts."""
         question, *facts = self.parts()
         parts = [question.tokens, *(fact.tokens for fact in facts[-count:])]
         return Question([x for part in parts for x in part], self.label, sizes=[*map(len, parts)])
@@ -163,7 +162,7 @@ class QuestionAnswering(ClassTask[QuestionOptions, Stories]):
 
 
 def _facts(table: Table, cell: Any, row: int) -> list[str]:
-    """A list, or text that is cut after each sentence and line."""
+    """Reads facts from a list, or by splitting text into sentences and lines."""
     if isinstance(cell, str) and table.listed(cell, row) is None:
         return [fact for fact in _BETWEEN_FACTS.split(cell) if fact.strip()]
     return table.items(cell, row)

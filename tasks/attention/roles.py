@@ -1,4 +1,4 @@
-"""Predicates, and the roles of their arguments, beside a dependency tree."""
+"""Semantic role labelling, jointly with dependency parsing."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class RoleOptions(SyntaxOptions):
 
 @dataclass(frozen=True, slots=True)
 class Proposition(Example):
-    """Its ``label`` is ``Frames``. The rest is read only with that, or if it is to be given."""
+    """A sentence labelled with ``Frames``. ``arcs`` and ``predicates`` are gold or given."""
 
     upos: Sequence[str] = ()
     arcs: Arcs | None = None
@@ -189,7 +189,7 @@ class RoleLabelling(SyntaxTask[RoleOptions, Propositions]):
         return rows
 
     def _written(self, predicate: int, numbers: Sequence[int]) -> list[str]:
-        """As the training data had them: on head words, or as BIO tags."""
+        """Formats roles as the training data did: on head words, or as BIO tags."""
         tags = [self.roles[number] for number in numbers]
         if not any(role[0] == "I" for role in self.roles):
             tags = [tag[2:] or "_" for tag in tags]

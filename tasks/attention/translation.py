@@ -1,4 +1,4 @@
-"""A translation for each sentence, and links between the words of a pair."""
+"""Machine translation and word alignment."""
 
 import logging
 import math
@@ -43,10 +43,8 @@ class TranslationOptions(PairColumns):
 
 @dataclass(frozen=True, slots=True)
 class SentencePair(Example):
-    """Its ``label`` is the target's text."""
-
-    target: str | None = None  # That again, or a target that is given to be aligned.
-    links: Links | None = None  # people's, which only evaluation reads
+    target: str | None = None  # the target's text: the label, or a text to align
+    links: Links | None = None  # the gold alignment, used only in evaluation
     target_ids: Sequence[int] = ()  # set by `encode`
 
     def __len__(self) -> int:
@@ -55,7 +53,7 @@ class SentencePair(Example):
 
 @dataclass(frozen=True)
 class Bitext:
-    """Each sentence has an end symbol. A word that attends to the source's is linked to none."""
+    """A batch of pairs with end symbols. Attending to the source's end means unaligned."""
 
     text: Text
     target: Text | None
@@ -134,8 +132,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         return cls(config, schema | lengths)
 
     def limit(self, example: Example) -> int:
-        """The most tokens of a translation: ten more than twice the longest training target or,
-        if that is more, than twice what the source's length leads one to expect."""
+        """The length limit: twice the longest training target or the expected length, plus 10."""
         expected = math.ceil(max(self.length_ratio, 1) * (len(example.tokens) + 1))
         return 2 * min(max(self.longest_target, expected), _MOST_TOKENS) + 10
 
@@ -178,7 +175,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         return rows
 
     def _written(self, example: Example, ids: Sequence[int], weights: Tensor) -> list[str]:
-        """In place of an unknown word comes the source word that it attends to most."""
+        """Spells out a translation, replacing each unknown word by its most attended token."""
         if not example.tokens:
             return []
         attended = (example.tokens[i] for i in weights[:, :-1].argmax(-1).tolist())
@@ -188,7 +185,7 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         return [y if x == RESERVED[UNKNOWN] else x for x, y in zip(found, attended, strict=True)]
 
     def links(self, source: str, target: str, weights: Tensor) -> set[tuple[int, int]]:
-        """Between words as spaces part them, from each target token's likeliest source token."""
+        """Aligns space-separated words, by each target token's most probable source token."""
         across, down = (word_numbers(text, self.config.tokenize) for text in (source, target))
         chosen = zip(weights.argmax(-1).tolist(), down, strict=False)
         return {(across[i], j) for i, j in chosen if i < len(across)}

@@ -1,1 +1,1 @@
-"""Compression, semantic parsing, and what judges a dialogue."""
+"""Compression, semantic parsing, and dialogue helpers and metrics."""

@@ -1,4 +1,4 @@
-"""Holding a reply to the database. One that would mislead gives way to a fixed sentence."""
+"""Checks replies against the database, and replaces misleading ones with fixed sentences."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ class Said(NamedTuple):
 
 
 def refusing_words(replies: Iterable[tuple[Sequence[str], bool]]) -> list[str]:
-    """From replies, each with whether any entity matched: the words that say that none did."""
+    """Finds the words that occur almost only in replies given when no entity matched."""
     without, total = Counter[str](), Counter[str]()
     for tokens, matched in replies:
         words = {token for token in tokens if token.isalpha()}
@@ -31,7 +31,7 @@ def refusing_words(replies: Iterable[tuple[Sequence[str], bool]]) -> list[str]:
 
 
 class Checker:
-    """:param refusing: ids of the words with which recorded replies say that nothing matches."""
+    """Checks replies. ``refusing`` has the ids of words that mean that nothing matches."""
 
     def __init__(
         self, domain: Domain, lexicalizer: Lexicalizer, words: Vocabulary, refusing: Iterable[int]
@@ -49,10 +49,10 @@ class Checker:
         asked: Sequence[str],
         answers: bool,
     ) -> Said:
-        """The decoder's ``tokens`` filled in, or what is said in their place.
+        """Fills in the decoder's ``tokens``, or returns a fixed sentence instead.
 
-        :param asked: the details that the turn calls by their names.
-        :param answers: whether the reply has to speak of an entity, as a farewell has not.
+        :param asked: the details that the user asked for by name.
+        :param answers: whether the reply must be about an entity; a farewell need not be.
         """
         entity, denies = focus.entity, any(x in self.denials or x.endswith("n't") for x in tokens)
         own = Said(tokens, self.lexicalizer.fill(tokens, entity, focus.matches, constraints))
@@ -74,7 +74,7 @@ class Checker:
     def _evades(self, tokens: Sequence[str], focus: Focus, denies: bool) -> bool:
         """Whether a reply about an entity fails to answer, in a way that could mislead."""
         omits = any(value_of(detail) not in tokens for detail in focus.requests)
-        if not focus.named:  # Digits in a detail's place are some recorded reply's, and stale.
+        if not focus.named:  # Digits in place of a placeholder were memorised in training.
             refuses = (
                 focus.changed and denies and self.name not in tokens and "problem" not in tokens
             )
@@ -90,7 +90,7 @@ class Checker:
         return self._sentence(f"sorry , there is no match for {' '.join(wish)} .", constraints)
 
     def _several(self, focus: Focus) -> Iterator[Said]:
-        """What is missing, and each of the entities that were named."""
+        """Reports any name that was not found, and describes each entity that was."""
         if focus.missing:
             template = f"sorry , there is no match for {self.name} ."
             yield self._sentence(template, {self.domain.key: focus.missing})
@@ -107,15 +107,13 @@ class Checker:
     def _facts(
         self, entity: Entity, details: Sequence[str], apart: Sequence[str]
     ) -> Iterator[Said]:
-        """:param apart: the fields that tell it from its namesakes."""
+        """States the entity's ``details``. The fields ``apart`` distinguish it from namesakes."""
         marks = " , ".join(map(value_of, apart))
         name = f"{self.name} ( {marks} )" if apart else self.name
         for detail in details:
             slot, value = slot_of(detail), value_of(detail)
-            known, unknown = (
-                f"the {slot} of {name} is {value} .",
-                f"no {slot} is listed for {name} .",
-            )
+            known = f"the {slot} of {name} is {value} ."
+            unknown = f"no {slot} is listed for {name} ."
             yield self._sentence(known if detail in entity else f"sorry , {unknown}", entity)
         if not details:
             fields = [x for x in dict.fromkeys([*self.domain.informable, *apart]) if x in entity]

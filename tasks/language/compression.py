@@ -1,5 +1,3 @@
-"""A shorter sentence for each sentence."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean

@@ -1,4 +1,4 @@
-"""Holding a conversation, a turn at a time."""
+"""Interactive conversations with a dialogue model."""
 
 import logging
 from collections.abc import Callable
@@ -13,9 +13,9 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Reply:
     text: str
-    template: str  # the same with its placeholders
+    template: str  # the text with its placeholders
     intention: int
-    probability: float  # of that intention, under the policy
+    probability: float  # the policy's probability of that intention
     constraints: dict[str, str]  # the trackers' likeliest value of each slot spoken of so far
     requests: list[str]  # the details that they take this turn to ask for
     matches: int  # how many entities have the name that was given, or else meet the constraints
@@ -28,8 +28,7 @@ class Reply:
         return self.text
 
 
-# From what is remembered (at first None), the user's turn and a number of intentions: the reply,
-# and what to remember next.
+# Maps (state or None, user's text, number of intentions) to (reply, next state).
 Responder = Callable[[Any, str, int], tuple[Reply, Any]]
 
 
@@ -45,7 +44,7 @@ class Conversation:
         self.history: list[tuple[str, Reply]] = []
 
     def say(self, text: str, *, intentions: int = 1) -> Reply:
-        """The reply of the likeliest intention. Its ``likeliest`` has those of ``intentions``."""
+        """Returns the best reply. Its ``likeliest`` has the replies of the top ``intentions``."""
         if not isinstance(text, str):
             raise InputError(f"text is a {type(text).__name__}. Give what the user says, a string.")
         if not isinstance(intentions, int) or intentions < 1:

@@ -9,21 +9,21 @@ from ...data.language.references import Names, Reference
 
 
 class Focus(NamedTuple):
-    """What is under discussion. A name sets the search aside until the user returns to it."""
+    """The entities under discussion. Naming one suspends the search until the user resumes it."""
 
     matches: Sequence[Entity] = ()  # those that have the name, or else meet the constraints
     entity: Entity | None = None  # the one whose facts a reply gives
     requests: tuple[str, ...] = ()  # the details that this turn asks for
     named: bool = False
     missing: str = ""  # what the user asked for and the domain lacks
-    offered: Entity | None = None  # the search's entity, which outlasts a name
+    offered: Entity | None = None  # the entity that the search last offered
     stated: Mapping[str, str] = {}  # the values that the user has plainly given so far
     changed: bool = False  # whether this turn brought up something else
-    unclear: bool = False  # whether the user may take the entity for another
+    unclear: bool = False  # whether the user may have meant another entity
 
 
 def look_up(domain: Domain, wish: Wish, said: Reference, another: bool, last: Focus) -> Focus:
-    """:param another: whether the trackers hear a request for another entity."""
+    """Updates the focus after a turn. ``another`` is true if the user wants another entity."""
     stated = {**last.stated, **({} if said.owners.known else said.stated)}
     return _focus(domain, wish, said, another, last)._replace(stated=stated)
 
@@ -76,9 +76,8 @@ def _by_name(
             rows = [entity for entity in rows if meets(entity, wanted)] or rows
         found += {tuple(entity.items()): entity for entity in rows}.values()
     entity = found[0] if len(found) == 1 and not missing else None
-    doubted = [
-        x for x in said.stated if entity and entity.get(x) != said.stated[x]
-    ]  # "Is X a dentist?"
+    # A stated value that the entity lacks is a question, as in "Is X a dentist?"
+    doubted = [x for x in said.stated if entity and entity.get(x) != said.stated[x]]
     requests = tuple(dict.fromkeys([*requests, *doubted]))
     changed = entity is None or entity != last.entity
     focus = Focus(found, entity, requests, True, " or ".join(missing), last.offered)

@@ -1,4 +1,4 @@
-"""A logical form for each utterance."""
+"""Semantic parsing of utterances into logical forms."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -28,13 +28,12 @@ from ..base import Example, Row, Schema
 from ..metrics import accuracy
 from ..pairs import Pair, PairOptions, PairTask
 
-_MOST_WORDS = 3000  # of utterances, that the reconstruction can generate
+_MOST_WORDS = 3000  # in the reconstruction's vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
 class ParsingOptions(PairOptions):
-    # A grammar's file; by default it is induced from the forms.
-    grammar: OnResume[str | None] = None
+    grammar: OnResume[str | None] = None  # a grammar file; by default it is induced from the forms
 
 
 class SemanticParsing(PairTask[ParsingOptions]):
@@ -110,7 +109,7 @@ class SemanticParsing(PairTask[ParsingOptions]):
         return self._text(form)
 
     def _text(self, form: Form) -> str:
-        """Equal trees have equal texts."""
+        """Writes a form canonically, so that equal trees have equal texts."""
         return write_form(form, self.notation, self.schema["spaced"])
 
     def _written(self, symbols: list[str], example: Pair) -> str:
@@ -128,7 +127,6 @@ class SemanticParsing(PairTask[ParsingOptions]):
 
 
 def _words(example: Example, cased: bool) -> list[str]:
-    """The utterance's words as a form would have them."""
     return [token if cased else lowered(token) for token in example.tokens]
 
 

@@ -1,4 +1,4 @@
-"""Whether a dialogue gave the user what they came for."""
+"""Dialogue success metrics, and the reward for tuning the policy."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -20,7 +20,7 @@ def matched(episode: Episode, key: str) -> bool:
 
 
 def succeeded(episode: Episode, key: str) -> bool:
-    """It matched, and each requested detail was given, of an entity that meets the goal."""
+    """Whether the dialogue matched and gave every requested detail of a matching entity."""
     goal, replies, entities = episode
     given = {
         detail
@@ -46,7 +46,6 @@ def reward(turn: Turn, reply: Sequence[str], key: str) -> float:
 def judge(
     episodes: Sequence[Episode], references: Sequence[Sequence[Sequence[str]]], domain: Domain
 ) -> dict[str, float]:
-    """The figures of ``episodes``, whose recorded replies are ``references``."""
     pairs = [
         (reply, reference)
         for episode, recorded in zip(episodes, references, strict=True)

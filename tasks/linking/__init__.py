@@ -1,1 +1,0 @@
-"""An entity for each mention."""

@@ -1,4 +1,4 @@
-"""The batches of the linking task. A row is a run of one document's mentions."""
+"""Batches for entity linking. Each row holds consecutive mentions of one document."""
 
 import math
 import zlib
@@ -16,7 +16,7 @@ SIDE = 50  # words of context on each side of a mention
 
 
 class Prepared(NamedTuple):
-    """A mention. Words are keys, with 0 for none."""
+    """An encoded mention. Each word is a key that packs its hash and id, and 0 is padding."""
 
     candidates: Sequence[Candidate]
     words: np.ndarray  # [3, SIDE]: its own, those before it and those after it
@@ -47,7 +47,7 @@ class Linkable:
 
 
 def word_hash(spelling: str) -> int:
-    """It picks a word's fixed vector, so a word that training never saw still matches itself."""
+    """The hash that picks a word's fixed vector, so an unseen word still matches itself."""
     return zlib.crc32(spelling.encode("utf-8", "replace")) >> 1 | 1
 
 
@@ -66,7 +66,7 @@ def collate(
     priors, answers = np.zeros(candidates.shape, np.float32), np.full(candidates.shape[:2], -1)
     titles, numbers, links = list[np.ndarray](), [0], []
     for b, row in enumerate(rows):
-        # A row has entities of its own, lest another row's links reach it.
+        # Each row numbers its entities separately, so that links do not leak between rows.
         own: dict[str, int] = {}
         related = set[tuple[int, tuple[str, ...]]]()
         for n, mention in enumerate(row):

@@ -1,4 +1,4 @@
-"""An entity for each mention of a document, from among its candidates."""
+"""Entity linking: chooses one of the given candidates for each mention."""
 
 import hashlib
 from bisect import bisect_left, bisect_right
@@ -31,12 +31,11 @@ _NEGLIGIBLE = 0.01  # of a mention's prior
 
 @dataclass(frozen=True, kw_only=True)
 class LinkingOptions(ElisionOptions):
-    # A word2vec or GloVe text file; by default, from titles.
+    # A word2vec or GloVe text file. By default, vectors are built from the entities' titles.
     entity_vectors: OnResume[str | None] = None
-    # Of each mention, if priors rank them; the rest are never chosen. By default 30, and up to
-    # 1,000 until the rest hold under 1% of the prior.
+    # Candidates to consider per mention, by prior. By default 30 to 1,000, covering 99% of it.
     max_candidates: PerCall[Count | None] = None
-    max_mentions: Count = 64  # linked jointly; a longer document is cut into equal runs
+    max_mentions: Count = 64  # mentions linked jointly; a longer document is split evenly
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +97,7 @@ class Linking(Task[LinkingOptions, Linkable]):
 
     @classmethod
     def fit(cls, config: LinkingOptions, examples: Sequence[Document]) -> Self:
-        """Words that a gold mention has near it, or in its title, get vectors to learn."""
+        """Builds the vocabulary from the documents and the titles of their gold entities."""
         words, split = [], config.tokenize
         for example in examples:
             words += _content(example.text or " ".join(example.tokens), split)
@@ -145,7 +144,6 @@ class Linking(Task[LinkingOptions, Linkable]):
         titles, split = dict[str, list[int]](), self.config.tokenize
 
         def keys(words: Sequence[str]) -> list[int]:
-            """Each word's hash, and then its id."""
             pairs = zip(words, self.words.encode(words), strict=True)
             return [(self._hashes.get(i) or word_hash(normalize(x))) << 32 | i for x, i in pairs]
 
@@ -198,7 +196,6 @@ class Linking(Task[LinkingOptions, Linkable]):
         return [Grid(["Mention", "Entity"], rows)]
 
     def measure(self, examples: Sequence[Document], rows: Sequence[Row]) -> dict[str, float]:
-        """Over the mentions that have a gold entity."""
         scored: list[Any] = [
             (gold, guess, [c.entity for c in mention.candidates], shortlist, mention)
             for e, row in zip(examples, rows, strict=True)
@@ -221,7 +218,7 @@ class Linking(Task[LinkingOptions, Linkable]):
 
 
 def _considered(config: LinkingOptions, mention: Mention) -> Sequence[Candidate]:
-    """The likeliest candidates. By default, two with equal priors are not told apart."""
+    """The candidates with the highest priors. By default, ties are kept together."""
     candidates, priors = mention.candidates, [c.prior for c in mention.candidates]
     if not priors or priors[0] == priors[-1]:
         return candidates

@@ -1,1 +1,0 @@
-"""A tree for each sentence."""

@@ -1,5 +1,3 @@
-"""A labelled bracketing for each sentence."""
-
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -39,8 +37,6 @@ _PUNCTUATION = frozenset({",", ":", "``", "''", "."})  # the tags that EVALB's C
 
 @dataclass(frozen=True, slots=True)
 class Sentence(Example):
-    """Its ``label`` is a ``Tree``."""
-
     def __len__(self) -> int:
         """A chart grows with the square of the length, so long sentences go in small batches."""
         return len(self.tokens) ** 2 // 4

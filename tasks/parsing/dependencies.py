@@ -1,5 +1,3 @@
-"""A head and a relation for each word."""
-
 import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -43,12 +41,12 @@ class Arcs(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Sentence(Running):
-    """Or several, if it is raw text. Its ``label`` is ``Arcs``."""
+    """A sentence labelled with ``Arcs``, or a row of raw text that may hold several sentences."""
 
     upos: Sequence[str] = ()  # "_" where it is not given
     guessed: bool = False  # whether those are predicted
     written: Sequence[Written] = ()  # in a treebank
-    place: str = ""  # the row, if it is raw text that the treebank's own cutter is still to cut
+    place: str = ""  # the row's location, if it is raw text for the `Cutter` to segment
     whole: bool = False  # whether it must stay one sentence
     joined: Sequence[tuple[int, int]] = ()  # in raw text, the runs of words that are one token
 
@@ -115,7 +113,7 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
     def training_examples(
         cls, config: DependencyOptions, example: Example, notes: Counter[str]
     ) -> list[Example]:
-        """The cutter may cut a sentence of raw text into other words, but not in two."""
+        """Marks each sentence so that the ``Cutter`` may retokenise it but not split it."""
         return [replace(x, whole=True) for x in cast(Sentence, example).pieces()]
 
     @classmethod
@@ -140,7 +138,7 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
 
     @classmethod
     def fit(cls, config: DependencyOptions, examples: Sequence[Sentence]) -> Self:
-        """The vocabularies are the parsed text's. Other words would keep untrained vectors."""
+        """Builds vocabularies from parsed sentences only, since other words would go untrained."""
         examples = [example for example in examples if example.label is not None]
         arcs = [arc for e in examples for arc in zip(*e.label, strict=True)]
         roots = {relation for head, relation in arcs if not head}
@@ -161,7 +159,7 @@ class DependencyParsing(SyntaxTask[DependencyOptions, Treebanked]):
         return super().stored() | {key: own and own.stored() for key, own in readers.items()}
 
     def allowed(self) -> Tensor:
-        """``[2, L]``: the relations of a word to the root, and to another word."""
+        """A mask ``[2, L]`` of the relations allowed on root arcs and on other arcs."""
         kinds = self.schema["root_relations"], self.schema["inner_relations"]
         return torch.tensor([[name in kind for name in self.relations] for kind in kinds])
 
@@ -290,8 +288,6 @@ def read_arcs(
 
 
 def _heads(given: Sequence[str], table: Table, row: int) -> list[int] | None:
-    """None for a sentence with no heads at all."""
-
     def where(word: int) -> str:
         return table.where_token(row, word) if isinstance(table, ConllTable) else table.where(row)
 

@@ -7,7 +7,7 @@ from ...data.parsing.surface import Written, block
 
 
 def conllu_lines(number: int, row: dict[Hashable, Any], confidence: bool) -> Iterator[str]:
-    """:param number: the row's, which names its sentences."""
+    """Yields the lines for one row, whose ``number`` is used in its sentences' ids."""
     words, places = row["tokens"], row["offsets"]
     joint, upos = {x["start"]: x for x in row["multiword"]}, row.get("predicted_upos")
     for count, sentence in enumerate(row["sentences"], 1):

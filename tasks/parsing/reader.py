@@ -1,5 +1,4 @@
-"""What a treebank teaches about raw text: where its sentences, tokens and words end, and each
-word's part of speech."""
+"""A segmenter and a part-of-speech tagger for raw text, both trained on the treebank."""
 
 import random
 from collections import Counter, defaultdict
@@ -22,7 +21,7 @@ INSIDE, WORD, TOKEN, SENTENCE = range(4)  # what a character starts
 _MOST_CHARACTERS, _MOST_WORDS = 300_000, 150_000  # that are learnt from
 _PARTS = 10
 _IN_A_PARAGRAPH = 6  # sentences, in training
-# What nobody sees within a word belongs to the character before it.
+# An invisible character inside a word is attached to the character before it.
 _CHARACTER = regex.compile(rf"(?V1){SYMBOL}(?:(?<={LETTER}){UNSEEN}+(?={LETTER}))?")
 _PARAGRAPH = regex.compile(r"\S(?:[^\n]|\n(?![^\S\n]*\n))*")
 _ENDING = regex.compile(r"(?<=\p{L})[\w']{1,5}(?![\w'])")
@@ -36,7 +35,7 @@ class Cut(NamedTuple):
 
 
 class Cutter:
-    """A chain CRF over characters, and a list of the tokens whose words are spelled otherwise."""
+    """Splits text into sentences, tokens and words, with a CRF and a list of contractions."""
 
     def __init__(self, saved: Schema) -> None:
         self.chain, self.spaced_words = FeatureChain(saved["chain"]), saved["spaced_words"]
@@ -53,7 +52,7 @@ class Cutter:
 
     @staticmethod
     def fit(sentences: Sequence[Sequence[Written]], language: str) -> Schema | None:
-        """None if the treebank does not say where its text has no space."""
+        """Trains the segmenter, or returns None if the treebank has no SpaceAfter=No."""
         tokens = [token for sentence in sentences for token in sentence]
         if all(token.space for token in tokens):
             return None
@@ -81,7 +80,7 @@ class Cutter:
         }
 
     def cut(self, text: str, language: str, split: bool) -> Cut:
-        """A blank line ends a sentence, if any end."""
+        """Segments ``text``. If ``split``, a blank line always ends a sentence."""
         starts: list[tuple[int, int, int]] = []  # each character's offsets, and what it starts
         for paragraph in _PARAGRAPH.finditer(text):
             places, features = _characters(paragraph[0], language, self.endings)
@@ -117,7 +116,7 @@ class Cutter:
 
 
 def _paragraph(sentences: Sequence[Sequence[Written]]) -> tuple[str, dict[int, int]]:
-    """Its text, and what each character starts."""
+    """Joins the sentences, and returns the text and the kind of boundary at each offset."""
     starts, place = dict[int, int](), 0
     for sentence in sentences:
         for number, (form, words, space) in enumerate(sentence):
@@ -129,8 +128,7 @@ def _paragraph(sentences: Sequence[Sequence[Written]]) -> tuple[str, dict[int, i
 
 
 def _endings(paragraphs: Iterable[tuple[str, dict[int, int]]]) -> set[str]:
-    """Those that are more often than not a word of their own, as "n't" is. One feature stands for
-    all of them, so that the common ones speak for the rare."""
+    """Finds clitics such as "n't". They share one feature, so rare ones are learned too."""
     seen, apart = Counter[str](), Counter[str]()
     for text, starts in paragraphs:
         for found in _ENDING.finditer(text.replace("’", "'"), overlapped=True):
@@ -149,8 +147,10 @@ def _kind(character: str) -> str:
 def _characters(
     text: str, language: str, endings: Container[str]
 ) -> tuple[list[tuple[int, int]], Features]:
-    """Each character but the spaces: its offsets and its features. Among those are the opinions of
-    our own tokeniser and of the sentence splitter, so that little text is needed."""
+    """Returns the offsets and features of each non-space character.
+
+    The features include the rule-based token and sentence boundaries, so little data is needed.
+    """
     places = [found.span() for found in _CHARACTER.finditer(text)]
     tokens, ends = {start for start, _ in offsets(text)}, set(sentence_starts(text, language))
     plain, moved = "    ", []  # with single spaces, and each character's place in that
@@ -192,14 +192,14 @@ class WordTagger:
 
     @staticmethod
     def fit(sentences: Sequence[Sequence[str]], taggings: Sequence[Sequence[str]]) -> Schema | None:
-        """None if no sentence has all its tags."""
+        """Trains the tagger, or returns None if no sentence is fully tagged."""
         pairs = [x for x in zip(sentences, taggings, strict=True) if x[1] and "_" not in x[1]]
         if not pairs:
             return None
         pairs = pairs[:: 1 + sum(len(words) for words, _ in pairs) // _MOST_WORDS]
         tags = sorted({tag for _, own in pairs for tag in own})
         rows: list[Features] = []
-        # Under the others' lexicon, each part has unknown words, as new text has.
+        # Each fold uses the other folds' lexicon, so it has unknown words, as new text does.
         for start, end in pairwise(len(pairs) * n // _PARTS for n in range(_PARTS + 1)):
             others = Lookup(_lexicon(pairs[:start] + pairs[end:]).items(), "?")
             rows += [_words(words, others) for words, _ in pairs[start:end]]
@@ -212,7 +212,7 @@ class WordTagger:
 
 
 def _lexicon(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> dict[str, str]:
-    """The tags that each word has a tenth of the time or more."""
+    """Maps each word to the tags that it has at least a tenth of the time."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for words, tags in pairs:
         for word, tag in zip(words, tags, strict=True):

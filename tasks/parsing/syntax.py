@@ -1,4 +1,4 @@
-"""What the tasks that parse sentences share."""
+"""The base class and options of the parsing tasks."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -1,1 +1,0 @@
-"""Sentences without labels."""

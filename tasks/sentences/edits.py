@@ -46,7 +46,7 @@ class Candidates(NamedTuple):
 
 
 class SentenceEditing(SentenceTask[EditOptions, Edits]):
-    """Its schema keeps the training sentences, which are the prototypes."""
+    """Models sentences as edits of prototypes, which are stored in the schema."""
 
     name = "edits"
 
@@ -78,7 +78,7 @@ class SentenceEditing(SentenceTask[EditOptions, Edits]):
         ]
 
     def pairs(self, training: Sequence[Example]) -> list[Example]:
-        """Each training sentence with some of its neighbours, and some with themselves."""
+        """Builds training pairs of a sentence and a prototype, which is a neighbour or itself."""
         draw, pairs = random.Random(self.config.seed), []
         for own, (example, found) in enumerate(
             zip(training, self.candidates(training), strict=True)

@@ -43,7 +43,7 @@ class TopicOptions(TextOptions):
 
 @dataclass(frozen=True, slots=True)
 class Bag(Example):
-    """Its ``tokens`` are distinct and in lower case. Once encoded, ``repeats`` follow ``ids``."""
+    """A document's distinct lower-case ``tokens``. ``repeats`` counts them, or later ``ids``."""
 
     repeats: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     name: Hashable = None  # its file, or its row's index
@@ -137,12 +137,12 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
         return self.collate(self.encode([Bag(())]) * count)
 
     def frequencies(self) -> Tensor:
-        """``[V]`` shares of the training tokens."""
+        """Each word's relative frequency among the training tokens, ``[V]``."""
         counts = self.words.frequencies()[len(RESERVED) :]
         return counts / counts.sum()
 
     def shares(self) -> Tensor:
-        """``[V]`` shares of the training documents that hold each word."""
+        """The fraction of the training documents that contain each word, ``[V]``."""
         return torch.tensor(self.schema["documents_with_word"]) / self.schema["documents"]
 
     def mean_length(self) -> int:
@@ -162,15 +162,12 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
         ]
 
     def score(self, figures: dict[str, float]) -> float:
-        if (
-            weight := self.relative_length()
-        ) < 1:  # The bound would favour a code that says nothing.
+        if (weight := self.relative_length()) < 1:  # The plain ELBO would favour collapse.
             return -figures["reconstruction"] - weight * figures["kl"]
         return -figures.get("perplexity_per_document", -figures["elbo"])
 
 
 def _stop_words(choice: str, words: Iterable[str]) -> set[str]:
-    """The normalised words to leave out, of a text that has ``words``."""
     if choice == "english":
         rest = (w for w in words if not is_content(w) or re.fullmatch("[a-z]|.+'", w))
         return {*rest, *_NEGATIONS, *(w for w in words if w.endswith("n't"))}

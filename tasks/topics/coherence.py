@@ -1,5 +1,3 @@
-"""How good topics' top words are."""
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations

@@ -1,1 +1,0 @@
-"""The tasks that only the transition systems have."""

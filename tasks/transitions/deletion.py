@@ -18,8 +18,6 @@ from ..task import Task
 
 @dataclass(frozen=True, slots=True)
 class Shortened(Example):
-    """Its ``label`` is the compression's text."""
-
     kept: Sequence[int] = ()  # 1 for each token that the compression has
 
 
@@ -99,7 +97,7 @@ class Deletion(Task[PairOptions, Sentences]):
 
 
 def _kept(source: Sequence[str], target: Sequence[str]) -> list[int]:
-    """The most words in common and in order, then the most symbols, then the fewest gaps."""
+    """Aligns target to source, maximising matched words, then symbols, then adjacency."""
     wanted: dict[str, list[int]] = {}
     for j, token in enumerate(target, 1):
         wanted.setdefault(normalize(token), []).append(j)
