@@ -47,37 +47,39 @@ class _Infer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        (lengths, *tables), (on_total, *on_counts) = ctx.saved_tensors, grads
+        (lengths, *tables), (grad_total, *grad_counts) = ctx.saved_tensors, grads
         scores = Scores(ctx.structure, tuple(tables), lengths, ctx.shape)
         found: Sequence[Tensor | None]
         if all(grad is None for grad in grads):
             found = [None] * len(tables)
         elif needs_torch(*grads):
-            found = _differentiable_gradients(scores, ctx.soft, on_total, on_counts)
+            found = _differentiable_gradients(scores, ctx.soft, grad_total, grad_counts)
         elif ctx.launch:
-            found, ctx.launch = ctx.launch.weigh(on_total), None  # Free the counts after one use.
+            found, ctx.launch = ctx.launch.weigh(grad_total), None  # Free the counts after one use.
         else:
             launch = Launch(scores, 16 * sum(map(Tensor.numel, tables)))
-            found = launch.gradients(ctx.needs_input_grad[2:], ctx.soft, on_total, on_counts)
+            found = launch.gradients(ctx.needs_input_grad[2:], ctx.soft, grad_total, grad_counts)
         return None, None, *found
 
 
 def _differentiable_gradients(
-    scores: Scores, soft: bool, on_total: Tensor | None, on_counts: Sequence[Tensor | None]
+    scores: Scores, soft: bool, grad_total: Tensor | None, grad_counts: Sequence[Tensor | None]
 ) -> Sequence[Tensor | None]:
-    if all(grad is None for grad in on_counts):
-        assert on_total is not None
+    if all(grad is None for grad in grad_counts):
+        assert grad_total is not None
         _, counts = expectations(scores, len(scores.tables))
-        weights = [on_total.reshape(*scores.shape, *[1] * len(s)) for s in scores.structure.shapes]
+        weights = [
+            grad_total.reshape(*scores.shape, *[1] * len(s)) for s in scores.structure.shapes
+        ]
         return [(weights[i] * counts[i]).sum_to_size(t.shape) for i, t in enumerate(scores.tables)]
 
     def general(*tables: Tensor) -> list[Tensor]:  # Third derivatives of log Z have no kernel.
         total, counts = _reference.expectations(
-            scores._replace(tables=tables), len(on_counts), soft
+            scores._replace(tables=tables), len(grad_counts), soft
         )
         return [total, *counts]
 
-    return gradients_through(general, scores.tables, [on_total, *on_counts])
+    return gradients_through(general, scores.tables, [grad_total, *grad_counts])
 
 
 def expectations(scores: Scores, kept: int, soft: bool = False) -> tuple[Tensor, list[Tensor]]:

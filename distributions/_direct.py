@@ -59,18 +59,18 @@ class Chains:
     def gradients(self, weights: ndarray) -> tuple[ndarray, ...]:
         """Return the flattened gradient of ``weights @ totals`` with respect to each table."""
         size, width = self.size, self.width
-        on_emissions = np.zeros((self.tokens, size), self.dtype)
+        d_emissions = np.zeros((self.tokens, size), self.dtype)
 
         def task(order: ndarray) -> ndarray:
             longest = self.lengths[order[0]] if len(order) else 0
-            room = np.zeros(width * (width + 4 + 4 * longest)), on_emissions
-            on_moves = np.zeros((size + 2, size))
-            direct.backward(weights, *self.rows, order, *self.matrices, *self.sums, *room, on_moves)
-            return on_moves
+            room = np.zeros(width * (width + 4 + 4 * longest)), d_emissions
+            d_moves = np.zeros((size + 2, size))
+            direct.backward(weights, *self.rows, order, *self.matrices, *self.sums, *room, d_moves)
+            return d_moves
 
         first, *rest = share_rows(task, self.lengths, self.terms)
-        on_moves = sum(rest, first)
-        return on_emissions, on_moves[:size], on_moves[size], on_moves[size + 1]
+        d_moves = sum(rest, first)
+        return d_emissions, d_moves[:size], d_moves[size], d_moves[size + 1]
 
 
 class _Totals(torch.autograd.Function):

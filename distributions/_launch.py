@@ -117,11 +117,11 @@ class Launch:
         )
         return self.totals, self.counts
 
-    def weigh(self, on_totals: Tensor) -> list[Tensor | None]:
+    def weigh(self, grad_totals: Tensor) -> list[Tensor | None]:
         """Multiply the counts stored by ``expectations`` by the incoming gradient of log Z."""
         pairs = zip(self.tables.arrays, self.counts, strict=True)
         arrays = tuple(np.zeros(t.shape, c.dtype) if c.shape != (0, 0) else c for t, c in pairs)
-        weights = array(on_totals, arrays[0].dtype).reshape(-1)
+        weights = array(grad_totals, arrays[0].dtype).reshape(-1)
         derivatives.weigh(self.counts, weights, Tables(arrays, self.owners))
         return [
             torch.from_numpy(out.reshape(tensor.shape)) if out.shape != (0, 0) else None
@@ -132,13 +132,13 @@ class Launch:
         self,
         wanted: Sequence[bool],
         soft: bool,
-        on_totals: Tensor | None,
-        on_counts: Sequence[Tensor | None],
+        grad_totals: Tensor | None,
+        grad_counts: Sequence[Tensor | None],
     ) -> list[Tensor | None]:
         """Backpropagate gradients of the results of ``expectations`` to the wanted tables."""
-        weights = np.zeros(self.rows) if on_totals is None else array(on_totals).reshape(-1)
-        directions = _tables(self._flat(on_counts), self._by_row())
-        depth = 1 if all(on is None for on in on_counts) else 2
+        weights = np.zeros(self.rows) if grad_totals is None else array(grad_totals).reshape(-1)
+        directions = _tables(self._flat(grad_counts), self._by_row())
+        depth = 1 if all(on is None for on in grad_counts) else 2
         whole = [
             np.zeros(table.shape) if on else _NONE
             for table, on in zip(self.tables.arrays, wanted, strict=False)

@@ -71,7 +71,7 @@ def _draw(kappa: Tensor, d: int) -> Tensor:
     return 2 * (gaps / 2).sqrt().asin()
 
 
-def _slope(kappa: Tensor, angle: Tensor, d: int) -> Tensor:
+def _angle_derivative(kappa: Tensor, angle: Tensor, d: int) -> Tensor:
     """Return d angle / d kappa at a fixed quantile."""
     reach, mean = _peak(kappa, d)[1], moments(kappa, d)[1]
     # Either tail gives the derivative of the quantile; in the nearer, no terms cancel.
@@ -99,12 +99,12 @@ class _Quantile(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         kappa, angle = ctx.saved_tensors
-        return grad * _slope(kappa, angle, ctx.d), None, None
+        return grad * _angle_derivative(kappa, angle, ctx.d), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
         kappa, angle = ctx.saved_tensors
-        return tangents[0] * _slope(kappa, angle, ctx.d)
+        return tangents[0] * _angle_derivative(kappa, angle, ctx.d)
 
 
 def rsample(kappa: Tensor, d: int) -> Tensor:

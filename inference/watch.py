@@ -1,26 +1,17 @@
 from typing import Any
 
 import torch
-from pyro.poutine.messenger import Messenger
-from pyro.poutine.util import site_is_subsample
 
 from ..data import InputError
-from .traces import Site
+from .sharing import Seen
 
 
 class NonFiniteLoss(FloatingPointError, InputError):
     """Raised when the loss, a gradient or a weight becomes NaN or infinite during training."""
 
 
-class Watch(Messenger):
+class Watch(Seen):
     """Records the sites that run under it, so that a non-finite loss can be traced to one."""
-
-    def __init__(self) -> None:
-        self.sites: list[Any] = []
-
-    def _pyro_sample(self, msg: Site) -> None:
-        if not site_is_subsample(msg):
-            self.sites.append(msg)
 
     @torch.no_grad()
     def culprit(self) -> str | None:

@@ -90,23 +90,23 @@ class _Steps(torch.autograd.Function):
             again = partial(_under_autograd, read.split(ctx.counts, 1), last)
             return *gradients_through(again, [table, weights], [grad]), None, None, None
         (enter, keep, new, leave), counts = gates.chunk(4, 2), ctx.counts
-        on_gates = 1 - gates  # Becomes the cell's or state's derivative by each gate.
-        parts = on_gates.chunk(4, 2)
+        d_gates = 1 - gates  # Becomes the cell's or state's derivative by each gate.
+        parts = d_gates.chunk(4, 2)
         for part, factor in zip(parts, (cells - kept, kept, 4 * enter * new, states), strict=True):
             part *= factor
         through = torch.addcmul(leave, states, shown, value=-1)
-        on_states = torch.zeros_like(states).index_copy_(1, last, grad)
-        pieces = (x.split(counts, 1) for x in (on_gates, on_states, through, keep))
+        d_states = torch.zeros_like(states).index_copy_(1, last, grad)
+        pieces = (x.split(counts, 1) for x in (d_gates, d_states, through, keep))
         after = None
-        for own, on_state, reach, forget in reversed(list(zip(*pieces, strict=True))):
+        for own, d_state, reach, forget in reversed(list(zip(*pieces, strict=True))):
             if after:
-                on_state[:, : after[0].size(1)] += torch.bmm(after[0], weights)
-            on_cell = on_state * reach
+                d_state[:, : after[0].size(1)] += torch.bmm(after[0], weights)
+            d_cell = d_state * reach
             if after:
-                on_cell[:, : after[0].size(1)].addcmul_(*after[1:])
-            own *= torch.cat([on_cell, on_cell, on_cell, on_state], 2)
-            after = own, on_cell, forget
+                d_cell[:, : after[0].size(1)].addcmul_(*after[1:])
+            own *= torch.cat([d_cell, d_cell, d_cell, d_state], 2)
+            after = own, d_cell, forget
         starts = zip(accumulate(counts, initial=0), counts[1:], strict=False)
         earlier = torch.cat([states[:, :0], *(states.narrow(1, *x) for x in starts)], 1)
-        on_table = torch.zeros_like(table).index_add_(0, read.flatten(), on_gates.flatten(0, 1))
-        return on_table, on_gates[:, counts[0] :].mT @ earlier, None, None, None
+        d_table = torch.zeros_like(table).index_add_(0, read.flatten(), d_gates.flatten(0, 1))
+        return d_table, d_gates[:, counts[0] :].mT @ earlier, None, None, None

@@ -57,8 +57,10 @@ class SiblingTree(Structure):
         add(left[i, j], 0, twin=left_rows[i, j])
 
         # Each arc has one alternative as its head's first child, then one after each sibling.
-        ways = 1 + (siblings != NOWHERE).sum(-1)
-        starts = builder.slots(int(ways.sum()))[ways.cumsum().reshape(ways.shape) - ways]
+        options = 1 + (siblings != NOWHERE).sum(-1)
+        starts = builder.slots(int(options.sum()))[
+            options.cumsum().reshape(options.shape) - options
+        ]
         i, j, r = np.minimum(word + 1, head), np.maximum(word + 1, head), inner + 1
         before = np.where(head == i, open_right[i, r], open_left[r, j]), 0
         beside = np.where(head == i, halves[r, j], halves[i, r]), 0
@@ -68,7 +70,7 @@ class SiblingTree(Structure):
         def attach(chart: ndarray, word: Any, head: Any, alone: ndarray) -> None:
             run = starts[word - 1, head]
             add(run, 1, weight=alone)
-            count = ways[word - 1, head]
+            count = options[word - 1, head]
             add(chart[i, j], 2, weight=arcs[word - 1, head], left=(run, 1), count=count)
 
         i, j = np.triu_indices(side, 1)

@@ -95,19 +95,21 @@ class _Infer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        scores, saved, (on_total, *on_counts) = ctx.scores, ctx.saved_tensors, grads
+        scores, saved, (grad_total, *grad_counts) = ctx.scores, ctx.saved_tensors, grads
         tables, counts = saved[: len(saved) // 2], saved[len(saved) // 2 :]
 
         def general(*tables: Tensor) -> list[Tensor]:
-            total, counts = _reference.expectations(scores._replace(tables=tables), len(on_counts))
+            total, counts = _reference.expectations(
+                scores._replace(tables=tables), len(grad_counts)
+            )
             return [total, *counts]
 
         if all(grad is None for grad in grads):
             return None, None, None, *[None] * len(tables)
-        if needs_torch(*grads) or any(grad is not None for grad in on_counts):
+        if needs_torch(*grads) or any(grad is not None for grad in grad_counts):
             return None, None, None, *gradients_through(general, tables, grads)
         found = (
-            (count * on_total.reshape(*scores.shape, *[1] * len(own))).sum_to_size(table.shape)
+            (count * grad_total.reshape(*scores.shape, *[1] * len(own))).sum_to_size(table.shape)
             for table, count, own in zip(tables, counts, scores.structure.shapes, strict=True)
         )
         return None, None, None, *found
