@@ -79,7 +79,7 @@ def test_resume_refuses_other_data_or_options(tmp_path):
     "name, data, program, site",
     [
         ("rationale", planted.cued(48), "model", "label"),
-        ("rationale", planted.cued(48), "guide", "expected_cost"),
+        ("rationale", planted.cued(48), "guide", "gates"),
         ("lstm-crf", planted.entities(48), "model", "tags"),
         ("ssvae", planted.topics(48), "model", "words"),
     ],
