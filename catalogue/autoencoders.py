@@ -130,7 +130,6 @@ Autoencoding = System[CodeOptions, TextModelling[Any], Autoencoder]
 
 
 def enriched(encoder: Encoder, task: Task) -> Encoder:
-    """Adds pretrained features to the encoder, if the task has any."""
     return encoder if task.pretrained is None else Enriched(encoder, task.pretrained)
 
 
@@ -144,7 +143,6 @@ def family(
 
 
 def refined(config: CodeOptions, guide: CodeGuide, model: Autoencoder) -> CodeGuide:
-    """Wraps the guide in semi-amortised refinement if ``--refine-steps`` is set."""
     if not config.refine_steps:
         return guide
     steps = config.refine_steps, config.refine_rate
@@ -166,7 +164,6 @@ def elbo_schedule(
     before: Sequence[Phase] = (),
     momentum: float = 0.9,
 ) -> Schedule:
-    """Runs the phases ``before``, and then optimises the ELBO as ``--updates`` says."""
     config, _, model, guide = system
     epoch, strategy = epoch_steps([stream]), Strategy()
     if config.updates == "alternating":

@@ -23,7 +23,6 @@ _COLLAPSED = 0.5  # nats
 
 
 def some(examples: Sequence[Example], count: int = _QUICK) -> Sequence[Example]:
-    """A fixed random subset of at most ``count`` examples."""
     return examples if len(examples) <= count else random.Random(0).sample(examples, count)
 
 

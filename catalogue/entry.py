@@ -87,7 +87,6 @@ class Entry(Generic[C, T, B, M, G]):
         return next((own for own in self.abilities if isinstance(own, kind)), None)
 
     def refuse_moved(self, typed: str) -> None:
-        """Raises an error if the command line ``typed`` has an option that moved to the recipe."""
         for option in (option for option in self.moved if f" {option} " in f" {typed} "):
             raise InputError(
                 f"{option} has moved to the recipe {self.recipe}, since {self.name} is its paper's "

@@ -1,5 +1,3 @@
-"""The ``--baseline`` and ``--samples`` options of entries that use the score function."""
-
 from typing import Any, Literal, Protocol
 
 import torch

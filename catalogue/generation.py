@@ -1,5 +1,3 @@
-"""Converts generated token ids to text."""
-
 from collections.abc import Hashable
 from typing import Any, cast
 

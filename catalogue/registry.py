@@ -1,5 +1,3 @@
-"""Finding a model by its name: in the catalogue, in an installed package, or in this process."""
-
 import importlib.util
 import logging
 import sys

@@ -1,5 +1,3 @@
-"""Options and word embeddings for models that also read each word's characters."""
-
 from dataclasses import dataclass
 from typing import Protocol
 

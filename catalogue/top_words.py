@@ -1,5 +1,3 @@
-"""Ranking words for ``run.top_words``."""
-
 from collections.abc import Callable, Sequence
 
 from torch import Tensor

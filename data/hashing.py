@@ -19,7 +19,6 @@ def is_hash(name: str) -> bool:
 
 @lru_cache(maxsize=2**17)
 def hashed(name: str) -> str:
-    """Return the hash of ``name``, or ``name`` itself if it is already a hash."""
     if is_hash(name):
         return name
     digest = blake2b(_bytes(name), digest_size=_LENGTH).digest()

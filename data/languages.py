@@ -1,5 +1,3 @@
-"""Language codes and sentence boundaries."""
-
 import langcodes
 import regex
 import sentencex

@@ -115,7 +115,6 @@ def as_flag(name: str) -> str:
 
 
 def within_limits(options: C, names: Iterable[str]) -> C:
-    """Return ``options``, or raise if one of ``names`` is outside its limits."""
     types = hints(type(options))
     for name in names:
         checked(name, getattr(options, name), types[name])

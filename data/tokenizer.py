@@ -1,5 +1,3 @@
-"""Tokenisation and normalisation of text in any script."""
-
 import unicodedata
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache, lru_cache

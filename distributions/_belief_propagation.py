@@ -92,8 +92,6 @@ class Graph(NamedTuple):
 
 
 class Propagated:
-    """The results of belief propagation on a batch of graphs."""
-
     def __init__(self, graph: Graph, semiring: Any, rounds: int, damping: float) -> None:
         self.graph, self.semiring = graph, semiring
         self.messages = graph.propagate(semiring, rounds, damping)

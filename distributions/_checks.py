@@ -1,5 +1,3 @@
-"""Validation of the distributions' arguments and values."""
-
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,8 +18,6 @@ _Distribution = TypeVar("_Distribution", bound=torch.distributions.Distribution)
 
 
 class Structures(Constraint):
-    """A constraint that is defined by the function ``check``."""
-
     is_discrete = True
 
     def __init__(self, check: Callable[[Tensor], Tensor], event_dim: int) -> None:

@@ -1,5 +1,3 @@
-"""A memory limit that is checked before anything is allocated."""
-
 import os
 
 import torch

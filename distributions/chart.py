@@ -104,7 +104,6 @@ class Weights:
         raise TypeError("A recurrence may branch on indices, but not on weights.")
 
     def _copy(self) -> Any:
-        """Allocate new slots, and define them as these weights."""
         slots = self._chart._slots(self.shape)
         self._chart._define(slots, self)
         return slots

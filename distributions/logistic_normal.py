@@ -1,5 +1,3 @@
-"""The logistic normal distribution, and its use as an approximation to a Dirichlet."""
-
 import math
 from collections.abc import Sequence
 from typing import Self

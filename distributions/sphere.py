@@ -19,7 +19,6 @@ _MILD = 20  # the largest concentration at which log_prob may use a matrix produ
 
 
 def _log_area(d: int) -> float:
-    """Return the log surface area of the unit sphere in R^d."""
     return math.log(2) + d / 2 * math.log(math.pi) - math.lgamma(d / 2)
 
 

@@ -1,5 +1,3 @@
-"""Guides for models whose posterior is known exactly."""
-
 from collections.abc import Callable
 from typing import Any
 

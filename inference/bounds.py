@@ -1,5 +1,3 @@
-"""The importance-weighted bound, computed separately for each example."""
-
 import math
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,5 +1,3 @@
-"""Diagnostics for posterior collapse."""
-
 import math
 from collections.abc import Sequence
 

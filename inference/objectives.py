@@ -131,7 +131,6 @@ class Pathwise(Objective):
             return elbo.differentiable_loss(terms.following(model), guide, batch)
 
     def advice(self) -> str:
-        """Return the advice in the error message for a site that cannot be reparameterised."""
         return "use Enumerated, Gumbel or ScoreFunction"
 
 

@@ -1,5 +1,3 @@
-"""Declarative training schedules: data streams, parameter groups, budgets and phases."""
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass

@@ -1,5 +1,3 @@
-"""Reading a program's sites, and checking a guide's against its model's."""
-
 import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches

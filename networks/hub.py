@@ -1,5 +1,3 @@
-"""Loading a Hugging Face model, and rebuilding it from the description saved in a run."""
-
 import inspect
 import json
 import re

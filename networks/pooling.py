@@ -1,5 +1,3 @@
-"""Reading a Hugging Face model's pooling settings from its sentence-transformers files."""
-
 import json
 import re
 from collections.abc import Callable

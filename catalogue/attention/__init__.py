@@ -1,1 +1,0 @@
-"""Attention as a structure, or as a latent variable."""

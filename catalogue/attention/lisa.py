@@ -51,10 +51,11 @@ class LISA(nn.Module):
     the gold parse in training, and a predicted or given parse at test time. Roles are scored for
     each predicate, and decoded by Viterbi under fixed BIO transitions.
 
-    Departures: a few small layers, normalised before each block, and biases for distance in
-    every scorer of pairs. Words are read with their characters and no pre-trained vectors.
-    Relations have a perceptron. Training is by Adam with averaged weights, and no warm-up. Senses
-    are not predicted.
+    Departures: the Transformer has a few small layers, and normalises before each block. Attention,
+    arc and role scores all have a learned bias for the distance between the two words. Words are
+    read with their characters and have no pre-trained vectors. An MLP predicts the relations.
+    Training uses Adam and weight averaging, with no learning-rate warm-up. Predicate senses are not
+    predicted.
     """
 
     def __init__(self, config: Config, task: RoleLabelling) -> None:

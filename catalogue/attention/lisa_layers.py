@@ -11,8 +11,6 @@ _FARTHEST = 12  # Distances beyond this share a bias.
 
 
 class Positions(nn.Module):
-    """Normalises word vectors and adds sinusoidal positions, randomly offset in training."""
-
     def forward(self, words: Tensor) -> Tensor:
         return F.layer_norm(words, words.shape[-1:]) + sinusoids(words, self.training)
 

@@ -39,9 +39,9 @@ class SyntacticInference(nn.Module):
     The trees are unsupervised, and the label's gradient passes through their marginals. With
     ``latent``, the two trees are sampled in training, and prediction uses their marginals.
 
-    Departures: word vectors start at random and are trained. The comparison also sees a word's
-    difference from, and product with, what it aligns to, and is pooled by maximum as well as sum.
-    The root has a learned state. Training is by Adam, with averaged weights.
+    Departures: word vectors start at random and are trained. The comparison network also sees the
+    difference and the product of each word and what it aligns to. Its outputs are pooled by maximum
+    as well as by sum. The tree's root has a learned state. Training uses Adam and weight averaging.
     """
 
     def __init__(self, config: Config, task: Entailment) -> None:

@@ -1,5 +1,3 @@
-"""Question answering through a chain of supporting facts."""
-
 from dataclasses import dataclass
 
 import pandas as pd
@@ -44,9 +42,9 @@ class FactChain(nn.Module):
     "facts", and prediction uses its marginals. Softmax attention gives an end-to-end memory
     network.
 
-    Departures: each hop's keys and values are linear maps of one position-encoded bag of words,
-    and not tables of their own. The answer comes from a perceptron. Training is by Adam, once,
-    where the paper keeps the best of many starts.
+    Departures: each fact is encoded once, as a position-encoded bag of words. Every hop takes its
+    keys and values from linear maps of that vector, not from embedding tables of its own. An MLP
+    predicts the answer. We train once, with Adam, where the paper keeps the best of many runs.
     """
 
     def __init__(self, config: Config, task: QuestionAnswering) -> None:

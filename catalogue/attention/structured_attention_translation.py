@@ -38,9 +38,10 @@ class SegmentingTranslator(translators.TranslationModel):
     receives the expected context, and so does decoding; the perplexity is a bound from draws. If
     the batch has no target, "target" is a whole translation ``[B, length]``, decoded likewise.
 
-    Departures: one small layer on each side, with a bidirectional encoder; words in place of
-    Japanese characters; values that add their word's vector; a clustered softmax; Adam, with
-    averaged weights.
+    Departures: the encoder and the decoder each have one small layer, and the encoder is
+    bidirectional. The model reads words, where the paper reads Japanese characters. The value that
+    attention reads at a position includes that word's vector. The output is an adaptive softmax.
+    Training uses Adam and weight averaging.
     """
 
     def __init__(self, config: Config, task: Translation) -> None:

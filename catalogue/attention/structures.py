@@ -1,5 +1,3 @@
-"""Options, objective and metrics shared by the three structured attention models."""
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, Unpack

@@ -1,5 +1,3 @@
-"""The network, decoding and metrics shared by the translation models."""
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -110,7 +108,6 @@ def predict(system: Translating, batch: Bitext) -> Translated:
 def measure(
     system: Translating, examples: Sequence[SentencePair], thorough: bool
 ) -> dict[str, float]:
-    """Returns the perplexity and, if ``thorough``, BLEU and the alignment error rates."""
     system = system._replace(config=replace(system.config, align=None))
     task, loss, words = system.task, 0.0, 0
     ordered, rows, gold = list[SentencePair](), [], []

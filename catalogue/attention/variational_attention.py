@@ -1,5 +1,3 @@
-"""Translation, with each word's alignment as a latent variable."""
-
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,10 +45,11 @@ class LatentAlignment(translators.TranslationModel):
     Perplexity is from the exact marginal, and decoding uses no guide. If the batch has no target,
     "target" is a whole translation ``[B, length]``, with its alignments summed out.
 
-    Departures: one small layer on each side, bilinear attention, whole words under a clustered
-    softmax, and averaged weights. A position's value adds its word's vector. The guide shares the
-    model's word vectors, and has a learned pull towards the diagonal.
-    There are no Gumbel or Dirichlet variants.
+    Departures: the encoder and the decoder each have one small layer, and attention is bilinear.
+    The model writes whole words, with an adaptive softmax. The value that attention reads at a
+    position includes that word's vector. The guide shares the model's word vectors, and has a
+    learned preference for alignments near the diagonal. Weights are averaged over training. The
+    paper's Gumbel and Dirichlet variants are not implemented.
     """
 
     def __init__(self, config: Config, task: Translation) -> None:

@@ -1,1 +1,0 @@
-"""Models that give a document a class or a rating."""

@@ -94,13 +94,14 @@ class Predictor(nn.Module):
     model and guide leave the gates' log-probability out of the loss, by Pyro's ``mask``. The gates'
     prior serves only to warm the predictor up.
 
-    Departures: the cost of length is not fixed, since an augmented Lagrangian holds the selected
-    share at --select. Both costs are per word. REINFORCE has a baseline, and follows a short
-    straight-through phase, because alone it learns slowly on long texts. Classes are supported
-    beside ratings, whose Normal likelihood is the paper's squared error with a learned scale. Word
-    vectors are learned. The generator is a BiLSTM and the predictor a convolution, where the paper
-    has recurrent convolutions. Prediction keeps the --select share of words that are likeliest to
-    be chosen. With --gate crf, which the paper lacks, the expected costs are exact.
+    Departures: the length penalty has no fixed weight. Instead, an augmented Lagrangian keeps the
+    fraction of selected words at --select. The length and continuity costs are both divided by the
+    text's length. REINFORCE has a baseline, and follows a short straight-through phase, because
+    alone it learns slowly on long texts. The model predicts classes as well as ratings. A rating
+    has a Normal likelihood, which is the paper's squared error with a learned scale. Word vectors
+    are learned. The generator is a BiLSTM and the predictor a convolution, where the paper has
+    recurrent convolutions. Prediction keeps the likeliest --select fraction of the words. With
+    --gate crf, which the paper lacks, the expected costs are exact.
     """
 
     def __init__(self, config: Config, task: Rationales, budget: Cost) -> None:

@@ -1,5 +1,3 @@
-"""The semi-supervised variational autoencoder."""
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 

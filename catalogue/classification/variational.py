@@ -126,7 +126,6 @@ def _bag_encoder(config: VariationalOptions, task: Classification, size: int) ->
 
 
 def guide_networks(config: VariationalOptions, task: Classification) -> tuple[Encoder, nn.Module]:
-    """The encoder, and the classifier on its features."""
     classes, hidden = len(task.labels), config.hidden_size
     if config.decoder == "bag":
         encoder = _bag_encoder(config, task, classes + 2 * config.latent_size)

@@ -1,1 +1,0 @@
-"""Language as a latent variable: intentions, compressions and programs."""

@@ -1,5 +1,3 @@
-"""Sentence compression as a latent variable."""
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
@@ -50,12 +48,13 @@ class CompressionAutoencoder(nn.Module):
     The guide is a pointer network over the sentence. The supervised model (FSC) mixes that same
     pointer with a softmax.
 
-    Departures, for corpora far smaller than Gigaword. The networks have one narrow layer. The
-    pointer prefers the sentence's order, also reads spellings, and learns from pairs by itself as
-    well as in the mixture. The reconstruction can copy, so at the paper's KL weight of 0.1 the
-    best compression is the whole sentence; the default is 0.9. It is first trained as a language
-    model of all the sentences, and shares its word vectors, and nothing else, with the guide.
-    The unlabelled bound has the weight 0.3, where the paper sums the two losses.
+    Departures: these suit corpora far smaller than the paper's Gigaword. Each network has one
+    narrow layer. The pointer prefers to copy words in order, and also reads their characters. On
+    labelled pairs it has a loss of its own, beside that of the mixture. The reconstruction network
+    can copy, so at the paper's KL weight of 0.1 the best compression is the whole sentence; our
+    default is 0.9. That network is first trained as a language model of all the sentences, and
+    shares only its word vectors with the guide. The ELBO on unlabelled text has the weight 0.3,
+    where the paper adds the two losses with equal weights.
     """
 
     def __init__(self, prior: LanguageModel, reconstruct: Reconstruction) -> None:

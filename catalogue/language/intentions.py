@@ -1,5 +1,3 @@
-"""The policy, reply decoder and baseline network of ``lidm``."""
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

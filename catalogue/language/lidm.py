@@ -38,7 +38,7 @@ from .replying import DialogueModel, ReplyOptions, Rewards, chat, predict
 from .tracking import TrackedTurns, Tracking
 
 _TUNING_SAMPLES = 16
-_SITUATION_SCALE = 3  # Its few features would otherwise be lost beside the encoder's many.
+_SITUATION_SCALE = 3  # Otherwise the encoder's many features would drown the situation's few.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,14 +52,14 @@ class Config(ReplyOptions, EncoderOptions):
     attention: Literal["copy", "read", "none"] = "copy"  # the decoder's use of the user's words
     hidden_size: Size = 64  # width of the networks
     dropout: Rate = 0.3  # dropout in every network
-    batch_size: Count = 32  # the mean number of turns of each kind, labelled or not, in an update
+    batch_size: Count = 32  # an update has about twice this many turns, clustered or not
     learning_rate: Positive = 0.004  # Adam's learning rate
     average: Rate = 0.98  # each phase ends on a running average that decays at this rate
 
 
 class Trackers(Tracking):
     def story(self, batch: Turns) -> None:
-        """The trackers as a Pyro model of labelled dialogues."""
+        """The Pyro model that trains the trackers on annotated dialogues."""
         values, flags = self.trackers(*batch.heard())
         with pyro.plate("turns", len(batch), dim=-1):
             pyro.sample("values", Categorical(logits=values).to_event(1), obs=batch.values)
@@ -69,17 +69,21 @@ class Trackers(Tracking):
 class LatentIntentionModel(DialogueModel):
     """Latent intention dialogue model (Wen et al., 2017).
 
-    state     = BiLSTM(user's turn), frozen trackers' beliefs, database matches in six bins
-    intention ~ Categorical(policy(state))                [..., B], observed in the large clusters
-    reply     ~ decoder(intention, state gated by it)     [..., B, N], delexicalised
+    situation = the frozen trackers' beliefs, and the number of database matches in six bins
+    state     = BiLSTM(user's turn), situation
+    intention ~ Categorical(policy(state))                [..., B], observed in clustered turns
+    reply     ~ decoder(intention, state gated by it)     [..., B, N], with placeholders
 
-    Departures: the decoder attends to the user's words and may copy them. A short phase on the
-    labelled turns comes first, and the others then weigh as much, not a tenth. Clusters use
-    stems, not lemmas. The trackers share their CNNs, and their recurrence is linear. Tuning draws
-    several intentions a turn, with a leave-one-out baseline. The beam gives a bonus for details
-    that the trackers hear asked for, and leaves out placeholders that cannot be filled. Outside
-    the networks, a value that the user plainly states overrules the trackers, the database is also
-    queried by name, and a reply that the database does not bear out gives way to a fixed sentence.
+    Replies with the same content words form a cluster, and each large cluster is one intention.
+
+    Departures: the decoder attends to the user's words and may copy them. A short phase trains on
+    the clustered turns first. After it, the other turns have the weight 1, not 0.1. Clusters use
+    stems, not lemmas. All slots' trackers share their CNNs, and carry a belief to the next turn by
+    a linear term. Policy tuning draws several intentions for each turn, with a leave-one-out
+    baseline. Beam search rewards giving a requested detail, and forbids placeholders that cannot be
+    filled. We also add three rules. A value that the user states explicitly overrides the trackers.
+    The database can be queried by name. A reply that conflicts with the database is replaced by a
+    fixed sentence.
     """
 
     tracking: Trackers
@@ -116,7 +120,7 @@ class LatentIntentionModel(DialogueModel):
 class IntentionGuide(nn.Module):
     """q(intention | situation, user's turn, reply), with an encoder of its own for each text.
 
-    Where the intention is labelled, the factor ``log q(intention)`` trains it.
+    In a clustered turn the intention is observed, and the factor ``log q(intention)`` trains q.
     """
 
     def __init__(self, situate: Tracking, user: Encoder, reply: Encoder, intentions: int) -> None:
@@ -166,7 +170,7 @@ def build(config: Config, task: Dialogues) -> tuple[LatentIntentionModel, Intent
     )
     policy = Policy(state_size, size, config.intentions)
     speaker = Speaker(decoder, state_size, config.intentions)
-    twice = 1 - (1 - dropout) ** 2  # so that replies rest on the beliefs more than on the wording
+    twice = 1 - (1 - dropout) ** 2  # Dropout applied twice makes replies rely more on the beliefs.
     return (
         LatentIntentionModel(tracking, user, policy, speaker, twice, attends),
         IntentionGuide(tracking, encoder(), encoder(), config.intentions),

@@ -1,5 +1,3 @@
-"""Semantic parsing with the program as a latent variable."""
-
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Literal, cast
@@ -36,7 +34,7 @@ class Config(ParsingOptions, SequenceOptions):
     baseline: Literal["language-model", BaselineName] = "language-model"  # the REINFORCE baseline
     samples: Size = 5  # programs taken for each unlabelled utterance
     draws: Literal["beam", "random"] = "beam"  # the best of a beam, which is biased, or samples
-    signal_floor: Scale = 20.0  # the learning signal is clipped at minus this
+    signal_floor: Scale = 20.0  # the reward minus the baseline is clipped below at minus this
     self_training: bool = False  # learn from the parser's own guesses instead, for comparison
     kl_weight: Weight = 0.3  # KL weight in an unlabelled utterance's ELBO; the paper has 0.1
 
@@ -47,14 +45,16 @@ class StructVAE(nn.Module):
     program   ~ a frozen language model of actions        [..., B, length], observed where known
     utterance ~ an attentional LSTM with copying(program)
 
-    The guide is a transition-based parser under a grammar, trained by REINFORCE on the results of a
-    beam search. The signal is clipped, and its baseline is ``a * log p(utterance) + c``.
+    The guide is a transition-based parser under a grammar. On unlabelled utterances it is trained
+    by REINFORCE on the results of a beam search. The baseline is ``a * log p(utterance) + c``,
+    where p is a language model, and the reward minus the baseline is clipped from below.
 
-    Departures: the networks are smaller. Prior and reconstruction read a program as its actions.
-    The parent's state joins the parser's output, not its input. Before the joint phase the
-    reconstruction also learns from the parser's guesses, since with few pairs it cannot tell good
-    programs from bad. Least squares fits a and c. The weights of the KL and of the unlabelled
-    bound are 0.3, not 0.1. Samples are drawn from the prior under the parser's grammar.
+    Departures: the networks are smaller. The prior and the reconstruction network read a program as
+    the sequence of actions that builds it. In the parser, the state of a node's parent is added to
+    the LSTM's output, not fed to its input. Before the joint phase, the reconstruction network also
+    trains on the parser's guesses, because with few pairs it cannot tell good programs from bad.
+    The baseline's a and c are fitted by least squares. The KL and the ELBO on unlabelled text each
+    have the weight 0.3, not 0.1. Sampling restricts the prior to the parser's grammar.
     """
 
     def __init__(

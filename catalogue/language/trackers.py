@@ -1,5 +1,3 @@
-"""Belief trackers: what the user has asked for, turn by turn."""
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

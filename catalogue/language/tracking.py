@@ -1,5 +1,3 @@
-"""Runs the belief trackers and the database query for each turn."""
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

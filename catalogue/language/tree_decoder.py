@@ -1,5 +1,3 @@
-"""The attentional decoder under a grammar."""
-
 import math
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""Linking all of a document's mentions at once."""
-
 from dataclasses import dataclass
 
 import pyro
@@ -28,14 +26,15 @@ class EntityLinker(Linker):
     every round of belief propagation. The paper trains on a ranking margin, the default here; the
     likelihood is a variant. Words and entities are first trained into one space, and then frozen.
 
-    Departures: with no Wikipedia to train on, an entity's vector is built from its title's words,
-    unless a file gives it, and the space is trained on the contexts in a share of the labelled
-    documents, which the linker then leaves alone. Where a document has no running text, its other
-    mentions are the context. Links between candidates are further pair features, and the final
-    network also sees how well a candidate matches the mention's own words. Scores are scaled so that
-    the margin is 1. A message leaves out what its recipient sent. A document of many mentions is
-    linked in runs. Pruning starts from more than 30 candidates where the priors are flat. With
-    --votes, which the paper lacks, mentions first vote along their candidates' links.
+    Departures: nothing is trained on Wikipedia. An entity's vector comes from a file, or else from
+    its title's words. The vectors are trained on part of the labelled documents, and the linker on
+    the rest. If a document has no running text, its other mentions serve as context. Links between
+    candidates are extra pair features. The final MLP also sees how well a candidate matches the
+    mention's own words. Scores are scaled so that the margin is 1. In belief propagation, a message
+    from i to j excludes the message from j to i. A document with many mentions is split into parts
+    that are linked separately. If the priors are flat, more than 30 candidates are considered. With
+    --votes, which the paper lacks, a candidate first gains score from its links to other mentions'
+    candidates.
     """
 
     def scores(self, batch: Linkable) -> Tensor:

@@ -1,5 +1,3 @@
-"""A linker that learns which mentions bear on which."""
-
 from dataclasses import dataclass
 from typing import Literal
 
@@ -38,9 +36,10 @@ class RelationLinker(Linker):
     over the relations. Ment-norm normalises it over the other mentions and a learned padding
     mention, which absorbs a relation that does not apply. The paper's loss is the margin.
 
-    Departures: those of ``entity-linker``. Each relation has its own weights for links. A
-    mention's vector averages the whole context on each side. The sum over relations is divided by
-    K under ment-norm, and by n - 1 under rel-norm.
+    Departures: all those of ``entity-linker`` apply. Each relation also has its own weights for the
+    link features. A mention's vector f is computed from the mean of the whole context on each side.
+    The sum over relations is divided by the number of relations under ment-norm, and by the number
+    of other mentions under rel-norm.
     """
 
     pairs: LatentRelations

@@ -1,5 +1,3 @@
-"""A constituency parser that scores each grammar rule at its position in the sentence."""
-
 from dataclasses import dataclass
 
 import pyro
@@ -49,14 +47,16 @@ class AnchoredParser(nn.Module):
 
     tree ~ AnchoredCRF(grammar, dense + sparse scores of each anchored rule)    [B, M]
 
-    The grammar is the treebank's, binarised, with a unary rule for each chain of labels. Parts of
-    speech are its lowest symbols. The likelihood is exact, and so is CKY decoding.
+    An anchored rule is a rule at a position in the sentence, and M is the number of spans. The
+    grammar is the treebank's, binarised, with one unary rule for each chain of nested labels. Parts
+    of speech are its preterminals. The likelihood and CKY decoding are exact.
 
-    Departures: nothing is pruned. Instead the score of rule r over i, j, k is factored, as
-    span(r's parent, i, k) + split(r, j), each with a hidden layer of its own, where the paper has
-    one layer over all twelve words. The sparse features are fewer: the commonest words beside each
-    boundary. Word vectors are learned, with a character BiLSTM. Training is by Adam on smaller
-    batches, with averaged weights.
+    Departures: the chart is not pruned. To make that affordable, the score of a rule over the span
+    (i, k) with its split at j is a sum of two terms, span(parent symbol, i, k) + split(rule, j).
+    Each term has its own hidden layer, where the paper has one layer over the twelve words around
+    i, j and k. The only sparse features are the commonest words next to each boundary. Word vectors
+    are learned, and include a character BiLSTM. Training uses Adam, smaller batches and weight
+    averaging.
     """
 
     def __init__(self, scorer: Scorer) -> None:

@@ -1,5 +1,3 @@
-"""Scores of a grammar's rules, from the words around the places where they are anchored."""
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

@@ -49,10 +49,10 @@ class PerturbAndParse(nn.Module):
     neither a sample of the CRF nor its marginals, and a biased pathwise gradient. Relations are
     the parser's alone. With no unparsed text, the parser trains on its likelihood and nothing else.
 
-    Departures: arcs have a biaffine score, and the parser reads characters and any parts of
-    speech, with no pre-trained vectors. The decoder writes only the commonest words, and writes
-    the parts of speech too where they are given. Before they train together, the decoder learns
-    from the frozen parser.
+    Departures: arcs have a biaffine score. The parser also reads characters and any parts of
+    speech, and has no pre-trained vectors. The decoder generates only the commonest words, and also
+    generates the parts of speech where they are given. Before joint training, the decoder is
+    trained on the trees of the frozen parser.
     """
 
     def __init__(self, config: Config, task: DependencyParsing) -> None:

@@ -75,10 +75,11 @@ class SpanParser(nn.Module):
     probabilities: it trains on a margin against the best tree by score plus cost, which is the
     default here. The likelihood is a variant, and counts each tree once.
 
-    Departures: the encoder is far smaller, normalises each half apart and before each sublayer,
-    and has sinusoids for positions, with heads that start out attending nearby. Words have vectors
-    beside their character BiLSTM. Parts of speech are predicted, to write whole trees. Averaged
-    weights replace the learning-rate schedule.
+    Departures: the encoder is far smaller. It normalises its content and position halves
+    separately, before each sublayer. Positions are sinusoids, and attention heads are initialised
+    to attend to nearby words. Each word has a learned vector as well as a character BiLSTM. Parts
+    of speech are predicted so that the output is a complete tree. Weight averaging replaces the
+    learning-rate schedule.
     """
 
     def __init__(self, scorer: Scorer) -> None:

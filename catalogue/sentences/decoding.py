@@ -1,5 +1,3 @@
-"""The decoder of the sentence models, and its options."""
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

@@ -7,8 +7,8 @@ The decoder sees only the last ``field`` words, so what lies further back must c
 which joins every input. The guide's LSTM starts from a language model, and the KL's weight rises
 along a line from 0.01.
 
-Departures: the networks are smaller, the fields of 3 and 7 words are added for short sentences,
-the language model is trained for about one epoch, and the softmax is the adaptive one.
+Departures: the networks are smaller. We add receptive fields of 3 and 7 words, for short sentences.
+The language model is trained for about one epoch, and the output is an adaptive softmax.
 """
 
 from dataclasses import dataclass

@@ -3,9 +3,6 @@
 A sentence's probability sums over writing it from scratch and editing each prototype. We bound it
 from below by keeping only the nearest prototypes. The editor is about a hundred times slower than
 the language model, so its contribution is estimated, without bias, on a random subset.
-
-The editor costs some hundred times what the language model does. So over many sentences, what the
-edits add to the language model's term is estimated, without bias, from a random sample of them.
 """
 
 import math

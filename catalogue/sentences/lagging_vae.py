@@ -7,11 +7,11 @@ Model, guide and objective are the plain VAE's; only the schedule differs. At fi
 trained alone before each update of the decoder. When the mutual information on development data
 first falls, updates become joint. The KL's weight rises from 0.1.
 
-Departures: the guide gets 4 updates at a time; with --inner-steps 99 it trains to convergence by
-the paper's rule, at ten times the cost. The mutual information is checked at least every 500 steps,
-and among 500 texts, not a batch. Under a time limit, updates become joint after a third of it at
-most. The optimiser is Adam, dropout is lighter, the networks are smaller, and the softmax is the
-adaptive one.
+Departures: the guide gets 4 updates before each update of the decoder. With --inner-steps 99 it
+trains to convergence by the paper's rule, at ten times the cost. The mutual information is checked
+at least every 500 steps, and is estimated on 500 texts, not on a batch. Under a time limit, updates
+become joint after at most a third of the time. The optimiser is Adam, dropout is lighter, the
+networks are smaller, and the output is an adaptive softmax.
 """
 
 from dataclasses import dataclass

@@ -5,7 +5,7 @@
 It has no latent, so its guide is empty and its NLL is exact.
 
 Departures from Mikolov et al. (2010): an LSTM or dilated convolutions replace the simple recurrent
-network, each sentence stands alone, and the softmax is the adaptive one.
+network, no state is carried between sentences, and the output is an adaptive softmax.
 """
 
 from collections.abc import Sequence

@@ -29,7 +29,7 @@ from ..entry import Entry, System
 from .decoding import BUDGET, sequence_decoder
 from .edit_figures import EditorOptions, best_share, measure, summarize
 
-_REFIT = 200  # updates
+_REFIT = 200  # updates between fits of the probability of editing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,18 +54,20 @@ class Config(EditorOptions):
 class PrototypeEditor(nn.Module):
     """Generating sentences by editing prototypes (Guu et al., 2018).
 
-    edited    ~ Bernoulli(share); if not, words ~ language model
+    edited    ~ Bernoulli(editor_share); if it is 0, words ~ language model, and otherwise:
     prototype ~ Uniform(the training sentences)           [..., B]
-    length    ~ Uniform(0, M)                             [..., B]
+    length    ~ Uniform(0, max_length)                    [..., B]
     direction ~ Uniform(the unit sphere)                  [..., B, K]
     words     ~ editor(prototype, length * direction)     [..., B, N]
 
-    A batch observes the first two. Training sums the ELBO over neighbouring pairs; evaluation sums
-    the probabilities of the language model and of a sentence's neighbours.
+    Each batch fixes ``edited`` and ``prototype``, so only the edit vector is inferred. Training
+    sums the ELBO over pairs of a sentence and a similar one as its prototype. Evaluation adds a
+    sentence's probabilities under the language model and under its nearest prototypes.
 
-    Departures: the editor can copy. A sentence is trained with a few of its neighbours, not all.
-    The edit vector is shorter and noisier, so that its constant KL is 3.4 nats and not over 30. The
-    guide's word vectors are its own, and not pre-trained. The networks are smaller.
+    Departures: the editor can copy the prototype's words. Each sentence is trained with a few of
+    its neighbours as prototypes, not with all. The edit vector has fewer dimensions and more noise,
+    so that its constant KL is 3.4 nats instead of over 30. The guide has word vectors of its own,
+    which are not pre-trained. The networks are smaller.
     """
 
     share: Tensor
@@ -90,7 +92,7 @@ class PrototypeEditor(nn.Module):
                 return pyro.sample("words", self.from_scratch(len(batch)), obs=words)
             choice = Categorical(logits=zero.expand(len(self.prototypes)), validate_args=False)
             prototype = pyro.sample("prototype", choice, obs=batch.prototypes)
-            # The guide's window may end at M, and rounding may then carry it just past.
+            # Rounding may carry a length drawn by the guide just past max_length.
             length = pyro.sample("length", Uniform(zero, config.max_length * (1 + 1e-6)))
             sphere = HypersphericalUniform(config.latent_size, dtype=zero.dtype, device=zero.device)
             edit = length[..., None] * pyro.sample("direction", sphere)

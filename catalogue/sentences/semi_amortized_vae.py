@@ -7,10 +7,10 @@ The encoder gives each text's mean and log-variance, and steps of gradient ascen
 ELBO refine them, at test time too. The loss is differentiated through every step, into encoder and
 decoder. The KL's weight rises from 0.1.
 
-Departures: second derivatives are automatic, not finite differences. There are 5 steps, not 20.
-Steps and clipping act on each text's own gradient, not on a batch's mean, so the step size is
-smaller by about the paper's batch size. The optimiser is Adam, dropout is lighter, the networks
-are smaller, and the softmax is the adaptive one.
+Departures: second derivatives come from autograd, not from finite differences. There are 5
+refinement steps, not 20. The steps and their clipping use each text's own gradient, not that of the
+batch's mean loss, so our step size is about the paper's divided by its batch size. The optimiser is
+Adam, dropout is lighter, the networks are smaller, and the output is an adaptive softmax.
 """
 
 from dataclasses import dataclass

@@ -7,8 +7,8 @@ The guide is a diagonal Gaussian from an LSTM's last state. Two remedies keep th
 ignoring the code: the KL's weight rises from 0 along a sigmoid, and word dropout hides some of the
 decoder's inputs. With ``anneal_steps=0, word_dropout=0`` it is the plain VAE, which collapses.
 
-Departures: the code joins every input as well as setting the first state, there are no highway
-layers, the networks are smaller, and the softmax is the adaptive one.
+Departures: the code is concatenated to each of the decoder's inputs, as well as setting its first
+state. There are no highway layers, the networks are smaller, and the output is an adaptive softmax.
 """
 
 from dataclasses import dataclass

@@ -7,9 +7,9 @@ The guide is vMF(mu(text), kappa) with kappa fixed, so the KL is a constant that
 drive to 0, and nothing is annealed. With ``word_dropout=1`` the decoder sees no earlier words,
 which the paper calls inputless. Its model of documents is ``nvdm`` with ``posterior="vmf"``.
 
-Departures: the KL is exact, where the authors' program computes that of K + 2 dimensions. The code
-is multiplied by sqrt(K), and also sets the LSTM's first state. The networks are smaller, and the
-softmax is the adaptive one.
+Departures: the KL is exact, whereas the authors' program computes it for K + 2 dimensions instead
+of K. The code is multiplied by sqrt(K), and also sets the LSTM's first state. The networks are
+smaller, and the output is an adaptive softmax.
 """
 
 from dataclasses import dataclass

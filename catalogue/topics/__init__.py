@@ -1,1 +1,0 @@
-"""Models of documents as bags of words."""

@@ -76,7 +76,6 @@ class FactorisedModel(BagModel):
         return self.config.num_topics
 
     def words(self, theta: Tensor) -> BagOfWords:
-        """The paper's two decoders: its "document model", and its "topic model"."""
         beta = self.topics(self.num_topics)
         if self.mixes_logits:
             return BagOfWords(theta @ beta, self.length)

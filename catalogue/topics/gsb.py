@@ -1,19 +1,20 @@
 """The Gaussian stick-breaking topic model (Miao et al., 2017).
 
     code  ~ Normal(0, I)
-    eta   = sigmoid(W code), K - 1 breaks
+    eta   = sigmoid(W code): for K topics, the K - 1 fractions that are broken off a stick
     theta_k = eta_k prod_{j<k} (1 - eta_j); the last topic takes the remainder
     beta_k = V t_k, from word vectors V and a topic vector t_k
     words ~ BagOfWords(sum_k theta_k softmax(beta_k))
 
 With --decoder document, the words come from softmax(sum_k theta_k beta_k). The objective also
-rewards wide and even angles between the topic vectors, by --diversity.
+rewards large and similar angles between the topic vectors, with the weight --diversity.
 
-Departures: guide and model are updated together, topics share a bias for each word, the guide's
-activation is log(1 + relu), and training anneals the KL, drops a random share of each document's
-tokens, and gives long documents less weight. The breaks have a bias, which starts out giving equal
-shares. On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000
-texts, the topics start from clusters of the texts. --full-length 0 turns both off.
+Departures: the guide and the model are updated together, not in turn. Each word has a bias that all
+topics share. The guide's activation is log(1 + relu). Training anneals the KL, drops a random
+fraction of each document's tokens, and gives long documents less weight. W has a bias, initialised
+so that code 0 gives all topics equal proportions. If texts average under 40 known words, the KL has
+a lower weight. In that case, or with under 5,000 texts, topics are initialised from clusters of the
+texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

@@ -6,13 +6,13 @@
     words ~ BagOfWords(sum_k theta_k softmax(beta_k))
 
 With --decoder document, the words come from softmax(sum_k theta_k beta_k). The objective also
-rewards wide and even angles between the topic vectors, by --diversity.
+rewards large and similar angles between the topic vectors, with the weight --diversity.
 
-Departures: guide and model are updated together, topics share a bias for each word, the guide's
-activation is log(1 + relu), and training anneals the KL, drops a random share of each document's
-tokens, and gives long documents less weight. On texts of under 40 known words, the KL has a lower
-weight. On those, or on under 5,000 texts, the topics start from clusters of the texts.
---full-length 0 turns both off.
+Departures: the guide and the model are updated together, not in turn. Each word has a bias that all
+topics share. The guide's activation is log(1 + relu). Training anneals the KL, drops a random
+fraction of each document's tokens, and gives long documents less weight. If texts average under 40
+known words, the KL has a lower weight. In that case, or with under 5,000 texts, topics are
+initialised from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

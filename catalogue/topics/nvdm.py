@@ -6,10 +6,11 @@
 The guide is a diagonal Gaussian from a perceptron over the counts. The columns of R are read as
 topics, though the code is no simplex and words have no topic.
 
-Departures: guide and model are updated together, unless ``updates`` is "alternating". The guide is
-narrower, has dropout and reads log(1 + count). The bias b starts at the words' frequencies.
-On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
-the topics start from clusters of the texts. --full-length 0 turns both off.
+Departures: the guide and the model are updated together, unless you give --updates alternating. The
+guide is narrower, has dropout and reads log(1 + count). The bias b is initialised from the words'
+frequencies. If texts average under 40 known words, the KL has a lower weight. In that case, or with
+under 5,000 texts, topics are initialised from clusters of the texts. --full-length 0 turns both
+off.
 """
 
 from dataclasses import dataclass

@@ -9,9 +9,10 @@ Adam with a momentum of 0.99 prevent component collapse, in which topics become 
 
 Departures: alpha is 1, as in the authors' code, not the paper's 0.02. Dropout is lighter, the guide
 reads log(1 + count), and the bias of beta's batch normalisation starts at the words'
-log-frequencies. A topic's words are ranked by p log(p / their frequency in the corpus), not by p.
-On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
-the topics start from clusters of the texts. --full-length 0 turns both off.
+log-frequencies. A topic's words are ranked by p log(p / their frequency in the corpus), not by
+their probability p. If texts average under 40 known words, the KL has a lower weight. In that case,
+or with under 5,000 texts, topics are initialised from clusters of the texts. --full-length 0 turns
+both off.
 """
 
 from dataclasses import dataclass

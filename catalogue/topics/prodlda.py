@@ -10,9 +10,9 @@ theta, and Adam with a momentum of 0.99 prevent component collapse, in which top
 Departures: alpha is 0.3, between the paper's 0.02 and the 1 of the authors' code. The learning rate
 is twice the paper's, dropout is lighter, the guide reads log(1 + count), and the bias of the
 logits' batch normalisation starts at the words' log-frequencies. To rank a topic's words, beta is
-centred over the topics, and words that are rare or high in another topic are then penalised.
-On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
-the topics start from clusters of the texts. --full-length 0 turns both off.
+centred over the topics, and words that are rare or score highly in another topic are penalised. If
+texts average under 40 known words, the KL has a lower weight. In that case, or with under 5,000
+texts, topics are initialised from clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

@@ -7,17 +7,18 @@
     words ~ BagOfWords(sum_k theta_k softmax(beta_k))
 
 With --decoder document, the words come from softmax(sum_k theta_k beta_k). The objective also
-rewards wide and even angles between the topic vectors, by --diversity.
+rewards large and similar angles between the topic vectors, with the weight --diversity.
 
-A new topic adds no weights. Training activates one whenever the last raises a batch's ELBO by more
-than the share ``gamma``.
+A new topic adds no weights. Training adds one whenever the last topic improves a batch's ELBO by
+more than the fraction --gamma.
 
-Departures: guide and model are updated together, topics share a bias for each word, the guide's
-activation is log(1 + relu), and training anneals the KL, drops a random share of each document's
-tokens, and gives long documents less weight. Both LSTMs read fixed cosine waves, not their last
-outputs, which would settle on one vector. A fixed offset makes each break take a twentieth of what
-is left at the code 0. On texts of under 40 known words, the KL has a lower weight. On those, or on
-under 5,000 texts, the topics start from clusters of the texts. --full-length 0 turns both off.
+Departures: the guide and the model are updated together, not in turn. Each word has a bias that all
+topics share. The guide's activation is log(1 + relu). Training anneals the KL, drops a random
+fraction of each document's tokens, and gives long documents less weight. Both LSTMs read fixed
+cosine waves instead of their last outputs, which would converge to one vector. A fixed offset makes
+each eta_k about 1/20 at code 0. If texts average under 40 known words, the KL has a lower weight.
+In that case, or with under 5,000 texts, topics are initialised from clusters of the texts.
+--full-length 0 turns both off.
 """
 
 from dataclasses import dataclass

@@ -7,9 +7,9 @@ The guide is a diagonal Gaussian from a perceptron over the same binary bag. The
 form, and both networks are updated together from one reparameterised draw.
 
 Departures: the data is text, the layers are narrower, and the guide has dropout. There is one
-stochastic layer, where Rezende et al. (2014) stack several.
-On texts of under 40 known words, the KL has a lower weight. On those, or on under 5,000 texts,
-the topics start from clusters of the texts. --full-length 0 turns both off.
+stochastic layer, where Rezende et al. (2014) stack several. If texts average under 40 known words,
+the KL has a lower weight. In that case, or with under 5,000 texts, topics are initialised from
+clusters of the texts. --full-length 0 turns both off.
 """
 
 from dataclasses import dataclass, replace

@@ -1,5 +1,3 @@
-"""A globally normalised arc-standard parser."""
-
 from dataclasses import dataclass
 
 import pyro
@@ -29,9 +27,10 @@ class TransitionParser(GlobalTransitions):
 
     decisions ~ exp(sum of rho(state, decision)) / Z: shift, left arc or right arc    [B, 2N]
 
-    Departures, beside those of its base class: one hidden layer of 128 for two of 1,024, and a beam
-    of 8 for 32. Words have a character BiLSTM and no pre-trained vectors, and the file's own parts
-    of speech replace a tagger's k best. Training is by Adam, with dropout and averaged weights.
+    Departures, beside those of its base class: there is one hidden layer of 128 units, not two of
+    1,024, and the beam holds 8 sequences, not 32. Words have a character BiLSTM and no pre-trained
+    vectors. The parser reads the file's own parts of speech, not a tagger's k best. Training uses
+    Adam, dropout and weight averaging.
     """
 
     machine: ArcStandard

@@ -1,5 +1,3 @@
-"""The base model and schedule of the transition systems of Andor et al. (2016)."""
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -63,8 +61,9 @@ class GlobalTransitions(nn.Module):
     early updates, whose gradient reaches every layer and is biased.
 
     Departures, in every task: the first phase also pushes each softmax's normaliser towards 1, so
-    that the global model starts out as good as the local one. Unless ``early_update`` is "stop",
-    the search resumes after an early update, so that the ends of sentences are learned too.
+    that the global model starts out as good as the local one. Unless --early-update is stop, the
+    search resumes from the gold prefix after an early update, so that the model also trains on the
+    ends of sentences.
     """
 
     def __init__(

@@ -1,1 +1,0 @@
-"""The files of the attention models: alignments, propositions and stories."""

@@ -1,1 +1,0 @@
-"""Dialogue templates, and logical forms with their grammars."""

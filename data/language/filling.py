@@ -1,5 +1,3 @@
-"""Lexicalisation: turning dialogue templates back into text."""
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence

@@ -201,7 +201,6 @@ class Referrer:
         return bool(slot_follows and last_is_strange) or _follows(_SOUGHT, turn, span[0])
 
     def _holding(self, tokens: list[str]) -> list[str]:
-        """Return the names that contain all of these words."""
         words = {normalize(token).removesuffix(POSSESSIVE) for token in tokens}
         return [
             name

@@ -1,1 +1,0 @@
-"""Constituency trees, in files and as charts."""

@@ -18,7 +18,6 @@ class Written(NamedTuple):
 
 
 def written(table: ConllTable, row: int) -> list[Written]:
-    """Return the surface tokens of one CoNLL-U sentence."""
     words, lines, found, done = table.fields(row), table.token_lines[row], [], 0
     for place, (own, line) in enumerate(zip(words, lines, strict=True)):
         if place >= done:

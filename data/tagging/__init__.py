@@ -1,1 +1,0 @@
-"""Features for the taggers."""

@@ -1,1 +1,0 @@
-"""Structured attention layers, and the networks around them."""

@@ -1,5 +1,3 @@
-"""Word and entity embeddings, and the scoring networks of the entity linkers."""
-
 import numpy as np
 import torch
 import torch.nn.functional as F

@@ -78,7 +78,6 @@ def _ids(numbers: Lookup[int], row: Features) -> Tensor:
 
 
 def _batches(ids: Sequence[Tensor]) -> list[list[int]]:
-    """Group the non-empty rows into batches of similar length."""
     parts: list[list[int]] = []
     for i in sorted((i for i, row in enumerate(ids) if len(row)), key=lambda i: len(ids[i])):
         if not parts or len(parts[-1]) * len(ids[i]) >= _AT_ONCE:

@@ -1,1 +1,0 @@
-"""From a code to topics and a bag of words."""

@@ -1,1 +1,0 @@
-"""Transition systems, and the scores of their decisions."""

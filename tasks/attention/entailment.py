@@ -1,5 +1,3 @@
-"""Classifies pairs of texts, as in natural language inference."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,5 +1,3 @@
-"""A default limit on length that follows the training data."""
-
 import math
 from collections.abc import Iterable
 

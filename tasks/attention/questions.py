@@ -1,5 +1,3 @@
-"""Answers questions about stories, from a closed set of answers."""
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -162,7 +160,6 @@ class QuestionAnswering(ClassTask[QuestionOptions, Stories]):
 
 
 def _facts(table: Table, cell: Any, row: int) -> list[str]:
-    """Reads facts from a list, or by splitting text into sentences and lines."""
     if isinstance(cell, str) and table.listed(cell, row) is None:
         return [fact for fact in _BETWEEN_FACTS.split(cell) if fact.strip()]
     return table.items(cell, row)

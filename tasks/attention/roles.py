@@ -1,5 +1,3 @@
-"""Semantic role labelling, jointly with dependency parsing."""
-
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path

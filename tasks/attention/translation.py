@@ -1,5 +1,3 @@
-"""Machine translation and word alignment."""
-
 import logging
 import math
 from collections.abc import Iterable, Sequence
@@ -132,7 +130,6 @@ class Translation(TextPairs[TranslationOptions, Bitext]):
         return cls(config, schema | lengths)
 
     def limit(self, example: Example) -> int:
-        """The length limit: twice the longest training target or the expected length, plus 10."""
         expected = math.ceil(max(self.length_ratio, 1) * (len(example.tokens) + 1))
         return 2 * min(max(self.longest_target, expected), _MOST_TOKENS) + 10
 

@@ -1,1 +1,0 @@
-"""Compression, semantic parsing, and dialogue helpers and metrics."""

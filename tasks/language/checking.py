@@ -1,5 +1,3 @@
-"""Checks replies against the database, and replaces misleading ones with fixed sentences."""
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple

@@ -20,6 +20,5 @@ def signature(reply: Sequence[str]) -> str:
 
 
 def largest_clusters(replies: Iterable[Sequence[str]], most: int) -> list[str]:
-    """The ``most`` commonest signatures that occur more than once."""
     counts = Counter(map(signature, replies))
     return [words for words, count in counts.most_common(most) if count > 1]

@@ -1,5 +1,3 @@
-"""Interactive conversations with a dialogue model."""
-
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,5 +1,3 @@
-"""Semantic parsing of utterances into logical forms."""
-
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

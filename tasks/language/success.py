@@ -1,5 +1,3 @@
-"""Dialogue success metrics, and the reward for tuning the policy."""
-
 from collections.abc import Sequence
 from statistics import fmean
 

@@ -1,5 +1,3 @@
-"""Entity linking: chooses one of the given candidates for each mention."""
-
 import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Sequence

@@ -1,5 +1,3 @@
-"""The predictions for a row of raw text, as CoNLL-U."""
-
 from collections.abc import Hashable, Iterator
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""The base class and options of the parsing tasks."""
-
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any

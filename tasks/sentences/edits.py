@@ -1,5 +1,3 @@
-"""Sentences as edits of the training sentences."""
-
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass

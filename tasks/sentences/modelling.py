@@ -1,5 +1,3 @@
-"""Sentences as sequences of words, to be modelled without labels."""
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

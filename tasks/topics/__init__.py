@@ -1,5 +1,3 @@
-"""Documents as bags of words, and their topics."""
-
 from .bags import Bag
 
 __all__ = ["Bag"]

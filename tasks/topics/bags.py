@@ -1,5 +1,3 @@
-"""Documents as bags of words, and their topics."""
-
 import hashlib
 import json
 import re

@@ -32,7 +32,6 @@ def coherence(topics: Topics, documents: Sequence[Iterable[str]]) -> list[float]
 
 
 def diversity(topics: Topics) -> float:
-    """The share of distinct words among all the topics' words."""
     return len({word for topic in topics for word in topic}) / max(sum(map(len, topics)), 1)
 
 

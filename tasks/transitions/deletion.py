@@ -1,5 +1,3 @@
-"""Compression by deleting words."""
-
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
