@@ -1,27 +1,23 @@
-"""A run's methods for classes: their probabilities, their scores, and what to label next."""
+"""A run's methods for classes: their probabilities and their scores."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, zip_longest
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..data import InputError, Table
+from ..data import InputError
 from ..data.options import flag
-from ..data.tokenizer import is_word
 from ..tasks import Example
-from ..tasks.pictures import excerpt
 from .built import Built
 from .folder import Json
 from .host import isolated
-from .sources import Source, open_parts
+from .sources import Source
 
 Meetings = Mapping[tuple[Hashable, Hashable], int]  # how often a true class met a predicted one
 NOTHING = "(none)"  # the other side of an entity that was missed, or that is not there
-_PARTS, _ROWS_AT_ONCE = 10, 2000  # of a file that are searched for rows to label
 _log = logging.getLogger(__name__)
 
 
@@ -30,7 +26,10 @@ class ClassMethods(Built):
     def predict_proba(
         self, data: Source, *, split: str = "test", **options: object
     ) -> pd.DataFrame:
-        """A row for each row of ``data``, with a column for each class. Each row sums to 1."""
+        """A row for each row of ``data``, with a column for each class.
+
+        Each row sums to 1, unless a text may have several labels.
+        """
         run = self._using(options)
         table = run._table(data, split)
         return table.aligned(run._chances(run._examples(table, False)).set_axis(table.names))
@@ -88,36 +87,6 @@ class ClassMethods(Built):
                 for numbers, _, batch in self._batches(examples)
             ]
         return pd.concat(parts).sort_index()
-
-    def _to_label(self, data: Source, split: str, count: int) -> list[Json]:
-        """The rows whose best two classes are closest, taken from each such pair in turn.
-
-        Rows with a label count only if all have one.
-        """
-        rows: dict[str, Json] = {}
-        with self._reading.applied():
-            parts = open_parts(self._entry.task, self.config, data, split, _ROWS_AT_ONCE)
-            for text, row in chain.from_iterable(map(self._doubts, islice(parts, _PARTS))):
-                rows.setdefault(text, row)["labelled"] |= row["labelled"]
-        wanted = [row for row in rows.values() if not row["labelled"]] or list(rows.values())
-        by_pair: dict[frozenset[Hashable], list[Json]] = defaultdict(list)
-        wanted.sort(key=lambda row: row["chances"][0] - row["chances"][1])
-        for row in wanted[: 2 * count]:
-            by_pair[frozenset(row["classes"])].append(row)
-        return [row for row in chain(*zip_longest(*by_pair.values())) if row][:count]
-
-    def _doubts(self, table: Table) -> Iterator[tuple[str, Json]]:
-        examples = self._examples(table, False)[: _PARTS * _ROWS_AT_ONCE]
-        if not examples:
-            return
-        chances, labelled = self._chances(examples), self._task.have_labels(self.config, table)
-        values, names = chances.to_numpy(), chances.columns.tolist()
-        for row, (example, best) in enumerate(zip(examples, (-values).argsort(1), strict=True)):
-            if any(map(is_word, example.tokens)):
-                text = self._task.shown(example)
-                found = {"row": table.place(row), "labelled": labelled[row], "text": excerpt(text)}
-                found["classes"] = [names[i] for i in best[:2]]
-                yield text, found | {"chances": values[row, best[:2]].round(6).tolist()}
 
 
 def _classes(met: Meetings) -> list[Hashable]:

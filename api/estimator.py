@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..catalogue.entry import AnyEntry
 from ..catalogue.registry import AS_GIVEN, FOR_TEXTS
 from ..data import InputError
-from ..data.formats.cells import plain
+from ..data.formats.cells import LISTS, plain
 from ..tasks.labels import Classes
 from .folder import Json
 from .training import entry_of, train
@@ -25,7 +25,8 @@ Texts = Iterable[str] | pd.DataFrame
 class TextClassifier(ClassifierMixin, BaseEstimator):
     """Takes texts, not vectors: a list, a Series, or a table of one column.
 
-    A label of None, NaN or "" marks an unlabelled text.
+    A label of None, NaN or "" marks an unlabelled text. For several labels a text, ``y`` is an
+    indicator matrix, in which an unlabelled row is all NaN. Predictions are then such a matrix too.
 
     :param model: as for ``train``; so are ``encoder``, ``seed`` and the other ``options``.
     :param missing_label: another such mark, as -1 is in scikit-learn's semi-supervised estimators,
@@ -46,31 +47,36 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.model, self.encoder, self.seed, self.options = model, encoder, seed, options
         self.missing_label = missing_label
 
+    multilabel_ = False
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.one_d_array = True, True
         tags.input_tags.two_d_array = False
+        tags.classifier_tags.multi_label = True
         return tags
 
     def fit(self, X: Texts, y: ArrayLike) -> Self:
         texts = _texts(X)
-        labels = self._unmarked(_labels(y, len(texts), self.missing_label))
         if not entry_of(self.model, {}).task.classifies_texts:
             raise InputError(f"model is {self.model!r}; give a classifier, such as {FOR_TEXTS!r}.")
         if not isinstance(self.options, Mapping | None):
             raise InputError(f"options is {self.options!r}; give a dict.")
-        known = list(dict.fromkeys(label for label in labels if label is not None))
-        if len(known) < 2:
-            raise InputError(f"y has the classes {known}; give two or more.")
-        if len({isinstance(label, str) for label in known}) > 1:
-            raise InputError("y mixes names and numbers. Mark an unlabelled text with None.")
-        self.classes_ = np.array(sorted(known), object if isinstance(known[0], str) else None)
+        if (matrix := _indicators(y, len(texts), self.missing_label)) is None:
+            labels = self._unmarked(_labels(y, len(texts), self.missing_label))
+            self.classes_ = _classes(labels)
+        else:
+            labels = [None if np.isnan(x[0]) else np.flatnonzero(x).tolist() for x in matrix]
+            self.classes_ = np.arange(matrix.shape[1])
+        self.multilabel_ = matrix is not None
         options: Json = {"seed": self.seed, "quiet": True, **AS_GIVEN}
-        options.update(self.options or {})
+        options.update(self.options or {}, **{"multi_label": True} if self.multilabel_ else {})
         if self.encoder is not None:
             options.update(encoder=self.encoder)
         frame = pd.DataFrame({"text": texts, "label": labels}, dtype=object)
         self.run_ = train(self.model, frame, **options)
+        if getattr(self.run_.config, "none_label", None) is not None and not self.multilabel_:
+            self.classes_ = self.classes_[np.isin(self.classes_, [*self.run_.top_words(1)])]
         return self
 
     def predict_proba(self, X: Texts) -> NDArray[np.float64]:
@@ -84,17 +90,25 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return chances
 
     def predict(self, X: Texts) -> NDArray[Any]:
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        chances = self.predict_proba(X)
+        return (chances > 0.5).astype(int) if self.multilabel_ else self.classes_[chances.argmax(1)]
 
     def score(self, X: Texts, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy on the texts that have a label."""
+        """The share of the labelled texts that get their label, or exactly their labels."""
         texts = _texts(X)
         check_is_fitted(self, "run_")
-        labels = self._unmarked(_labels(y, len(texts), self.missing_label), self.classes_.tolist())
+        matrix = _indicators(y, len(texts), self.missing_label)
+        if self.multilabel_ and (matrix is None or matrix.shape[1] != len(self.classes_)):
+            raise InputError(f"Give y as in fit: a matrix with {len(self.classes_)} columns.")
+        if matrix is not None and self.multilabel_:
+            labels = [None if np.isnan(row[0]) else row for row in matrix]
+        else:
+            labels = _labels(y, len(texts), self.missing_label)
+            labels = self._unmarked(labels, self.classes_.tolist())
         if not (rows := [row for row, label in enumerate(labels) if label is not None]):
             raise InputError("y has no label to score. Give some.")
-        right = self.predict([texts[i] for i in rows]) == np.array(labels, object)[rows]
+        same = self.predict([texts[i] for i in rows]) == np.array([labels[i] for i in rows], object)
+        right = same.reshape(len(rows), -1).all(1)
         weights = None if sample_weight is None else np.asarray(sample_weight, float)[rows]
         return float(np.average(right.astype(float), weights=weights))
 
@@ -106,6 +120,35 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         elif not isinstance(mark := plain(mark), str | Real | None):
             raise InputError(f"missing_label is {mark!r}; give a number, a name or None.")
         return [None if label == mark else label for label in labels]
+
+
+def _classes(labels: list[Any]) -> NDArray[Any]:
+    known = list(dict.fromkeys(label for label in labels if label is not None))
+    if len(known) < 2:
+        raise InputError(f"y has the classes {known}; give two or more.")
+    if len({isinstance(label, str) for label in known}) > 1:
+        raise InputError("y mixes names and numbers. Mark an unlabelled text with None.")
+    return np.array(sorted(known), object if isinstance(known[0], str) else None)
+
+
+def _indicators(y: Any, count: int, mark: object) -> NDArray[np.float64] | None:
+    """``y`` as 0 and 1, with NaN in its unlabelled rows; None if it has one label a text."""
+    nested = isinstance(y, list | tuple) and any(isinstance(row, LISTS) for row in y)
+    if not nested and getattr(y, "shape", ())[1:] in ((), (1,)):
+        return None
+    try:
+        matrix = np.array(y.toarray() if hasattr(y, "nnz") else y, float)
+    except (ValueError, TypeError):
+        matrix = np.zeros(0)
+    missing = np.isnan(matrix) | (matrix == (mark if isinstance(mark, Real) else np.nan))
+    if matrix.ndim != 2 or not (missing.all(1) | np.isin(matrix, (0, 1)).all(1)).all():
+        raise InputError(
+            "y has several values a text, but is no indicator matrix. Give rows of 0 and 1, as "
+            "MultiLabelBinarizer makes them, and a row of NaN for an unlabelled text."
+        )
+    if len(matrix) != count:
+        raise InputError(f"X has {count} texts and y {len(matrix)} rows. Give one for each.")
+    return np.where(missing, np.nan, matrix)
 
 
 def _is_mark(others: set[Any], classes: Sequence[Any]) -> bool:

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from ..catalogue import Calibration
 from ..inference import TrainingOptions, parallel
-from ..inference.checkpoint import Checkpoint, Tensors
+from ..inference.checkpoint import Checkpoint, Tensors, weights_of
 from ..tasks import pretraining
 from . import folder
 from .run import Run
@@ -38,4 +39,6 @@ class Keeper(folder.Owner):
         """Add what was found after the last checkpoint."""
         if self.is_kept and not parallel.rank():
             fixed = {} if self._has_written else run._fixed_files()
+            if run._entry.ability(Calibration):  # That changes the weights.
+                fixed |= run._files(weights_of(run._programs), digest)
             self.write(run._findings(digest) | fixed)

@@ -21,7 +21,7 @@ from .folder import Json
 from .host import isolated
 
 _PLACE = "phase", "epoch", "step", "seconds"
-_OF_DATA = "Predictions", "To label next"
+_OF_DATA = "Predictions", "To label next", "Unfamiliar texts"
 _MOST_CONFUSED = 80  # classes in the matrix
 
 
@@ -41,9 +41,10 @@ class Report:
         self._context["confusion"] = _confusion(found.get("confusion", ()))
         contents = {
             "Summary": True,
-            "Classes": found.get("classes"),
             "Confusion": found.get("confusion"),
+            "Unfamiliar texts": found.get("unfamiliar"),
             "To label next": found.get("to_label"),
+            "Classes": found.get("classes"),
             "Topics": "topics" in found,
             "Predictions": found["examples"],
             "Learning curves": curves,

@@ -38,6 +38,7 @@ from .classes import ClassMethods, described
 from .destinations import destination
 from .folder import Json
 from .host import isolated, usable_device
+from .labelling import LabellingMethods
 from .latents import LatentMethods, fresh_seed
 from .report import Report
 from .sources import File, Source, all_input_paths, input_paths, open_parts, several_sources
@@ -47,7 +48,7 @@ _ROWS_AT_ONCE = 2000
 _log = logging.getLogger(__name__)
 
 
-class Run(ClassMethods, LatentMethods):
+class Run(ClassMethods, LabellingMethods, LatentMethods):
     """What ``train`` and ``load`` return.
 
     Methods that take ``data`` take a DataFrame, a list or Series of texts, a path, or a corpus name
@@ -239,8 +240,8 @@ class Run(ClassMethods, LatentMethods):
         A classifier's has "classes", each with its telling words and any cross-validated scores.
 
         :param data: adds its first ``rows`` with their predictions, as "examples"; as many that are
-            most worth labelling, as "to_label"; and to each of the "topic_details" its top
-            documents there. Without it, no one's text is shown.
+            most worth labelling, as "to_label", and most novel, as "unfamiliar"; and to each of the
+            "topic_details" its top documents there. Without it, no one's text is shown.
         """
         run, rows = self._using(options), checked("rows", rows, Natural)
         found: Json = {
@@ -256,7 +257,7 @@ class Run(ClassMethods, LatentMethods):
         if self._task.classifies_texts and (words := self.top_words()):
             found["classes"] = described(words, found.get("confusion", ()))
         if self._task.classifies_texts and self._task.has_classes and data is not None:
-            found["to_label"] = run._to_label(data, split, rows)
+            found |= run._worth_a_look(data, split, rows)
         if self._entry.ability(Topics):
             details = [x | {"documents": [], "excerpts": []} for x in found.get("topics", ())]
             if data is not None:

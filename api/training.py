@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ..catalogue import Entry, Summary, Topics, add_entry, find_entry
+from ..catalogue import Calibration, Entry, Summary, Topics, add_entry, find_entry
 from ..catalogue.entry import AnyEntry
 from ..data import InputError
 from ..data.errors import suggestion
@@ -228,6 +228,8 @@ def _fit(
         trainer.fit()
         run.interrupted = trainer.interrupted
         with run._evaluating():
+            if (last := entry.ability(Calibration)) and not run.interrupted:
+                run._summary |= last.calibrate(run._system, labeled, others, held_out)
             if (own := entry.ability(Summary)) and not run.interrupted:
                 run._summary |= own.summarize(run._system, labeled, held_out)
             run._summary["graph"] = model_graph(run.model, task.collate([min(labeled, key=len)]))

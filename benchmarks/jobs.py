@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import attention_jobs
 import baseline_jobs
@@ -15,6 +14,7 @@ import script_jobs
 import sentence_jobs
 import tagging_jobs
 import topic_jobs
+import trust_jobs
 from runs import Systems, seeds, trained, with_and_without_text
 
 
@@ -66,6 +66,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **parsing_jobs.JOBS,
     **practice_jobs.JOBS,
     **topic_jobs.JOBS,
+    **trust_jobs.JOBS,
     **sentence_jobs.JOBS,
     **script_jobs.JOBS,
 }

@@ -3,6 +3,7 @@
 from .abilities import (
     Ability,
     AttentionMaps,
+    Calibration,
     Codes,
     Diagnostics,
     Dialogue,
@@ -10,6 +11,7 @@ from .abilities import (
     Figures,
     Imputation,
     Interpolation,
+    LabelIssues,
     Sampling,
     Summary,
     Topics,
@@ -22,7 +24,9 @@ from .registry import add_entry, entries, find_entry
 __all__ = [
     "Ability",
     "AttentionMaps",
+    "Calibration",
     "Codes",
+    "LabelIssues",
     "Diagnostics",
     "Dialogue",
     "Editing",

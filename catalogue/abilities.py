@@ -68,6 +68,28 @@ class Summary(Ability[S]):
 
 
 @dataclass(frozen=True)
+class Calibration(Ability[S]):
+    """Adjusts the model's confidences as training ends, and records how good it is.
+
+    :param calibrate: from the labelled, unlabelled and development examples, JSON as ``Summary``'s.
+    """
+
+    calibrate: Callable[[S, Examples, Examples, Examples], Row]
+
+
+@dataclass(frozen=True)
+class LabelIssues(Ability[S]):
+    """Finds labels that are likely to be wrong, for ``run.label_issues``.
+
+    :param judge: from labelled and unlabelled examples, the model's own answer for each labelled
+        one, and the probability that its label is wrong.
+    """
+
+    judge: Callable[[S, Examples, Examples], tuple[list[Any], Tensor]]
+    lack = "does not check labels"
+
+
+@dataclass(frozen=True)
 class Sampling(Ability[S]):
     """Generates texts, for ``run.sample``.
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
+import torch
+
 from ..data import InputError
 from ..data.hashing import sealed
 from ..data.languages import language_code
@@ -37,6 +39,13 @@ _REMOVED = {  # options of version 2 that only training read
     "prototype-editor": "identity_share",
     "structured-attention-qa": "time_noise",
     "structured-attention-translation": "transition_penalty",
+}
+_UNCALIBRATED: dict[str, dict[str, object]] = {  # the recipes' options, as version 2 behaved
+    "classifier": {
+        **{"none_label": None, "reject": 0.0, "allow_foreign": False},
+        **{"label_separator": None, "multi_label": False},
+    },
+    "tagger": {"calibrate": False, "keep_tags": False},
 }
 _BAGS = "vae", "nvdm", "nvlda", "prodlda", "gsm", "gsb", "rsb", "rsb-tf"
 # Version 2's names of tensors. The first pattern that fits is replaced, or with None dropped.
@@ -178,16 +187,36 @@ def _as_its_own_entry(files: dict[str, Any]) -> None:
         for option in config.keys() - _options(name):
             del config[option]
     manifest["model"] = name
+    config |= _UNCALIBRATED.get(name, {})
+    if name == "classifier":
+        schema = files["schema.json"]
+        schema |= {"none_count": 0, "labelled": sum(schema["label_counts"])}
     if name not in _RENAMED:
         return
-    files[_WEIGHTS] = to_bytes(_renamed(from_bytes(files[_WEIGHTS]), _RENAMED[name]))
+    files[_WEIGHTS] = to_bytes(_current(from_bytes(files[_WEIGHTS]), name))
     if _CHECKPOINT in files:
         saved = Checkpoint.from_bytes(files[_CHECKPOINT])
         for section in saved.sections.keys() & {"weights", "averaged", "best"}:
-            saved.sections[section] = _renamed(saved.sections[section], _RENAMED[name])
+            saved.sections[section] = _current(saved.sections[section], name)
         if name == "tagger":  # Its first phase kept Adagrad's sums itself.
             del saved.sections["strategies"]
         files[_CHECKPOINT] = saved.to_bytes()
+
+
+def _current(tensors: Tensors, name: str) -> Tensors:
+    """Under today's names, and with the recipes' calibration as it is before it is fitted."""
+    found = _renamed(tensors, _RENAMED[name])
+    if name == "tagger":
+        found |= {"model.temperature": torch.tensor(1.0), "model.held_out": torch.zeros(5)}
+    elif name == "classifier":
+        shapes = {
+            f"familiarity.{x}": found[f"model.regression.{x}"].shape for x in ("sparse", "dense")
+        }
+        more = {"table": [129], "foreign": [2], "threshold": []}
+        shapes |= {f"familiarity.{key}": torch.Size(shape) for key, shape in more.items()}
+        found |= {f"model.{key}": torch.zeros(shape) for key, shape in shapes.items()}
+        found["model.estimates"] = torch.zeros(2, 3)
+    return found
 
 
 def _renamed(tensors: Tensors, patterns: dict[str, str | None]) -> Tensors:

@@ -21,6 +21,7 @@ FOR_TEXTS = "classifier"  # the classifier to start with
 FIRST_OPTIONS = {
     *("seed", "device", "epochs", "max_minutes", "encoder", "estimator", "language"),
     *("text_column", "label_column", "tag_column", "source_column", "target_column"),
+    *("none_label", "label_separator"),
     *("num_topics", "stop_words", "decoder", "select", "ontology", "database"),
 }
 AS_GIVEN = {"exact_labels": True}  # options under which each spelling of a label is a class

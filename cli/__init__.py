@@ -20,6 +20,7 @@ commands:
   train        train a model:       train MODEL (--data NAME | --train FILE) [--out DIR]
   evaluate     score a run:         evaluate DIR (FILE | --data NAME)
   predict      label a file:        predict DIR FILE --output FILE
+  suggest      pick rows to label:  suggest DIR FILE [-n N] --output FILE
   inspect      draw a report:       inspect DIR [FILE] [--json]
   sample       generate text:       sample DIR [-n N]
   encode       texts to vectors:    encode DIR FILE --output FILE

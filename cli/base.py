@@ -43,7 +43,7 @@ class OnRun(Command):
 
 @dataclass(frozen=True, kw_only=True)
 class OnFiles(Command):
-    encoding: str | None = None  # of the text files, such as cp1250; by default it is guessed
+    encoding: str | None = None  # of the text files, such as cp1250, if they are not Unicode
     # Whether quotation marks in a TSV file enclose cells; by default, whichever reading fits.
     quoting: Quoting | None = None
 

@@ -100,6 +100,19 @@ class Predict(OnRun, OnFiles):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Suggest(OnRun, OnFiles):
+    """Write the unlabelled rows of a file that are most worth labelling."""
+
+    file: Positional[Path]  # the file to choose from
+    output: Path  # the file to write
+    number: Number = 50  # how many
+
+    def __call__(self, options: Json) -> None:
+        rows = self.load().to_label(self.file, self.number, self.output, **self.reading | options)
+        _log.info("Wrote %d rows to %s", len(rows), self.output)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Inspect(OnRun, OnFiles):
     """Write a run's report as one HTML file, and print its figures, warnings and topics."""
 

@@ -25,6 +25,7 @@ COMMANDS: dict[str, type[Command]] = {
     "train": Train,
     "evaluate": commands.Evaluate,
     "predict": commands.Predict,
+    "suggest": commands.Suggest,
     "inspect": commands.Inspect,
     "sample": commands.Sample,
     "encode": commands.Encode,

@@ -72,6 +72,8 @@ class Ngrams(Vocabulary):
     def __init__(self, counts: dict[str, int]) -> None:
         super().__init__(counts)
         self._idf = idf(self.frequencies(), counts["1"])
+        self.constant = list(counts).index("1")  # the column that is 1 for every text
+        self.length = (sum(_KINDS.values()) - 1) ** 0.5  # of a text's other columns, at most
         numbers = {kind: number for number, kind in enumerate(_KINDS)}
         self._kinds = torch.tensor([0] * len(RESERVED) + [numbers[name[0]] for name in counts])
         self._lengths = torch.tensor(list(_KINDS.values())).sqrt()[self._kinds[len(RESERVED) :]]
@@ -124,6 +126,21 @@ class Ngrams(Vocabulary):
             values.frombytes((part.values() * self._lengths[own]).float().numpy().tobytes())
         parts = (torch.from_numpy(np.asarray(x)).to(device) for x in (starts, columns, values))
         return SparseRows._make([*parts, len(self.counts)])
+
+    def as_new(self, rows: SparseRows, taught: Tensor) -> SparseRows:
+        """Labelled texts' vectors, had only the ``taught [F]`` features been in labelled texts.
+
+        A rare feature is kept only because a labelled text has it. A new text loses its own, which
+        lengthens the rest of its vector.
+        """
+        device, columns = rows.values.device, rows.columns.long()
+        kept = taught | (self.frequencies()[len(RESERVED) :] > _FEWEST).to(device)
+        values, kinds = rows.values * kept[columns], self._kinds[len(RESERVED) :].to(device)
+        owners = torch.arange(len(rows.starts) - 1, device=device)
+        parts = owners.repeat_interleave(rows.starts.diff()) * len(_KINDS) + kinds[columns]
+        squares = values.new_zeros(len(owners) * len(_KINDS)).index_add(0, parts, values.square())
+        scales = self._lengths.to(device)[columns] * squares.clamp(min=1e-12).rsqrt()[parts]
+        return rows._replace(values=values * scales)
 
 
 def _pieces(word: str) -> list[str]:

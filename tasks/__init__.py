@@ -7,6 +7,7 @@ from .attention.translation import Bitext, Translated, Translation, TranslationO
 from .base import Example, TaskOptions
 from .classification.batches import Documents, FeaturizedDocuments
 from .classification.documents import Classification, DocumentOptions
+from .classification.open_set import Classified, OpenClassification, OpenOptions
 from .classification.rationales import Explanation, RationaleOptions, Rationales
 from .dialogue import DialogueOptions, Dialogues
 from .language.compression import Compression, CompressionOptions
@@ -23,6 +24,7 @@ from .sentences.edits import EditOptions, Edits, SentenceEditing
 from .sentences.modelling import LanguageModelling, SentenceOptions
 from .tagging.answers import Tagged, from_chain, from_segments
 from .tagging.autoencoding import FewTagsOptions, Regenerated, SemiSupervisedTagging
+from .tagging.given import GivenOptions, GivenTagging
 from .tagging.induction import InductionOptions, TagInduction
 from .tagging.partial import PartialOptions, PartialSentences, PartialTagging
 from .tagging.segmentation import Segmentation, Segmented, SegmentOptions
@@ -39,6 +41,11 @@ __all__ = [
     "Bitext",
     "Bracketed",
     "Classification",
+    "Classified",
+    "GivenOptions",
+    "GivenTagging",
+    "OpenClassification",
+    "OpenOptions",
     "Compared",
     "Compression",
     "CompressionOptions",

@@ -75,8 +75,38 @@ def read_labels(
     """
     if not labels:
         return [None] * len(table.frame)
-    cells = table.require(config.label_column, "label")
-    found = [_label(cell, table, row, config.exact_labels) for row, cell in enumerate(cells)]
+    return single_labels(config, table, table.require(config.label_column, "label"), joined)
+
+
+def has_lists(config: LabelOptions, table: Table, cells: Sequence[Any]) -> bool:
+    """Whether a cell lists two labels or more. Tools also export a single choice as a list."""
+    return any(len(_items(config, table, cell, row) or ()) > 1 for row, cell in enumerate(cells))
+
+
+def label_sets(
+    config: LabelOptions, table: Table, cells: Sequence[Any], separator: str | None
+) -> list[tuple[Any, ...] | None]:
+    """Each row's labels, or None for an empty cell."""
+    found: list[tuple[Any, ...] | None] = []
+    lists = [_items(config, table, cell, row) for row, cell in enumerate(cells)]
+    if not separator:  # It refuses labels that are joined in some way that nobody has named.
+        single_labels(
+            config, table, [x if y is None else None for x, y in zip(cells, lists, strict=True)]
+        )
+    for row, (cell, items) in enumerate(zip(cells, lists, strict=True)):
+        if items is None:
+            items = str(whole(cell)).split(separator) if separator else [cell]
+        own = (_scalar(plain(item), table, row) for item in items)
+        distinct = {identity(x, config.exact_labels): x for x in own if x is not None}
+        found.append(None if cell is None else tuple(distinct.values()))
+    return found
+
+
+def single_labels(
+    config: LabelOptions, table: Table, cells: Sequence[Any], joined: bool = False
+) -> list[Any]:
+    """The one label of each cell, or None."""
+    found = [_label(config, table, cell, row) for row, cell in enumerate(cells)]
     if joined or config.exact_labels:
         return found
     # A class's own name may hold a comma. Labels that are joined also occur alone, or swap places.
@@ -96,11 +126,19 @@ def read_labels(
     return found
 
 
-def _label(cell: Any, table: Table, row: int, exact: bool) -> Any:
-    if not (exact and isinstance(cell, str)) and (items := table.listed(cell, row)) is not None:
+def _items(config: LabelOptions, table: Table, cell: Any, row: int) -> list[Any] | None:
+    return None if config.exact_labels and isinstance(cell, str) else table.listed(cell, row)
+
+
+def _label(config: LabelOptions, table: Table, cell: Any, row: int) -> Any:
+    if (items := _items(config, table, cell, row)) is not None:
         if len(items) > 1:
             raise _several(table, row, items, isinstance(cell, str))
         cell = plain(items[0]) if items else None
+    return _scalar(cell, table, row)
+
+
+def _scalar(cell: Any, table: Table, row: int) -> Any:
     if not isinstance(cell, str | int | float | None):
         raise InputError(
             f"{table.where(row)}: the label is a {type(cell).__name__}. Give one string or number."
@@ -111,7 +149,6 @@ def _label(cell: Any, table: Table, row: int, exact: bool) -> Any:
 def _several(table: Table, row: int, labels: Sequence[Any], written: bool) -> InputError:
     return InputError(
         f"{table.where(row)} has several labels ({', '.join(map(str, labels[:5]))}), but this "
-        "model takes one label a row. Keep one, or train a model for each."
-        + " If that is one class's name, pass --exact-labels."
-        * written
+        "model takes one label a row. Keep one, or train classifier on lists of labels or with "
+        "--label-separator." + " If that is one class's name, pass --exact-labels." * written
     )

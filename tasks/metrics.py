@@ -20,6 +20,13 @@ def macro_f1(gold: Sequence[str], predicted: Sequence[str]) -> float:
         return float(f1_score(gold, predicted, average="macro"))
 
 
+def auc(positive: Sequence[bool], scores: Sequence[float]) -> float:
+    """The area under the ROC curve."""
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(positive, scores))
+
+
 def overlap(gold: Set[Hashable], predicted: Set[Hashable]) -> dict[str, float]:
     right = len(gold & predicted)
     return {

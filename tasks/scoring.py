@@ -47,6 +47,13 @@ class Scoring:
         """Each row's probability of each class, from what ``decode`` takes."""
         raise InputError("This model gives no row a class. Use predict.")
 
+    def doubts(self, output: Any, examples: Examples) -> list[Row]:
+        """For each example, how much a label would teach as "worth", from what ``decode`` takes.
+
+        Any "classes" are those that the model wavers between, and "novelty" is as in predictions.
+        """
+        raise InputError("This model suggests nothing to label. Train classifier or tagger.")
+
     def answers(self, examples: Examples, rows: Sequence[Row]) -> tuple[Answers, Answers]:
         """The true classes and the predicted classes, of each row, token or span."""
         raise InputError("This model predicts no classes, tags or entities. Use evaluate.")

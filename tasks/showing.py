@@ -32,3 +32,11 @@ class Showing:
         self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
     ) -> None:
         output.rows(predicted, table)
+
+    def to_fill_in(self, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
+        """Some of a table's rows, with an empty column for the answer if they need one."""
+        return rows.copy()
+
+    def write_to_label(self, table: Table, answers: pd.DataFrame, output: Output) -> None:
+        """Writes rows for someone to label. ``answers`` are the model's own."""
+        output.rows(table.frame, table)

@@ -121,3 +121,14 @@ def test_the_short_tutorials_find_what_they_conclude():
     found = run_notebook("programs.py")
     assert found["figures"]["exact_match"] > 0.9
     assert found["odd"].prediction[0] == "(count (near x oslo))"
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_labelling_tutorial_claims_what_is_true(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    found = run_notebook("labelling.py")
+    table = found["table"]
+    assert len(table) == 5 and table.true.between(table.low, table.high).sum() >= 4
+    assert (table.high - table.low).iloc[-1] < (table.high - table.low).iloc[0]
+    assert found["slip"] in found["issues"].index[:3]
+    assert found["answers"].prediction.isna().tolist() == [False, True]

@@ -53,9 +53,10 @@ for label, words in run.top_words(8).items():
 run.confusion(test)
 
 # %% [markdown]
-# ## What to label next
+# ## Which answers to check
 #
 # Most mistakes are among the least confident predictions, so those are the rows to read.
+# [Another tutorial](labelling.py) chooses what to label next.
 
 # %%
 predicted = run.predict(test).sort_values("confidence")

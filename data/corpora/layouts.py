@@ -6,6 +6,7 @@ A reader takes the folder and "train", "dev" or "test", and returns a table or N
 import csv
 import html
 import io
+import json
 import re
 import zipfile
 from collections import defaultdict
@@ -219,6 +220,18 @@ def banking77(folder: Path, split: str) -> Table | None:
         return None
     frame = read_table(folder / f"{split}.csv").frame
     return _table(folder, split, list(zip(frame.text, frame.category, strict=True)))
+
+
+def nlupp(folder: Path, split: str) -> Table | None:
+    """The first twelve of its twenty folds train. A row without intents has none."""
+    folds = {"train": range(12), "dev": range(0), "test": range(12, 20)}[split]
+    rows = [row for n in folds for row in json.loads(read_text(folder / f"fold{n}.json"))]
+    return _table(folder, split, [(row["text"], row.get("intents", [])) for row in rows])
+
+
+def german_news(folder: Path, split: str) -> Table | None:
+    rows = csv.reader(io.StringIO(read_text(folder / "test.csv")), delimiter=";", quotechar="'")
+    return _table(folder, split, _fifth([(text, section) for section, text in rows], split))
 
 
 def sst(folder: Path, split: str) -> Table | None:

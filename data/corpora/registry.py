@@ -173,6 +173,24 @@ _ALL = [
         open_terms=True,
     ),
     Corpus(
+        "nlupp-banking",
+        "multi-label",
+        layouts.nlupp,
+        _GITHUB + "PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b"
+        "/nlupp/data/banking/",
+        "Customers' queries with their intents, by PolyAI for Casanueva et al. (2022).",
+        "CC BY 4.0",
+        open_terms=True,
+    ),
+    Corpus(
+        "10kgnad",
+        "classification",
+        layouts.german_news,
+        _GITHUB + "tblock/10kGNAD/da845fe4a16f02a8de10903ffbc636d1c8d21862/",
+        "Articles of Der Standard, arranged by Timo Block from Schabus, Skowron and Trapp (2017).",
+        "CC BY-NC-SA 4.0",
+    ),
+    Corpus(
         "sst",
         "classification",
         layouts.sst,

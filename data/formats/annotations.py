@@ -247,6 +247,17 @@ def _without_unread(table: Table, rows: list[Annotated], columns: Sequence[str])
     return rows
 
 
+def newest_answer(answers: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Of Label Studio's answers to a task, the ground truth or else the newest but a skip."""
+    given = list(filter(_is_given, answers))
+    given.sort(key=lambda x: (bool(x.get("ground_truth")), _age(x.get("created_at"), 0)))
+    return given[-1] if given else None
+
+
+def _is_given(answer: dict[str, Any]) -> bool:
+    return not (answer.get("was_cancelled") or answer.get("skipped"))
+
+
 def _row(items: list[Any] | None, answer: object, from_studio: bool) -> Annotated:
     if answer in ("reject", "ignore"):
         return Annotated(None, _REFUSED)
@@ -254,11 +265,10 @@ def _row(items: list[Any] | None, answer: object, from_studio: bool) -> Annotate
         return Annotated(None)
     passed_over = 0
     if items and isinstance(items[0], dict) and "result" in items[0]:  # Label Studio's answers
-        if not (given := [x for x in items if not (x.get("was_cancelled") or x.get("skipped"))]):
+        if (newest := newest_answer(items)) is None:
             return Annotated(None, _REFUSED)
-        if passed_over := len(given) - 1:
-            given.sort(key=lambda x: (bool(x.get("ground_truth")), _age(x.get("created_at"), 0)))
-        items = [x["value"] for x in given[-1]["result"] if "start" in x.get("value", ())]
+        passed_over = sum(map(_is_given, items)) - 1
+        items = [x["value"] for x in newest["result"] if "start" in x.get("value", ())]
         from_studio = True
     nameless, objects = 0, [x for x in items if isinstance(x, dict)]
     if from_studio or any("labels" in x for x in objects):

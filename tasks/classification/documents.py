@@ -163,6 +163,23 @@ class ClassTask(Task[C, B]):
         found = self.probabilities(output).cpu().double()
         return pd.DataFrame((found / found.sum(1, keepdim=True)).numpy(), columns=self.labels)
 
+    def doubts(self, output: Any, examples: Examples) -> list[Row]:
+        """A text is worth more the closer its two likeliest classes are."""
+        probs = self.probabilities(output)
+        best = probs.topk(2)
+        return self._closest(1 - best.values[:, 0] + best.values[:, 1], probs, best.indices)
+
+    def _closest(self, worth: Tensor, probs: Tensor, pairs: Tensor) -> list[Row]:
+        parts = worth.tolist(), pairs.tolist(), probs.gather(1, pairs).tolist()
+        return [
+            {
+                "worth": x,
+                "classes": [self.labels[n] for n in pair],
+                "chances": [round(p, 6) for p in own],
+            }
+            for x, pair, own in zip(*parts, strict=True)
+        ]
+
     def decode(self, output: Any, examples: Examples) -> list[Row]:
         confidences, numbers = self.probabilities(output).max(-1)
         pairs = zip(numbers.tolist(), confidences.tolist(), strict=True)
@@ -249,6 +266,14 @@ class Classification(ClassTask[D, Documents]):
                 )
             kept.update(draw.sample(rows, config.labels_per_class))
         return [e if i in kept else replace(e, label=None) for i, e in enumerate(examples)]
+
+    def to_fill_in(self, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
+        column = self.config.label_column
+        return (
+            rows.copy()
+            if any(self.have_labels(self.config, table)) or table.find(column, "label")
+            else rows.assign(**{column: None})
+        )
 
     @staticmethod
     def picture(row: Row) -> list[Picture]:

@@ -20,10 +20,13 @@ class Taggable(Running):
     entities: Sequence[Span] | None = None  # in characters, if they were given so
     notes: Sequence[str] = ()  # one for each thing that reading it changed or left out
     types: frozenset[str] | None = None  # the entity types that its file annotates; None for all
+    given: Sequence[str] = ()  # at prediction, the tags to keep, with ? for the others
+    place: str = ""  # of the row that gave those
 
     def part(self, start: int, end: int) -> Self:
         tags = self.label and self.label[start:end]
-        return replace(Running.part(self, start, end), label=tags, entities=None)
+        sentence = Running.part(self, start, end)
+        return replace(sentence, label=tags, entities=None, given=self.given[start:end])
 
 
 def from_marks(config: RunningOptions, text: str, given: Annotated) -> Taggable:

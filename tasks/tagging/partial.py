@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -82,22 +82,10 @@ class PartialTagging(TokenTask[PartialOptions, PartialSentences]):
             return PartialSentences(text, None)
         allowed = np.ones((*text.real.shape, len(self.tags)), bool)
         for row, example in enumerate(examples):
-            allowed[row, : len(example)] = self._allowed(example)
+            allowed[row, : len(example)] = allowed_tags(
+                self, example.label, None if self.config.pool else example.types
+            )
         return PartialSentences(text, None, torch.from_numpy(allowed).to(self.config.device))
-
-    def _allowed(self, example: Taggable) -> np.ndarray:
-        given = example.label
-        known = np.array([tag != UNKNOWN_TAG for tag in given])
-        filled = _filled(given, self.tags[0])
-        allowed = np.eye(len(self.tags), dtype=bool)[self._numbered(filled)]
-        if self.scheme:
-            if example.types is not None and not self.config.pool:
-                others = [tag != "O" and tag[2:] not in example.types for tag in self.tags]
-                allowed[allowed[:, 0]] |= np.array(others)
-            for span in schemes.find_spans(filled):
-                for place, tags in _open_ends(span, given).items():
-                    allowed[place] = [tag in tags for tag in self.tags]
-        return allowed | ~known[:, None]
 
     def compared(self, example: Taggable, tags: list[str]) -> Comparison:
         """Tokens tagged ``?`` do not count, nor do spans that hold or may run into one."""
@@ -123,6 +111,23 @@ class PartialTagging(TokenTask[PartialOptions, PartialSentences]):
         known = [e.label and [tag for tag in e.label if tag != UNKNOWN_TAG] for e in examples]
         pairs = zip(examples, known, strict=True)
         return super().fit(config, [replace(e, label=tags) for e, tags in pairs])
+
+
+def allowed_tags(
+    task: TokenTask[Any, Any], given: Sequence[str], types: frozenset[str] | None = None
+) -> np.ndarray:
+    """``[N, C]``: the tags that each token may have. An O rules out ``types``, or else all."""
+    known = np.array([tag != UNKNOWN_TAG for tag in given])
+    filled = _filled(given, task.tags[0])
+    allowed = np.eye(len(task.tags), dtype=bool)[task.numbered(filled)]
+    if task.scheme:
+        if types is not None:
+            others = [tag != "O" and tag[2:] not in types for tag in task.tags]
+            allowed[allowed[:, 0]] |= np.array(others)
+        for span in schemes.find_spans(filled):
+            for place, tags in _open_ends(span, given).items():
+                allowed[place] = [tag in tags for tag in task.tags]
+    return allowed | ~known[:, None]
 
 
 def _filled(tags: Sequence[str], filler: str) -> list[str]:

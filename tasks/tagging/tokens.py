@@ -115,10 +115,8 @@ class TokenTask(Task[C, B]):
             Taggable(x, text=x.text if isinstance(x, Tokens) else "", cuts=cuts_of(config, x))
             for x in table.sentences(config.tokenize)
         ]
-        usual = "ner_tags" if table.find("tags") is None and table.find("ner_tags") else "tags"
-        for row, cell in enumerate(
-            table.require(config.tag_column or usual, "tags") if labels else ()
-        ):
+        cells = table.require(cls.tags_column(config, table), "tags") if labels else ()
+        for row, cell in enumerate(cells):
             count, tags = len(examples[row]), table.items(cell, row)
             missing = sum(tag in ("", "_") for tag in tags)
             if missing < len(tags) and (missing or len(tags) != count):
@@ -130,6 +128,11 @@ class TokenTask(Task[C, B]):
                 examples[row] = replace(examples[row], label=tags)
         _check_scheme(table, examples, cls.unknown_tag)
         return examples
+
+    @staticmethod
+    def tags_column(config: C, table: Table) -> str:
+        theirs = table.find("tags") is None and table.find("ner_tags")
+        return config.tag_column or ("ner_tags" if theirs else "tags")
 
     @classmethod
     def training_examples(cls, config: C, example: Taggable, notes: Counter[str]) -> list[Example]:
@@ -176,10 +179,10 @@ class TokenTask(Task[C, B]):
         text, device = self.spelled(examples, self.characters), self.config.device
         if any(example.label is None for example in examples):
             return Sentences(text, None)
-        tags = [self._numbered(example.label) for example in examples]
+        tags = [self.numbered(example.label) for example in examples]
         return Sentences(text, Text.of(tags, len(self.tags), device).ids)
 
-    def _numbered(self, tags: Sequence[str]) -> list[int]:
+    def numbered(self, tags: Sequence[str]) -> list[int]:
         if self.scheme:
             tags = _in_iobes(tuple(tags))
         if unseen := set(tags) - self.numbers.keys():

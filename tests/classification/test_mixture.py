@@ -9,7 +9,6 @@ import pytest
 import torch
 from draws import assert_counts, assert_near
 from scipy.sparse import csr_array
-from scipy.stats import binomtest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
@@ -17,7 +16,7 @@ from torch.testing import assert_close
 
 import pyro_nlp
 from pyro_nlp.catalogue.recipes.classifier import em
-from pyro_nlp.catalogue.recipes.classifier.cross_validation import choose_powers, folds, interval
+from pyro_nlp.catalogue.recipes.classifier.cross_validation import choose_powers, folds
 from pyro_nlp.catalogue.recipes.classifier.regression import SoftmaxRegression
 from pyro_nlp.data.ngrams import SparseRows
 from pyro_nlp.tasks.classification import batches, documents
@@ -37,7 +36,7 @@ def test_the_regression_finds_the_optimum_that_scikit_learn_finds():
     regression, used = SoftmaxRegression(8, 4, 3), torch.arange(60) < 45
     rows = csr_array(x[:, :8].numpy())
     sparse = SparseRows(*map(torch.from_numpy, (rows.indptr, rows.indices, rows.data)), 8)
-    logits = regression.fit(sparse, x[:, 8:], labels, used)
+    logits = regression.fit(sparse, x[:, 8:], torch.eye(3)[labels], used)
     peer = LogisticRegression(C=100, fit_intercept=False, tol=1e-8, max_iter=1000)
     expected = peer.fit(x[used].double(), labels[used]).predict_proba(x.double())
     assert_close(logits.softmax(1), torch.tensor(expected).float(), atol=0.01, rtol=0)
@@ -47,7 +46,7 @@ def test_the_regression_finds_the_optimum_that_scikit_learn_finds():
 def test_a_round_of_em_is_that_of_naive_bayes():
     frame, unseen = planted.topics(60), planted.topics(9, 1)
     frame.loc[9:, "label"] = None
-    run = train(frame, epochs=1)
+    run = train(frame, epochs=1, allow_foreign=False)
     vectorizer = TfidfVectorizer(sublinear_tf=True)
     x, names = vectorizer.fit_transform(frame.text), sorted(planted.TOPICS)
     weights = [em._LABEL_WEIGHT] * 9
@@ -164,13 +163,13 @@ def test_every_label_is_trained_on():
     assert train(frame).evaluate(frame)["accuracy"] == 1
 
 
-def test_folds_spread_each_class_and_keep_an_only_text():
+def test_folds_spread_each_class_and_hide_an_only_text_once():
     classes = [0] * 10 + [1] * 5 + [2, 2]
     found = folds([*range(15), "same", "same"], classes, seed=0)
-    assert sorted(row for fold in found for row in fold.hidden) == list(range(15))
-    assert all(sorted(classes[row] for row in fold.scored) == [0, 0, 1] for fold in found)
+    assert sorted(row for fold in found for row in fold.hidden) == list(range(17))
+    assert sorted(row for fold in found for row in fold.scored) == list(range(16))
+    assert all(sorted(classes[row] for row in fold.scored)[:3] == [0, 0, 1] for fold in found)
     assert [len(fold.scored) for fold in folds(range(30_000), [0, 1] * 15_000, 0)] == [2000]
-    assert folds("ab", [0, 1], 0) == []
 
 
 @pytest.mark.parametrize("truth", [(2.0, 0.0), (0.5, 1.0)])
@@ -185,12 +184,6 @@ def test_weighing_recovers_planted_weights(truth):
     assert_near(weights, truth, information.inverse().diag().sqrt(), sharper_than=0.1)
     assert (weights == 0).tolist() == [weight == 0 for weight in truth]
     assert (guesses == blend.argmax(1)).float().mean() > 0.97
-
-
-def test_the_interval_is_wilsons():
-    for right, count in (0, 7), (33, 60), (20, 20):
-        expected = binomtest(right, count).proportion_ci(method="wilson")
-        assert interval(right / count, count) == pytest.approx(tuple(expected), abs=1e-4)
 
 
 def test_a_large_pool_is_cut_whatever_its_order(monkeypatch):
@@ -208,7 +201,7 @@ def test_many_classes_get_fewer_features(monkeypatch):
 
 
 def test_its_probabilities_are_the_product_of_the_two_powers():
-    run, unseen = train(planted.topics(30)), planted.topics(5, 1)
+    run, unseen = train(planted.topics(30), allow_foreign=False), planted.topics(5, 1)
     run.model.powers.copy_(torch.tensor([0.3, 0.2]))
     batch, model = run.batch(unseen, labels=False), run.model
     regression = model.regression(batch.ngrams, batch.vectors).softmax(1)

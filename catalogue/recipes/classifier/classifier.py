@@ -1,36 +1,59 @@
 """A text classifier for few labels and much unlabelled text.
 
-    p(label | text) is proportional to regression(label | text) ** a * mixture(label, text) ** b
+    known ~ Bernoulli(how familiar the text looks)
+    label ~ Categorical(proportional to regression(label | text) ** a * mixture(label, text) ** b)
+            if it is known, and otherwise uniform
 
 The regression is logistic regression on words, word bigrams and character n-grams, and learns from
-the labelled texts. The mixture is naive Bayes, with a distribution over words for each class, and
-EM fits it to all the texts. It helps only if the classes are the main clusters among the texts. So
-cross-validation on the labels chooses the powers a and b, which also calibrates the probabilities,
-and b is 0 if the mixture does not help.
+the labelled texts. The mixture is naive Bayes, with a distribution over words for each class. EM
+fits it to all the texts, each weighted by its chance of being known. It helps only if the classes
+are the main clusters among the texts. So cross-validation on the labels chooses the powers a and b,
+which also calibrates the probabilities, and b is 0 if the mixture does not help.
+
+A foreign text is one of no known class. ``familiarity.py`` measures how a text compares with the
+labelled ones. Where a text may have several labels, the story is that of ``multi_label.py``.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import Categorical
-from pyro.ops.indexing import Vindex
+from pyro.distributions import Bernoulli, Categorical
 from torch import Tensor, nn
 
 from ....data import InputError
 from ....data.options import Count, Rate, Weight
 from ....distributions import BagOfWords, VonMisesFisher
-from ....inference import TrainingOptions
-from ....inference.traces import Program, joint_by_value, run
+from ....guides import PriorGuide
+from ....inference import Schedule, TrainingOptions
+from ....inference.traces import Program, distribution, distributions, joint_by_value, run
 from ....networks.decoders import observable
-from ....tasks import Classification, DocumentOptions, EncoderOptions, Example, FeaturizedDocuments
-from ...abilities import Diagnostics, Rows, Sampling, Summary, TopWords, UnlabelledText
+from ....tasks import (
+    Classified,
+    EncoderOptions,
+    Example,
+    FeaturizedDocuments,
+    OpenClassification,
+    OpenOptions,
+)
+from ....tasks.base import Examples
+from ...abilities import (
+    Diagnostics,
+    LabelIssues,
+    Rows,
+    Sampling,
+    Summary,
+    TopWords,
+    UnlabelledText,
+)
 from ...entry import Entry
 from ...generation import spell_bags
-from .em import schedule
+from . import em, multi_label
 from .findings import summarize, top_words
+from .mistakes import judge
 from .parameters import Built, ClassifierParameters, MixtureParameters
 
 # Far below a fitted concentration, which would outweigh the words, since an encoder's dimensions
@@ -39,7 +62,7 @@ CONCENTRATION = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DocumentOptions, EncoderOptions, TrainingOptions):
+class Config(OpenOptions, EncoderOptions, TrainingOptions):
     smoothing: Weight = 0.1  # the mixture's pseudo-count of each word in each class
     ignore_unlabeled: bool = False  # train on the labelled texts alone, for comparison
     batch_size: Count = 64  # examples in a batch
@@ -76,40 +99,62 @@ class Mixture(MixtureParameters):
 class Classifier(ClassifierParameters):
     def forward(self, batch: FeaturizedDocuments) -> Tensor:
         a, b = self.powers.tolist()
-        logits = self.regression(batch.ngrams, batch.vectors)
-        joint = self.mixture.joint(batch) if b else None  # [B, C]: log mixture(label, text)
+        regression = self.regression(batch.ngrams, batch.vectors)
+        logits = a * regression[:, : len(self.mixture.prior)]
+        if b:
+            logits = logits + b * self.mixture.joint(batch)  # [B, C]: log mixture(label, text)
+        chance = self.familiarity.known_chance(batch, regression.softmax(1), logits.softmax(1))
+        seen = None if batch.labels is None else torch.ones_like(chance)
         with pyro.plate("documents", len(batch), dim=-1):
-            label = pyro.sample("label", Categorical(logits=a * logits), obs=batch.labels)
-            if joint is not None:
-                pyro.factor("mixture", b * Vindex(joint)[..., label])
-        return label
+            known = pyro.sample("known", Bernoulli(chance), obs=seen)
+            label = Categorical(logits=known[..., None] * logits)
+            return pyro.sample("label", label, obs=batch.labels)
 
 
-class Posterior(nn.Module):
-    """The exact posterior over the label, from the model's log-probability of each."""
-
-    def __init__(self, model: Classifier) -> None:
-        super().__init__()
-        self.model = model
-
-    def labels(self, batch: FeaturizedDocuments) -> Categorical:
-        classes = self.model.mixture.prior
-        return Categorical(logits=joint_by_value(self.model, batch, "label", classes))
-
-    def forward(self, batch: FeaturizedDocuments) -> None:
-        if batch.labels is None:
-            posterior = self.labels(batch)
-            with pyro.plate("documents", len(batch), dim=-1):
-                pyro.sample("label", posterior)
+def build(config: Config, task: OpenClassification) -> tuple[nn.Module, PriorGuide]:
+    """With no label observed, the model is its own posterior."""
+    if task.multi_label:
+        model: nn.Module = multi_label.MultiLabelClassifier(task)
+    else:
+        model = Classifier(task, Mixture(task, config.smoothing))
+    return model, PriorGuide("labels", model)
 
 
-def build(config: Config, task: Classification) -> tuple[Classifier, Posterior]:
-    model = Classifier(task, Mixture(task, config.smoothing), encoded=bool(config.encoder))
-    return model, Posterior(model)
+def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
+    return (multi_label if system.task.multi_label else em).schedule(system, labeled, unlabeled)
+
+
+def predict(system: Built, batch: FeaturizedDocuments) -> Classified:
+    """The label's probabilities, with ``known`` summed out."""
+    config, task, model, _ = system
+    if task.multi_label:
+        probs = if_known = own = distribution(model, batch, "labels").base_dist.probs
+    else:
+        values = model.powers.new_tensor([[0], [1]])
+        found = distributions(poutine.condition(model, {"known": values}), batch, until="label")
+        if_foreign, if_known = found["label"].probs
+        known = found["known"].probs[:, None] if config.allow_foreign else 1.0
+        probs = known * if_known + (1 - known) * if_foreign
+        own = model.regression(batch.ngrams, batch.vectors).softmax(1)
+    return Classified(probs, model.familiarity.novelty(batch, own), if_known)
+
+
+def label_issues(system: Built, labeled: Examples, unlabeled: Examples) -> tuple[list[Any], Tensor]:
+    config, task, _, _ = system
+    fresh = system._replace(model=build(config, task)[0].to(config.device))
+    kind = multi_label if task.multi_label else em
+
+    def own_logits(batch: FeaturizedDocuments) -> Tensor:
+        probs = predict(system, replace(batch, labels=None)).if_known
+        return probs.logit(1e-7) if task.multi_label else probs.clamp(min=1e-30).log()
+
+    return judge(system, labeled, own_logits, lambda x: kind.cross_validate(fresh, x, unlabeled))
 
 
 def sample(system: Built, count: int, label: Hashable) -> Rows:
     """Bags of words from the mixture."""
+    if system.task.multi_label:
+        raise InputError("A classifier with several labels a text does not generate text.")
     task, mixture = system.task, system.model.mixture
     story: Program = poutine.uncondition(mixture)
     if label is not None:
@@ -122,6 +167,8 @@ def sample(system: Built, count: int, label: Hashable) -> Rows:
 
 def diagnose(system: Built, batch: FeaturizedDocuments) -> dict[str, Tensor]:
     """The mixture's exact NLL of the known words, each counted once and unweighted."""
+    if system.task.multi_label:
+        return {}
     mixture, bag = system.model.mixture, observable(batch.bag.sign())
     story = poutine.block(poutine.condition(mixture, {"words": bag}), hide=["vector"])
     return {"nll_bound": -joint_by_value(story, batch, "label", mixture.prior).logsumexp(1)}
@@ -130,14 +177,15 @@ def diagnose(system: Built, batch: FeaturizedDocuments) -> dict[str, Tensor]:
 ENTRY = Entry(
     name="classifier",
     job="classify texts from few labels and much unlabelled text",
-    task=Classification,
+    task=OpenClassification,
     config=Config,
     estimators=("exact",),
     build=build,
     schedule=schedule,
-    predict=lambda system, batch: system.guide.labels(batch).probs,
+    predict=predict,
     abilities=[
         UnlabelledText(lambda config: not config.ignore_unlabeled),
+        LabelIssues(label_issues),
         Diagnostics(diagnose),
         Sampling(sample),
         Summary(summarize),

@@ -10,7 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ....data.sentences.neighbours import NeighbourIndex
+from ....data.tokenizer import gist
+
 _FOLDS = 5
+_NEAR = 0.3  # the Jaccard distance within which two texts are near-copies
 _ENOUGH, _MOST = 1000, 2000  # held-out rows in all folds, and in one
 _LEAST_CHANCE = 0.25  # The second classifier is dropped if the chance that it helps is under this.
 _USUAL, _SPREAD = (1.5, 1.0), 0.7  # each weight's log-normal prior, if it stands alone
@@ -21,30 +25,59 @@ class Fold(NamedTuple):
     scored: list[int]  # of those, one for each text
 
 
-def folds(texts: Sequence[Hashable], classes: Sequence[int], seed: int) -> list[Fold]:
+def near_copies(texts: Sequence[Sequence[str]], classes: Sequence[int]) -> list[str]:
+    """A name for each text, which its copies share, and its near-copies of the same class.
+
+    A near-copy, such as a forwarded message, shares at least 70% of their words. Where a whole
+    class is four or more near-copies, they are taken for the separate texts of one template.
+    """
+    names = list(map(gist, texts))
+    first = dict(zip(reversed(names), reversed(classes), strict=True))
+    order, numbers = sorted(first, key=lambda name: (len(name), name)), dict[str, int]()
+    sets = [[numbers.setdefault(x, len(numbers)) for x in name.split()] for name in order]
+    leader, members = dict[str, str](), defaultdict[int, list[str]](list)
+    for name, (found, distances) in zip(
+        order, NeighbourIndex(sets, len(numbers)).search(sets), strict=True
+    ):
+        near = (order[i] for i in found[distances <= _NEAR])
+        leader[name] = next(
+            (x for x in near if leader.get(x) == x and first[x] == first[name]), name
+        )
+        members[first[name]].append(name)
+    for own in members.values():
+        if len(own) >= 4 and len({leader[name] for name in own}) == 1:
+            leader |= {name: name for name in own}
+    return [leader[name] for name in names]
+
+
+def folds(
+    texts: Sequence[Hashable], classes: Sequence[int], seed: int, every: bool = False
+) -> list[Fold]:
     """Folds that each hide the same share of every class, even where they score less of it. A class
     that had lost more than the others would be guessed too seldom.
 
-    Copies of a text stay together, and a class's only text is never held out. With many labels
-    there are fewer folds, since a part of them tells as much.
+    Copies of a text stay together, and a class's only text is hidden in its own fold alone. With
+    many labels there are fewer folds, since a part of them tells as much.
+
+    :param every: whether to score every row all the same, copies too.
     """
     groups: dict[int, dict[Hashable, list[int]]] = defaultdict(dict)
     first: dict[Hashable, int] = {}
     for row, (text, label) in enumerate(zip(texts, classes, strict=True)):
         groups[first.setdefault(text, label)].setdefault(text, []).append(row)
-    draw, several = random.Random(seed), [own for _, own in sorted(groups.items()) if len(own) > 1]
-    total = sum(map(len, several))
-    count, dealt = max(_FOLDS, math.ceil(total / _MOST)), 0
-    found = [Fold([], []) for _ in range(min(count, math.ceil(_ENOUGH * count / max(total, 1))))]
-    for own in several:
+    draw, total, dealt = random.Random(seed), len(first), 0
+    count = _FOLDS if every else max(_FOLDS, math.ceil(total / _MOST))
+    run = count if every else min(count, math.ceil(_ENOUGH * count / total))
+    found = [Fold([], []) for _ in range(run)]
+    for _, own in sorted(groups.items(), key=lambda item: (len(item[1]) == 1, item[0])):
         order = [own[text] for text in draw.sample(sorted(own, key=repr), len(own))]
         for number, fold in enumerate(found):
             start = (number - dealt) % count
             scored = order[start::count]
             short = math.ceil(len(order) / count) - len(scored)  # 0 or 1, and never from the start
-            more = [order[(start - 1) % len(order)]] * short
+            more = [order[(start - 1) % len(order)]] * (short and len(order) > 1)
             fold.hidden.extend(chain(*scored, *more))
-            fold.scored.extend(rows[0] for rows in scored)
+            fold.scored.extend(chain(*scored) if every else (rows[0] for rows in scored))
         dealt += len(order)
     return [fold for fold in found if fold.scored]
 
@@ -86,12 +119,3 @@ def _log_likelihoods(logits: Tensor, labels: Tensor, grid: Tensor) -> Tensor:
         -torch.einsum("k,knc->nc", weights, gaps).clamp(min=-40).logsumexp(1) for weights in grid
     ]
     return torch.stack(terms, 1)
-
-
-def interval(share: float, count: int) -> tuple[float, float]:
-    """Wilson's 95% interval for a share of ``count`` trials."""
-    extra = 1.96**2 / count
-    reach = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
-    return max(share + extra / 2 - reach, 0) / (1 + extra), min(
-        (share + extra / 2 + reach) / (1 + extra), 1
-    )

@@ -3,135 +3,200 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....data.tokenizer import gist
 from ....inference import Budget, Enumerated, Phase, Schedule, Solved, Stream
 from ....networks.layers import softmax
-from ....tasks import Classification, FeaturizedDocuments
 from ....tasks.base import Examples
 from ....tasks.classification.batches import pool
-from .cross_validation import Fold, choose_powers, folds
-from .parameters import Built, MixtureParameters
+from ..estimates import Score, estimate
+from .cross_validation import Fold, choose_powers, folds, near_copies
+from .familiarity import familiarity, without_own_class
+from .parameters import Built, ClassifierParameters, MixtureParameters, featurized, held_out_batches
 
 _ROUNDS = 20
 _LABEL_WEIGHT = 20.0  # A labelled text counts as this many unlabelled ones.
+_BESIDE_ENCODER = 0.25  # multiplies the prior variance of the n-grams' weights, given an encoder
+_MOST_PROBED = 1000  # unlabelled texts whose confidences stand for the pool's
+_MOST_ALONE = 0.75  # If a larger share of the labels is alone in its class, no figure is given.
 
 
 class CrossValidatedEM(nn.Module):
     """Fits the regression and the mixture, and beside them a copy of each for every fold.
 
-    A copy never sees its fold's texts. Its predictions for them choose the model's two powers.
+    A copy never sees its fold's texts. Its predictions for them choose the model's two powers, show
+    how familiar known texts look, and estimate the accuracy.
+
+    :param every: whether every labelled row is held out, however many there are.
     """
 
-    answers: Tensor  # [2, held-out texts, C]: the regressions' logits, and the mixtures'
+    answers: Tensor  # [2, held-out texts, outputs]: the regressions' logits, and the mixtures'
     rounds: Tensor
 
-    def __init__(self, system: Built, labeled: Examples, unlabeled: Examples) -> None:
+    def __init__(
+        self, system: Built, labeled: Examples, unlabeled: Examples, every: bool = False
+    ) -> None:
         super().__init__()
         self.system, (config, task, model, _) = system, system
-        self.known = _features(task, labeled)
-        self.unknown = _features(task, pool(unlabeled)) if unlabeled else None
-        assert self.known.labels is not None
-        self.labels = self.known.labels
-        self.folds = folds([gist(e.tokens) for e in labeled], self.labels.tolist(), config.seed)
-        self.scored = self.labels[[row for fold in self.folds for row in fold.scored]]
-        self.tests = [_features(task, [labeled[row] for row in x.scored]) for x in self.folds]
+        self.classes, outputs = len(task.labels), model.regression.sparse.size(1)
+        numbers = [self.classes if task.is_none(e.label) else task.number(e.label) for e in labeled]
+        self.labels = torch.tensor(numbers, device=model.powers.device).clamp(max=outputs)
+        self.targets = F.one_hot(self.labels, outputs + 1)[:, :outputs].to(model.powers)
+        self.known, texts = featurized(task, labeled), pool(unlabeled)
+        self.unknown = featurized(task, texts) if texts else None
+        self.probed = list(range(0, len(texts), 5))[:_MOST_PROBED]
+        self.probe = featurized(task, [texts[i] for i in self.probed]) if texts else None
+
+        rows = [row for row, number in enumerate(numbers) if number < self.classes]
+        own = [numbers[row] for row in rows]
+        groups = near_copies([labeled[row].tokens for row in rows], own)
+        self.folds = [
+            Fold(*([rows[i] for i in part] for part in fold))
+            for fold in folds(groups, own, config.seed, every)
+        ]
+        self.rows = [row for fold in self.folds for row in fold.scored]
+        self.scored = self.labels[self.rows]
+        self.tests = held_out_batches(task, labeled, self.known, self.folds)
+        taught = [(self._rows_outside(x) @ self.targets)[self.labels[x.scored]] for x in self.folds]
+        self.taught = torch.cat(taught) > 0  # whether its fold had any text of its class
         self.copies = [copy.deepcopy(model.mixture) for _ in self.folds]
         self.saved_copies = nn.ModuleList(self.copies)
-        shape = 2, len(self.scored), len(task.labels)
-        self.register_buffer("answers", model.mixture.prior.new_zeros(shape))
+        self.register_buffer("answers", model.powers.new_zeros(2, len(self.rows), outputs))
         self.register_buffer("rounds", torch.tensor(0))
+
+    @property
+    def model(self) -> ClassifierParameters:
+        return self.system.model
 
     def start(self) -> float:
         """Fits the regressions, and starts the mixtures from the labelled texts."""
-        known, model = self.known, self.system.model
-        for fold, answers in zip(self.folds, self._by_fold(0), strict=True):
-            logits = model.regression.fit(
-                known.ngrams, known.vectors, self.labels, self._rows_outside(fold)
-            )
-            answers.copy_(logits[fold.scored])
-        logits = model.regression.fit(
-            known.ngrams, known.vectors, self.labels, self._rows_outside(None)
-        )
+        known, model = self.known, self.model
+        emphasis = _BESIDE_ENCODER if self.system.config.encoder else 1.0
+        given = known.ngrams, known.vectors, self.targets
+        for fold, test, answers in zip(self.folds, self.tests, self._by_fold(0), strict=True):
+            model.regression.fit(*given, self._rows_outside(fold), emphasis)
+            answers.copy_(model.regression(test.ngrams, test.vectors))
+        logits = model.regression.fit(*given, self._rows_outside(None), emphasis)
         centre = torch.cat([x.vectors for x in (known, self.unknown) if x is not None]).mean(0)
         for mixture, hidden in self._mixtures():
             mixture.centre.copy_(centre)
             mixture.maximize([(known, self._label_weights(hidden, 1.0))])
-        self._choose_powers()
-        model.trials[2] = model.trials[1]
-        return F.cross_entropy(logits, self.labels).item()
+        self._validate(model.mixture)
+        model.trials[2], model.estimates[1] = model.trials[1], model.estimates[0]
+        return F.cross_entropy(logits, self.targets).item()
 
     def round(self) -> float:
         """An E-step and an M-step. The loss is of the unlabelled texts, or else of the others."""
         if self.unknown is None:
-            return (
-                -self.system.model.mixture.joint(self.known)
-                .gather(1, self.labels[:, None])
-                .mean()
-                .item()
-            )
+            joint = self.model.mixture.joint(self.known)
+            return -(joint * self._label_weights(None, 1.0)).sum(1).mean().item()
         for mixture, fold in self._mixtures():
             given = self.known, self._label_weights(fold, _LABEL_WEIGHT)
             if not self.rounds:  # Under their full weight, the labels give surer first guesses.
                 mixture.maximize([given])
             joint = mixture.joint(self.unknown)
-            mixture.maximize([given, (self.unknown, softmax(joint))])
+            weights = self.known_chances[:, None] * softmax(joint)
+            mixture.maximize([given, (self.unknown, weights)])
+        # A text that the mixture has learned from looks clearer than a new one would.
+        unprobed, weights[self.probed] = copy.deepcopy(mixture), 0
+        unprobed.maximize([given, (self.unknown, weights)])
         self.rounds += 1
-        self._choose_powers()
+        self._validate(unprobed)
         return -joint.logsumexp(1).mean().item()
 
     def figures(self) -> dict[str, float]:
-        right = self.system.model.trials[1, : len(self.scored)] == self.scored
-        return {"cv_accuracy": right.float().mean().item()} if self.folds else {}
+        estimated = self.model.estimates[0]
+        return {"cv_accuracy": estimated[0].item()} if estimated.any() else {}
 
-    def _choose_powers(self) -> None:
+    def held_out(self) -> Tensor:
+        """``[held-out texts, C]``: their logits under the model's powers."""
+        return torch.einsum("k,knc->nc", self.model.powers, self.answers[..., : self.classes])
+
+    @cached_property
+    def known_chances(self) -> Tensor:
+        """Fits the model's familiarity, and gives each unlabelled text's chance of being known."""
+        own, members = self.model.familiarity, self.targets[:, : self.classes]
+        lengths, cosines = own.fit_means(self.known, members), []
+        for fold, test in zip(self.folds, self.tests, strict=True):
+            own.fit_means(self.known, members * self._rows_outside(fold)[:, None], lengths)
+            cosines.append(own.cosines(test))
+        own.fit_means(self.known, members)
+        pooled = members.new_zeros(0)
+        if (texts := self.unknown) is not None:
+            pooled = own.of(texts, softmax(self.model.regression(texts.ngrams, texts.vectors)))
+        parts = torch.cat(cosines), self.answers[0], self.scored
+        near, logits, labels = (part[self.taught] for part in parts)
+        own.fit_scale(
+            familiarity(near, softmax(logits)), without_own_class(near, logits, labels), pooled
+        )
+        if self.system.config.allow_foreign:
+            return 1 - own.foreign_chance(pooled)
+        return torch.ones_like(pooled)
+
+    def _validate(self, unprobed: MixtureParameters) -> None:
+        """Chooses the powers, and estimates the accuracy under them."""
         for mixture, test, answers in zip(self.copies, self.tests, self._by_fold(1), strict=True):
             # The classes are as frequent among held-out texts as among the labels, not the pool.
-            answers.copy_(mixture.joint(test) - mixture.prior + mixture.shares.log())
-        model, (powers, guesses) = self.system.model, choose_powers(self.answers, self.scored)
-        model.powers.copy_(powers)
-        model.trials[:2, : len(guesses)] = torch.stack([self.scored, guesses])
+            answers[:, : self.classes] = mixture.joint(test) - mixture.prior + mixture.shares.log()
+        model, taught, _ = self.model, self.taught, self.known_chances
+        chosen = choose_powers(self.answers[:, taught, : self.classes], self.scored[taught])
+        model.powers.copy_(chosen.weights)
+        # Without its class, a text is an error. Such texts stand for the classes with no label.
+        logits = self.held_out()
+        logits[~taught, self.scored[~taught]] = -torch.inf
+        confidences, guesses = softmax(logits).max(1)
+        guesses[taught] = chosen.guesses
+        room = model.trials.size(1)
+        model.trials[:2, : len(guesses)] = torch.stack([self.scored, guesses])[:, :room]
+        if (~taught).float().mean() > _MOST_ALONE:
+            return
+        promised = None
+        if (probe := self.probe) is not None:
+            own = model.regression(probe.ngrams, probe.vectors)[:, : self.classes]
+            logits = model.powers[0] * own + model.powers[1] * unprobed.joint(probe)
+            promised = Score.of(softmax(logits).amax(1))
+        found, expected = Score.of((guesses == self.scored).float()), Score.of(confidences)
+        share = self._rows_outside(self.folds[0]).mean().item()
+        model.estimates[0] = torch.tensor(estimate(found, expected, promised, max(share, 0.5)))
 
     def _mixtures(self) -> list[tuple[MixtureParameters, Fold | None]]:
         """Each with the fold that it must not see. The model's own is the last."""
-        return [*zip(self.copies, self.folds, strict=True), (self.system.model.mixture, None)]
+        return [*zip(self.copies, self.folds, strict=True), (self.model.mixture, None)]
 
     def _by_fold(self, side: int) -> Sequence[Tensor]:
-        return self.answers[side].split(list(map(len, self.tests))) if self.folds else ()
+        return self.answers[side].split(list(map(len, self.tests)))
 
     def _rows_outside(self, fold: Fold | None) -> Tensor:
-        used = self.answers.new_ones(len(self.labels))
+        used = self.targets.any(1).to(self.targets)
         used[fold.hidden if fold else []] = 0
         return used
 
     def _label_weights(self, fold: Fold | None, weight: float) -> Tensor:
-        weights = self._rows_outside(fold)[:, None] * weight
-        empty = weights.new_zeros(len(weights), self.answers.size(2))
-        return empty.scatter(1, self.labels[:, None], weights)
-
-
-def _features(task: Classification, examples: Examples) -> FeaturizedDocuments:
-    batch = task.collate(examples)
-    assert isinstance(batch, FeaturizedDocuments)
-    return batch
+        return self.targets[:, : self.classes] * (weight * self._rows_outside(fold)[:, None])
 
 
 def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     """No step takes a gradient. The objective and the stream serve to check model and guide."""
-    em, texts = (
-        CrossValidatedEM(system, labeled, unlabeled),
-        [replace(e, label=None) for e in labeled],
-    )
-    whole = [Stream(texts, len(texts), bucketed=False)]
+    em = CrossValidatedEM(system, labeled, unlabeled)
+    whole = [Stream([replace(e, label=None) for e in labeled], len(labeled), bucketed=False)]
     start, rounds = Solved(em.start, em), Solved(em.round, em, em.figures)
+    budget = Budget(_ROUNDS if unlabeled else 1, time=4)
     phases = [
         Phase("labels", Enumerated(), whole, Budget(warm_up=True), strategy=start),
-        Phase(
-            "em", Enumerated(), whole, Budget(_ROUNDS if unlabeled else 1, time=4), strategy=rounds
-        ),
+        Phase("em", Enumerated(), whole, budget, strategy=rounds),
     ]
     return Schedule({}, phases)
+
+
+def cross_validate(system: Built, labeled: Examples, unlabeled: Examples) -> Tensor:
+    em = CrossValidatedEM(system, labeled, unlabeled, every=True)
+    em.start()
+    for _ in range(_ROUNDS if unlabeled else 0):
+        em.round()
+    found = em.answers.new_full((len(labeled), em.classes), torch.nan)
+    found[em.rows] = em.held_out().where(em.taught[:, None], torch.nan)
+    return found

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ....data.vocabulary import RESERVED
 from ....distributions._sparse import sparse_product
-from ....inference import TrainingOptions
 from ....inference.traces import joint_by_value
-from ....tasks import Classification, FeaturizedDocuments
+from ....tasks import Classification, FeaturizedDocuments, OpenClassification
+from ....tasks.base import Examples
 from ...entry import System
+from .cross_validation import Fold
+from .familiarity import Familiarity
 from .regression import SoftmaxRegression
-
-_BESIDE_ENCODER = 0.25  # multiplies the prior variance of the n-grams' weights, given an encoder
 
 
 class MixtureParameters(nn.Module):
@@ -68,24 +68,51 @@ class MixtureParameters(nn.Module):
 class ClassifierParameters(nn.Module):
     """A subclass's ``forward`` is the Pyro model.
 
+    :ivar regression: has one more output if some texts were labelled as of no class.
     :ivar powers: of the regression and of the mixture.
     :ivar trials: ``[3, labelled texts]``, from cross-validation: a held-out text's class, the
         model's guess, and the guess from the labels alone. Past the held-out texts it is -1.
+    :ivar estimates: ``[2, 3]``: the ``Estimate`` of its accuracy, and of that from the labels
+        alone. It is 0 where the labels support none.
     """
 
     powers: Tensor
     trials: Tensor
+    estimates: Tensor
 
-    def __init__(self, task: Classification, mixture: MixtureParameters, encoded: bool) -> None:
+    def __init__(self, task: OpenClassification, mixture: MixtureParameters) -> None:
         super().__init__()
-        sizes = len(task.schema["ngrams"]), task.pretrained.size if task.pretrained else 0
-        emphasis, labelled = _BESIDE_ENCODER if encoded else 1.0, sum(task.schema["label_counts"])
-        self.mixture, self.regression = (
-            mixture,
-            SoftmaxRegression(*sizes, len(task.labels), emphasis),
-        )
+        sizes, classes = feature_sizes(task), len(task.labels)
+        self.mixture, self.familiarity = mixture, Familiarity(*sizes, classes)
+        self.regression = SoftmaxRegression(*sizes, classes + bool(task.schema["none_count"]))
+        labelled = sum(task.schema["label_counts"])
         self.register_buffer("powers", torch.tensor([1.0, 0.0]))
         self.register_buffer("trials", torch.full((3, labelled), -1, dtype=torch.int32))
+        self.register_buffer("estimates", torch.zeros(2, 3))
 
 
-Built = System[TrainingOptions, Classification, ClassifierParameters, Any]
+def feature_sizes(task: Classification) -> tuple[int, int]:
+    """How many sparse and dense features a text has."""
+    return len(task.schema["ngrams"]), task.pretrained.size if task.pretrained else 0
+
+
+def featurized(task: Classification, examples: Examples) -> FeaturizedDocuments:
+    batch = task.collate(examples)
+    assert isinstance(batch, FeaturizedDocuments)
+    return batch
+
+
+def held_out_batches(
+    task: Classification, labeled: Examples, known: FeaturizedDocuments, folds: Sequence[Fold]
+) -> list[FeaturizedDocuments]:
+    """Each fold's scored texts, with the features that they would have as new texts."""
+    by_feature, found = known.ngrams.transposed(), []
+    for hidden, scored in folds:
+        used = by_feature.values.new_ones(len(labeled), 1)
+        used[hidden] = 0
+        found.append(batch := featurized(task, [labeled[row] for row in scored]))
+        vars(batch)["ngrams"] = known.inventory.as_new(batch.ngrams, (by_feature @ used)[:, 0] > 0)
+    return found
+
+
+Built = System[Any, OpenClassification, Any, Any]

@@ -1,0 +1,37 @@
+"""How many of a pool's texts belong to no known class, and which."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_LEAST = 0.02  # the share that is assumed if a pool shows none
+_DISTANCES = 1.25, 2.0, 3.0
+
+
+class Foreign(NamedTuple):
+    """A mixture over deviations of novelty: N(0, 1) for known texts, N(distance, 1) for others."""
+
+    share: float
+    distance: float
+
+    @classmethod
+    def among(cls, deviations: Tensor, reference: float = math.inf) -> "Foreign":
+        """The likeliest for a pool.
+
+        :param reference: how many known texts the deviations were measured by. With few, the whole
+            pool may look novel by chance, and that much is discounted.
+        """
+        values = deviations[deviations.isfinite()].double().cpu() - 1.5 / max(reference, 1) ** 0.5
+        grid = torch.cartesian_prod(torch.arange(0, 0.9, 0.01), torch.tensor(_DISTANCES)).double()
+        share, distance = grid.T[..., None]
+        odds = (distance * values.clamp(max=4) - distance**2 / 2).exp()
+        fit = (1 - share + share * odds).log().sum(1) + 10 * (1 - share[:, 0]).log()
+        found = cls(*grid[fit.argmax()].tolist())
+        return found if found.share > _LEAST else cls(_LEAST, 2.0)
+
+    def chance(self, deviations: Tensor) -> Tensor:
+        """Each text's probability of being foreign."""
+        log_odds = self.distance * deviations - self.distance**2 / 2
+        return (log_odds + log_odds.new_tensor(self.share).logit()).sigmoid()
