@@ -53,13 +53,12 @@ class LabellingMethods(Built):
         rows = [doubts[place]["number"] for place in picking.pick(doubts, n)]
         if len(rows) < n:
             _log.warning("%s has only %d different unlabelled texts.", table.name, len(rows))
-        frame = run._task.to_fill_in(table, table.frame.iloc[rows])
+        picked = table.take(rows)
+        frame = run._task.to_fill_in(picked)
         if path is not None:
-            lines = None if table.lines is None else [table.lines[row] for row in rows]
-            picked = replace(table, frame=frame, lines=lines, span=None, gaps={})
             answers = pd.DataFrame(run._predictions([examples[row] for row in rows]))
             with writing(path, *inputs[:1]) as out, run._reading.applied():
-                run._task.write_to_label(picked, answers, out)
+                run._task.write_to_label(picked, frame, answers, out)
         return frame
 
     def _doubts(self, table: Table, examples: Sequence[Example], labelled: bool) -> list[Json]:
@@ -142,5 +141,4 @@ class LabellingMethods(Built):
             "chance_wrong": [round(chances[i].item(), 6) for i in listed],
             "issue": [issues[torn[i]] for i in listed],
         }
-        part = replace(table, frame=table.frame.iloc[[rows[i] for i in listed]])
-        return part.beside(pd.DataFrame(found))
+        return table.take([rows[i] for i in listed]).beside(pd.DataFrame(found))

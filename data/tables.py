@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -48,6 +48,11 @@ class Table:
     def has_own_index(self) -> bool:
         """Whether the index is the user's data, which a format with no index keeps as columns."""
         return any(name is not None and name not in self.frame for name in self.frame.index.names)
+
+    def take(self, rows: list[int]) -> Self:
+        """These rows, in this order and with no blank row between them."""
+        lines = None if self.lines is None else [self.lines[row] for row in rows]
+        return replace(self, frame=self.frame.iloc[rows], lines=lines, span=None, gaps={})
 
     def where(self, row: int) -> str:
         return f"{self.name}, {self.place(row)}"

@@ -33,10 +33,12 @@ class Showing:
     ) -> None:
         output.rows(predicted, table)
 
-    def to_fill_in(self, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
-        """Some of a table's rows, with an empty column for the answer if they need one."""
-        return rows.copy()
+    def to_fill_in(self, table: Table) -> pd.DataFrame:
+        """The table's rows, with an empty column for the answer if they need one."""
+        return table.frame.copy()
 
-    def write_to_label(self, table: Table, answers: pd.DataFrame, output: Output) -> None:
-        """Writes rows for someone to label. ``answers`` are the model's own."""
-        output.rows(table.frame, table)
+    def write_to_label(
+        self, table: Table, rows: pd.DataFrame, answers: pd.DataFrame, output: Output
+    ) -> None:
+        """Writes the ``rows`` that ``to_fill_in`` gave. ``answers`` are the model's own."""
+        output.rows(rows, table)

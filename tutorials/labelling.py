@@ -55,8 +55,8 @@ plt.show()
 #
 # ## Slips
 #
-# Suppose that one label was mistyped. `label_issues` cross-validates the table, and lists the labels
-# that a model which has not seen them disbelieves.
+# Suppose that one label was mistyped. `label_issues` cross-validates the table, and lists the
+# labels that a model which has not seen them disbelieves.
 
 # %%
 slip = run.predict(articles[articles.label == "sports"]).confidence.idxmax()

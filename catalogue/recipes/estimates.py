@@ -59,12 +59,12 @@ class Estimate(NamedTuple):
         return f"{subject}: {value} (95% interval {low} to {high})."
 
 
-def estimate(found: Score, expected: Score, pool: Score | None, share: float) -> Estimate:
+def estimate(found: Score, expected: Score, pool: Score | None, share: float = 1.0) -> Estimate:
     """The score on new texts, with a 95% interval.
 
     :param found: on the held-out texts, and ``expected`` what the model's confidences promised.
     :param pool: what they promise on the unlabelled texts, if there are any.
-    :param share: of the labels that the held-out texts' models were trained on.
+    :param share: of the labels that the held-out texts' models had, if that was far from all.
     """
     shift, noise = -_LEARNING * math.log(share), 0.0
     if pool is not None:
@@ -74,7 +74,9 @@ def estimate(found: Score, expected: Score, pool: Score | None, share: float) ->
     centre = found.log_odds
     ends = torch.tensor([low, high], dtype=torch.float64).logit()
     below, above = ((ends - centre) ** 2 + _Z**2 * ((_DOUBT * shift) ** 2 + noise)).sqrt().tolist()
-    return Estimate(*(centre + shift + ends.new_tensor([0, -below, above])).sigmoid().tolist())
+    places = centre + ends.new_tensor([0, shift, shift - below, shift + above])
+    before, after, low, high = places.sigmoid().tolist()
+    return Estimate(min(max(found.value + after - before, low), high), low, high)
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

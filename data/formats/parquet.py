@@ -1,10 +1,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError, optional, unreadable
@@ -17,6 +18,9 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|dev|validation)(?![a-z])")
 @dataclass(frozen=True, kw_only=True)
 class ArrowTable(Table):
     stored: Any = field(repr=False)  # the same rows as pyarrow read them, to be written back
+
+    def take(self, rows: list[int]) -> Self:
+        return replace(super().take(rows), stored=self.stored.take(np.array(rows, int)))
 
     @property
     def has_own_index(self) -> bool:

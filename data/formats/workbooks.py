@@ -4,11 +4,11 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -46,6 +46,9 @@ class Cell(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Sheet(Table):
     cells: list[list[Cell]] = field(repr=False)  # as stored, to be written back
+
+    def take(self, rows: list[int]) -> Self:
+        return replace(super().take(rows), cells=[self.cells[row] for row in rows])
 
 
 def workbook_tables(path: Path, size: int | None, wanted: set[str]) -> Iterator[Table]:

@@ -15,6 +15,7 @@ from typing_extensions import TypeVar
 
 from ...data import InputError, Table, Words
 from ...data.errors import suggestion
+from ...data.formats.choices import chosen
 from ...data.ngrams import Ngrams, idf
 from ...data.options import Count, PerCall
 from ...data.tokenizer import gist, is_content
@@ -267,13 +268,16 @@ class Classification(ClassTask[D, Documents]):
             kept.update(draw.sample(rows, config.labels_per_class))
         return [e if i in kept else replace(e, label=None) for i, e in enumerate(examples)]
 
-    def to_fill_in(self, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
-        column = self.config.label_column
-        return (
-            rows.copy()
-            if any(self.have_labels(self.config, table)) or table.find(column, "label")
-            else rows.assign(**{column: None})
+    def to_fill_in(self, table: Table) -> pd.DataFrame:
+        rows, column = (
+            table.frame.copy(),
+            "label" if table.fixed_columns else self.config.label_column,
         )
+        if chosen(table, column) is None:
+            rows[column] = None
+        elif column in rows and rows[column].dtype == object:  # JSON would leave NaN out.
+            rows[column] = rows[column].where(rows[column].notna(), None)
+        return rows
 
     @staticmethod
     def picture(row: Row) -> list[Picture]:

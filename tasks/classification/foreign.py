@@ -23,7 +23,8 @@ class Foreign(NamedTuple):
         :param reference: how many known texts the deviations were measured by. With few, the whole
             pool may look novel by chance, and that much is discounted.
         """
-        values = deviations[deviations.isfinite()].double().cpu() - 1.5 / max(reference, 1) ** 0.5
+        error = max(reference, 1) ** -0.5
+        values = (deviations[deviations.isfinite()].double().cpu() - 1.5 * error) / (1 + error)
         grid = torch.cartesian_prod(torch.arange(0, 0.9, 0.01), torch.tensor(_DISTANCES)).double()
         share, distance = grid.T[..., None]
         odds = (distance * values.clamp(max=4) - distance**2 / 2).exp()

@@ -94,10 +94,12 @@ class GivenTagging(Tagging):
         lengths = enumerate(map(len, examples))
         return [{"worth": errors[row, :n].sum().item() / max(n, 1) ** 0.5} for row, n in lengths]
 
-    def write_to_label(self, table: Table, answers: pd.DataFrame, output: Output) -> None:
+    def write_to_label(
+        self, table: Table, rows: pd.DataFrame, answers: pd.DataFrame, output: Output
+    ) -> None:
         if self.config.export:
             return self.write(table, answers, output, False)
-        return super().write_to_label(table, answers, output)
+        return super().write_to_label(table, rows, answers, output)
 
     def _is_new(self, tag: str) -> bool:
         entity = self.scheme and tag != "O" and schemes.is_span_tag(tag)

@@ -7,7 +7,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
-from planted.subjects import own_words, subjects
+from planted.subjects import SHARED, own_words, subjects
 
 import pyro_nlp
 from pyro_nlp import InputError
@@ -16,7 +16,7 @@ from pyro_nlp.cli import main
 from pyro_nlp.data import read_table, write_table
 
 ROWS = subjects(120)
-TORN = " ".join(own_words("a")[:3] + own_words("b")[:3])
+TORN = " ".join(own_words("a")[:4] + own_words("b")[:4] + SHARED[:6])
 
 
 @pytest.fixture(scope="module")

@@ -76,10 +76,14 @@ def test_its_figures_are_scikit_learns(run):
     assert run.scores(noisy).f1.tolist() == pytest.approx(f1_score(true, found, average=None))
 
 
-def test_its_probabilities_follow_the_labels_noise():
-    probs = train(flipped(several_subjects(800), 0.15)).predict_proba(TEST).to_numpy()
-    there = matrix(TEST.label) > 0
-    assert (probs[there].mean(), probs[~there].mean()) == pytest.approx((0.85, 0.15), abs=0.1)
+def test_its_probabilities_are_calibrated_under_noisy_labels():
+    run, test = (
+        train(flipped(several_subjects(600), 0.15)),
+        flipped(several_subjects(1500, 1), 0.15),
+    )
+    probs, there = run.predict_proba(test).to_numpy(), matrix(test.label)
+    for part in probs < 0.3, (probs >= 0.3) & (probs < 0.6), probs >= 0.6:
+        assert probs[part].mean() == pytest.approx(there[part].mean(), abs=0.06)
 
 
 def test_an_empty_list_is_no_class_and_an_empty_cell_no_label():
@@ -131,7 +135,20 @@ def test_a_separator_and_lists_in_a_csv_file_give_the_same_model(run, tmp_path, 
     ROWS.assign(label=[" ; ".join(x) or "none" for x in ROWS.label]).to_csv("a.csv", index=False)
     with pytest.raises(InputError, match="a.csv, line .* several labels.*--label-separator"):
         train("a.csv")
-    main(["train", "classifier", "--train", "a.csv", "--label-separator", ";", "--none-label", "none", "--out", "r"])
+    main(
+        [
+            "train",
+            "classifier",
+            "--train",
+            "a.csv",
+            "--label-separator",
+            ";",
+            "--none-label",
+            "none",
+            "--out",
+            "r",
+        ]
+    )
     main(["predict", "r", "a.csv", "--output", "b.csv"])
     for other in pyro_nlp.load("r"), train("lists.csv"):
         pd.testing.assert_frame_equal(other.predict_proba(TEST), run.predict_proba(TEST))

@@ -16,7 +16,7 @@ SMALL = {"embedding_size": 8, "hidden_size": 8, "character_size": 0, "quiet": Tr
 
 
 def coin_flips(rows, seed):
-    """A capitalised name is an entity, whose type is PER with probability 0.7, whatever the text."""
+    """A capitalised name is an entity, of type PER with probability 0.7, whatever the text."""
     draw, records = random.Random(seed), []
     for _ in range(rows):
         name = "".join(draw.choices("bdgkmnoau", k=6)).title()

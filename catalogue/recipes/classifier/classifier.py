@@ -141,14 +141,17 @@ def predict(system: Built, batch: FeaturizedDocuments) -> Classified:
 
 def label_issues(system: Built, labeled: Examples, unlabeled: Examples) -> tuple[list[Any], Tensor]:
     config, task, _, _ = system
-    fresh = system._replace(model=build(config, task)[0].to(config.device))
     kind = multi_label if task.multi_label else em
+
+    def held_out(examples: Examples, trust: Tensor) -> Tensor:
+        fresh = system._replace(model=build(config, task)[0].to(config.device))
+        return kind.cross_validate(fresh, examples, unlabeled, trust.to(config.device)).cpu()
 
     def own_logits(batch: FeaturizedDocuments) -> Tensor:
         probs = predict(system, replace(batch, labels=None)).if_known
         return probs.logit(1e-7) if task.multi_label else probs.clamp(min=1e-30).log()
 
-    return judge(system, labeled, own_logits, lambda x: kind.cross_validate(fresh, x, unlabeled))
+    return judge(system, labeled, own_logits, held_out)
 
 
 def sample(system: Built, count: int, label: Hashable) -> Rows:

@@ -31,14 +31,14 @@ class CrossValidatedEM(nn.Module):
     A copy never sees its fold's texts. Its predictions for them choose the model's two powers, show
     how familiar known texts look, and estimate the accuracy.
 
-    :param every: whether every labelled row is held out, however many there are.
+    :param trust: each labelled row's weight. Given that, every row is held out in some fold.
     """
 
     answers: Tensor  # [2, held-out texts, outputs]: the regressions' logits, and the mixtures'
     rounds: Tensor
 
     def __init__(
-        self, system: Built, labeled: Examples, unlabeled: Examples, every: bool = False
+        self, system: Built, labeled: Examples, unlabeled: Examples, trust: Tensor | None = None
     ) -> None:
         super().__init__()
         self.system, (config, task, model, _) = system, system
@@ -46,6 +46,7 @@ class CrossValidatedEM(nn.Module):
         numbers = [self.classes if task.is_none(e.label) else task.number(e.label) for e in labeled]
         self.labels = torch.tensor(numbers, device=model.powers.device).clamp(max=outputs)
         self.targets = F.one_hot(self.labels, outputs + 1)[:, :outputs].to(model.powers)
+        self.trust = self.targets.any(1).to(self.targets) * (1 if trust is None else trust)
         self.known, texts = featurized(task, labeled), pool(unlabeled)
         self.unknown = featurized(task, texts) if texts else None
         self.probed = list(range(0, len(texts), 5))[:_MOST_PROBED]
@@ -56,7 +57,7 @@ class CrossValidatedEM(nn.Module):
         groups = near_copies([labeled[row].tokens for row in rows], own)
         self.folds = [
             Fold(*([rows[i] for i in part] for part in fold))
-            for fold in folds(groups, own, config.seed, every)
+            for fold in folds(groups, own, config.seed, every=trust is not None)
         ]
         self.rows = [row for fold in self.folds for row in fold.scored]
         self.scored = self.labels[self.rows]
@@ -120,19 +121,21 @@ class CrossValidatedEM(nn.Module):
     def known_chances(self) -> Tensor:
         """Fits the model's familiarity, and gives each unlabelled text's chance of being known."""
         own, members = self.model.familiarity, self.targets[:, : self.classes]
-        lengths, cosines = own.fit_means(self.known, members), []
+        divisors, cosines = own.fit_means(self.known, members), []
         for fold, test in zip(self.folds, self.tests, strict=True):
-            own.fit_means(self.known, members * self._rows_outside(fold)[:, None], lengths)
+            own.fit_means(self.known, members * self._rows_outside(fold)[:, None], divisors)
             cosines.append(own.cosines(test))
         own.fit_means(self.known, members)
-        pooled = members.new_zeros(0)
-        if (texts := self.unknown) is not None:
-            pooled = own.of(texts, softmax(self.model.regression(texts.ngrams, texts.vectors)))
         parts = torch.cat(cosines), self.answers[0], self.scored
         near, logits, labels = (part[self.taught] for part in parts)
-        own.fit_scale(
-            familiarity(near, softmax(logits)), without_own_class(near, logits, labels), pooled
-        )
+        pooled, count = members.new_zeros(0), float(len(labels))
+        if (texts := self.unknown) is not None:
+            probs = softmax(self.model.regression(texts.ngrams, texts.vectors))
+            # If the pool is mostly of one class, only that class's held-out texts bear on it.
+            shares, counts = probs.mean(0), labels.bincount(minlength=probs.size(1)).clamp(min=1)
+            pooled, count = own.of(texts, probs), 1 / (shares**2 / counts).sum().item()
+        orphaned = without_own_class(near, logits, labels)
+        own.fit_scale(familiarity(near, softmax(logits)), orphaned, pooled, count)
         if self.system.config.allow_foreign:
             return 1 - own.foreign_chance(pooled)
         return torch.ones_like(pooled)
@@ -160,8 +163,7 @@ class CrossValidatedEM(nn.Module):
             logits = model.powers[0] * own + model.powers[1] * unprobed.joint(probe)
             promised = Score.of(softmax(logits).amax(1))
         found, expected = Score.of((guesses == self.scored).float()), Score.of(confidences)
-        share = self._rows_outside(self.folds[0]).mean().item()
-        model.estimates[0] = torch.tensor(estimate(found, expected, promised, max(share, 0.5)))
+        model.estimates[0] = torch.tensor(estimate(found, expected, promised))
 
     def _mixtures(self) -> list[tuple[MixtureParameters, Fold | None]]:
         """Each with the fold that it must not see. The model's own is the last."""
@@ -171,7 +173,7 @@ class CrossValidatedEM(nn.Module):
         return self.answers[side].split(list(map(len, self.tests)))
 
     def _rows_outside(self, fold: Fold | None) -> Tensor:
-        used = self.targets.any(1).to(self.targets)
+        used = self.trust.clone()
         used[fold.hidden if fold else []] = 0
         return used
 
@@ -192,8 +194,9 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     return Schedule({}, phases)
 
 
-def cross_validate(system: Built, labeled: Examples, unlabeled: Examples) -> Tensor:
-    em = CrossValidatedEM(system, labeled, unlabeled, every=True)
+def cross_validate(system: Built, labeled: Examples, unlabeled: Examples, trust: Tensor) -> Tensor:
+    """Each row's held-out logits, or NaN if it is its class's only text."""
+    em = CrossValidatedEM(system, labeled, unlabeled, trust)
     em.start()
     for _ in range(_ROUNDS if unlabeled else 0):
         em.round()

@@ -22,7 +22,7 @@ _UNLEARNED = 1.4
 
 class Familiarity(Linear):
     """A text's familiarity is the largest, over the classes, of its cosine to the class's mean text
-    times the square root of the regression's probability. Means, unlike the texts, can be saved.
+    times the root of the regression's probability. Means, unlike the texts, can be saved.
 
     :ivar table: the root of the familiarity at each of ``_DEVIATIONS``, among held-out texts.
     :ivar foreign: the fields of the ``Foreign`` that the unlabelled texts showed.
@@ -79,26 +79,32 @@ class Familiarity(Linear):
 
     @torch.no_grad()
     def fit_means(
-        self, batch: FeaturizedDocuments, members: Tensor, lengths: Tensor | None = None
+        self, batch: FeaturizedDocuments, members: Tensor, divisors: Tensor | None = None
     ) -> Tensor:
-        """Set each class's direction from its ``members [N, C]``, and return the means' lengths.
+        """Set each class's direction from its ``members [N, C]``, and return their divisors.
 
-        :param lengths: to divide by instead. A mean of fewer texts is longer, so with its own
-            length a fold's texts would look less familiar than new ones will.
+        :param divisors: to use instead. A mean of fewer texts is longer, so with its own length a
+            fold's texts would look less familiar than new ones will.
         """
         shares = members / members.sum(0).clamp(min=1)
         self.sparse.copy_(batch.ngrams.transposed() @ shares)
         self.sparse[batch.inventory.constant] = 0
         self.dense.copy_(batch.vectors.T @ shares)
-        if lengths is None:
-            lengths = torch.stack([self.sparse.norm(dim=0), self.dense.norm(dim=0)]).clamp(min=1e-9)
+        if divisors is None:
+            squared = batch.ngrams._replace(values=batch.ngrams.values.square())
+            sparse = (squared @ self.sparse.new_ones(len(self.sparse), 1))[:, 0] - 1
+            sides = (self.sparse, sparse), (self.dense, batch.vectors.square().sum(1))
+            divisors = torch.stack([_divisors(*side, members) for side in sides])
         words = _WORDS_BESIDE_ENCODER if len(self.dense) else 1.0
-        self.sparse.mul_(words / batch.inventory.length / lengths[0])
-        self.dense.mul_((1 - words) / lengths[1])
-        return lengths
+        self.sparse.mul_(words / batch.inventory.length / divisors[0])
+        self.dense.mul_((1 - words) / divisors[1])
+        return divisors
 
-    def fit_scale(self, known: Tensor, orphaned: Tensor, pool: Tensor) -> None:
-        """From the familiarities of held-out texts, of those without their class, and of a pool."""
+    def fit_scale(self, known: Tensor, orphaned: Tensor, pool: Tensor, count: float) -> None:
+        """From the familiarities of held-out texts, of those without their class, and of a pool.
+
+        :param count: how many held-out texts are as good as these, for judging the pool.
+        """
         self.table.zero_()
         self.threshold.fill_(1.0)
         if len(reference := known if len(known) >= _FEWEST else pool) >= _FEWEST:
@@ -106,7 +112,7 @@ class Familiarity(Linear):
         if len(orphaned) >= _FEWEST:
             nearest = _UNLEARNED * orphaned.quantile(1 - _ALLOWED)
             self.threshold.copy_(torch.minimum(nearest, known.quantile(1 - _ALWAYS)))
-        found = Foreign.among(self.deviation(pool), len(reference))
+        found = Foreign.among(self.deviation(pool), count)
         self.foreign.copy_(torch.tensor(found))
 
 
@@ -119,6 +125,20 @@ def without_own_class(cosines: Tensor, logits: Tensor, labels: Tensor) -> Tensor
     """The familiarity that held-out texts would have if nobody had labelled their class."""
     own = F.one_hot(labels, logits.size(1)).bool()
     return familiarity(cosines, logits.masked_fill(own, -math.inf).softmax(1))
+
+
+def _divisors(means: Tensor, squares: Tensor, members: Tensor) -> Tensor:
+    """Each mean's length, times how tight its class is. Without that, a broad class's texts would
+    all look foreign beside a narrow one's.
+
+    :param squares: ``[N]``, the texts' squared lengths.
+    """
+    lengths, counts = means.norm(dim=0).clamp(min=1e-9), members.sum(0)
+    # The sum of each member's projection on the mean of the others.
+    totals = ((counts * lengths) ** 2 - squares @ members) / (counts - 1).clamp(min=1) / lengths
+    totals, counts = totals.clamp(min=0) * (counts > 1), counts * (counts > 1)
+    usual = totals.sum() / counts.sum().clamp(min=1)
+    return lengths * ((totals + 1e-6) / (usual + 1e-6) * (counts > 0) + 2) / (counts + 2)
 
 
 def _table(values: np.ndarray) -> np.ndarray:

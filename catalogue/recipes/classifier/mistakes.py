@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ....tasks import OpenClassification
 from ....tasks.base import Examples
 from .parameters import Built, featurized
 
@@ -14,7 +15,7 @@ def judge(
     system: Built,
     labeled: Examples,
     own_logits: Callable[[Any], Tensor],
-    held_out: Callable[[Examples], Tensor],
+    held_out: Callable[[Examples, Tensor], Tensor],
 ) -> tuple[list[Any], Tensor]:
     """What the model would answer for each row, and the chance that the row's label is wrong.
 
@@ -23,27 +24,39 @@ def judge(
     A label that training never saw is wrong, and a class's only text is not judged.
 
     :param own_logits: from a batch, the trained model's.
-    :param held_out: from examples, each one's logits under a model that has not seen it, or NaN.
+    :param held_out: from examples and their weights, each one's held-out logits, or NaN.
     """
     task, size = system.task, system.config.batch_size
     starts = range(0, len(labeled), size)
     logits = torch.cat([own_logits(featurized(task, labeled[i : i + size])) for i in starts]).cpu()
     rows = [row for row, example in enumerate(labeled) if task.knows(example.label)]
-    chances = torch.ones(len(labeled)).index_fill(0, torch.tensor(rows, dtype=torch.long), 0)
-    judged = torch.tensor([row for row in rows if not task.is_none(labeled[row].label)]).long()
-    if len(judged) and 2 * len(rows) >= task.schema["labelled"]:
-        fresh = torch.full_like(logits, torch.nan)
-        fresh[rows] = held_out([labeled[row] for row in rows]).cpu()
-        logits, judged = fresh.where(~fresh.isnan(), logits), judged[~fresh[judged, 0].isnan()]
-    labels = task.targets([labeled[row] for row in judged.tolist()])
-    assert labels is not None
-    if not task.multi_label:
-        chances[judged] = chances_wrong(logits[judged], labels.cpu().long())
-        return [task.labels[number] for number in logits.argmax(1).tolist()], chances
-    pairs = torch.stack([torch.zeros_like(logits), logits], -1)[judged].flatten(0, 1)
-    each = chances_wrong(pairs, labels.cpu().long().flatten()).view(labels.shape)
-    chances[judged] = 1 - (1 - each).prod(1)
-    return list(map(task.above_half, logits.sigmoid())), chances
+    chances = torch.ones(len(labeled))
+    chances[rows] = 0
+    known = [labeled[row] for row in rows]
+    if known and 2 * len(rows) >= task.schema["labelled"]:
+        for _ in range(2):  # Wrong labels vouch for each other, so the second pass discounts them.
+            fresh = held_out(known, 0.01 + (1 - chances[rows]) ** 3)
+            chances[rows] = _chances(task, known, fresh)
+        logits[rows] = fresh.where(~fresh.isnan(), logits[rows])
+    else:
+        chances[rows] = _chances(task, known, logits[rows])
+    if task.multi_label:
+        return list(map(task.above_half, logits.sigmoid())), chances
+    return [task.labels[number] for number in logits.argmax(1).tolist()], chances
+
+
+def _chances(task: OpenClassification, examples: Examples, logits: Tensor) -> Tensor:
+    found, scored = logits.new_zeros(len(logits)), (~logits[:, 0].isnan()).tolist()
+    rows = [i for i, e in enumerate(examples) if scored[i] and not task.is_none(e.label)]
+    if not rows or (labels := task.targets([examples[row] for row in rows])) is None:
+        return found
+    logits, labels = logits[rows], labels.cpu().long()
+    if task.multi_label:  # Each label is a choice between two classes.
+        pairs = torch.stack([torch.zeros_like(logits), logits], -1).flatten(0, 1)
+        found[rows] = 1 - (1 - chances_wrong(pairs, labels.flatten()).view(labels.shape)).prod(1)
+    else:
+        found[rows] = chances_wrong(logits, labels)
+    return found
 
 
 def chances_wrong(logits: Tensor, labels: Tensor) -> Tensor:

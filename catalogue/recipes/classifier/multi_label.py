@@ -73,17 +73,23 @@ def _variances(together: Tensor, texts: Tensor, members: Tensor, total: Tensor) 
 
 
 class CrossValidatedFit:
-    """Fits the regression without each fold, and then on all the labels."""
+    """Fits the regression without each fold, and then on all the labels.
+
+    :param trust: each labelled row's weight. Given that, every row is held out in some fold.
+    """
 
     def __init__(
-        self, system: Built, labeled: Examples, unlabeled: Examples, every: bool = False
+        self, system: Built, labeled: Examples, unlabeled: Examples, trust: Tensor | None = None
     ) -> None:
         config, task, self.model, _ = system
         self.known, texts = featurized(task, labeled), pool(unlabeled)
         self.unknown = featurized(task, texts) if texts else None
         assert self.known.labels is not None
         self.targets, same = self.known.labels, [0] * len(labeled)
-        self.folds = folds(near_copies([e.tokens for e in labeled], same), same, config.seed, every)
+        self.folds = folds(
+            near_copies([e.tokens for e in labeled], same), same, config.seed, trust is not None
+        )
+        self.trust = self.targets.new_ones(len(labeled)) if trust is None else trust
         self.rows = [row for fold in self.folds for row in fold.scored]
         self.tests = held_out_batches(task, labeled, self.known, self.folds)
 
@@ -109,29 +115,28 @@ class CrossValidatedFit:
 
     def __call__(self) -> float:
         model, known, targets = self.model, self.known, self.targets
-        own, ones = model.familiarity, targets.new_ones(len(targets))
-        lengths, logits, cosines = own.fit_means(known, targets), [], []
+        own, trust = model.familiarity, self.trust
+        divisors, logits, cosines = own.fit_means(known, targets), [], []
         for (hidden, _), test in zip(self.folds, self.tests, strict=True):
-            used = ones.index_fill(0, torch.tensor(hidden, device=ones.device), 0)
+            used = trust.index_fill(0, torch.tensor(hidden, device=trust.device), 0)
             self.fit(used)
             logits.append(model.regression(_flattened(test), test.vectors))
-            own.fit_means(known, targets * used[:, None], lengths)
+            own.fit_means(known, targets * used[:, None], divisors)
             cosines.append(own.cosines(test))
-        fitted, truth = self.fit(ones), targets[self.rows]
+        fitted, truth = self.fit(trust), targets[self.rows]
         own.fit_means(known, targets)
         model.calibration.copy_(_calibration(torch.cat(logits), truth))
         slope, offset = model.calibration
         self.held_out = slope * torch.cat(logits) + offset
-        probs, pooled, promised = self.held_out.sigmoid(), ones[:0], None
+        probs, pooled, promised = self.held_out.sigmoid(), trust[:0], None
         if (texts := self.unknown) is not None:
             chances = (
                 slope * model.regression(_flattened(texts), texts.vectors) + offset
             ).sigmoid()
             pooled, promised = own.of(texts, chances), _f1(chances, chances)
-        own.fit_scale(familiarity(torch.cat(cosines), probs)[truth.any(1)], ones[:0], pooled)
-        model.estimates[0] = torch.tensor(
-            estimate(_f1(probs, truth), _f1(probs, probs), promised, 0.8)
-        )
+        familiar = familiarity(torch.cat(cosines), probs)[truth.any(1)]
+        own.fit_scale(familiar, trust[:0], pooled, len(familiar))
+        model.estimates[0] = torch.tensor(estimate(_f1(probs, truth), _f1(probs, probs), promised))
         model.counts.copy_(torch.stack([(probs > 0.5) * truth, probs > 0.5, truth]).sum(1))
         return -Bernoulli(logits=fitted).log_prob(targets).sum(1).mean().item()
 
@@ -161,6 +166,7 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     )
 
 
-def cross_validate(system: Built, labeled: Examples, unlabeled: Examples) -> Tensor:
-    (fit := CrossValidatedFit(system, labeled, unlabeled, every=True))()
+def cross_validate(system: Built, labeled: Examples, unlabeled: Examples, trust: Tensor) -> Tensor:
+    """Each row's held-out logits."""
+    (fit := CrossValidatedFit(system, labeled, unlabeled, trust))()
     return fit.held_out[torch.tensor(fit.rows).argsort()]
