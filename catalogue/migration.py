@@ -207,7 +207,7 @@ def _current(tensors: Tensors, name: str) -> Tensors:
     """Under today's names, and with the recipes' calibration as it is before it is fitted."""
     found = _renamed(tensors, _RENAMED[name])
     if name == "tagger":
-        found |= {"model.temperature": torch.tensor(1.0), "model.held_out": torch.zeros(5)}
+        found |= {"model.temperature": torch.tensor(1.0), "model.estimate": torch.zeros(3)}
     elif name == "classifier":
         shapes = {
             f"familiarity.{x}": found[f"model.regression.{x}"].shape for x in ("sparse", "dense")

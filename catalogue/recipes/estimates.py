@@ -13,7 +13,7 @@ from torch import Tensor
 _Z = 1.96
 _DOUBT = 0.3  # the correction's standard deviation, as a share of itself
 _SPREAD = 1.1  # multiplies the held-out variance, since folds share their training texts
-_LEARNING = 0.4  # With no unlabelled text, the odds of being right grow as labels ** this.
+_LEARNING = 0.6  # The odds of being right grow as the number of labels to this power.
 _WIDEST = 0.5  # A wider interval supports no figure.
 
 
@@ -64,11 +64,11 @@ def estimate(found: Score, expected: Score, pool: Score | None, share: float = 1
 
     :param found: on the held-out texts, and ``expected`` what the model's confidences promised.
     :param pool: what they promise on the unlabelled texts, if there are any.
-    :param share: of the labels that the held-out texts' models had, if that was far from all.
+    :param share: of the labels that the models behind those three scores were trained on.
     """
     shift, noise = -_LEARNING * math.log(share), 0.0
     if pool is not None:
-        shift = pool.log_odds - expected.log_odds
+        shift += pool.log_odds - expected.log_odds
         noise = 1 / (pool.trials * pool.value * (1 - pool.value) + 0.5)
     low, high = wilson(found.value, found.trials / _SPREAD)
     centre = found.log_odds

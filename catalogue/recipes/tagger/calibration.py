@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,17 +23,18 @@ from ....inference.trainer import Trainer
 from ....tasks import Example, GivenTagging, from_chain
 from ....tasks.base import Examples, Row
 from ...entry import System
-from ..estimates import Score, estimate
+from ..estimates import Estimate, Score, estimate
 
 Built = System[Any, GivenTagging, Any, Any]
 _FEWEST = 50  # sentences, for a temperature and a figure
 _MOST = 1000  # sentences that are scored
-_FOLDS, _BLOCKS = 3, 15
-_ENOUGH = 200  # held-out sentences; with more labels, fewer folds are run
-_EFFORT = 0.6  # the folds' updates together, as a share of the final model's
+_FOLDS, _BLOCKS = 4, 20
+_ENOUGH = 150  # held-out sentences; with more labels, fewer folds are run
+_EFFORT = 0.58  # the folds' updates together, as a share of the final model's
+_SHARPER = 1.2  # The final model trains longer on more, and needs this much more temperature.
 _TOGETHER = 4  # Neighbouring sentences share entities, so this many count as one trial.
-_TEMPERATURES = 2 ** torch.arange(-0.5, 2.1, 0.25)
-_USUAL, _SPREAD = 1.4, 0.3  # the temperature's log-normal prior
+_TEMPERATURES = [2 ** (step / 2) for step in range(-1, 5)]
+_USUAL, _SPREAD = 2.0, 0.2  # the temperature's log-normal prior
 
 
 def needs_folds(labeled: Examples) -> bool:
@@ -51,20 +53,24 @@ class CrossValidation(Strategy):
         self,
         system: Built,
         labeled: Examples,
+        unlabeled: Examples,
         build: Callable[[Any, GivenTagging], tuple[nn.Module, nn.Module]],
         training: Callable[[Built, Examples, float], Schedule],
     ) -> None:
         super().__init__()
-        self.system, self.labeled, self.build, self.training_of = system, labeled, build, training
+        self.system, self.labeled, self.unlabeled = system, labeled, unlabeled
+        self.build, self.training_of = build, training
 
     def forward(self, step: Step) -> None:
-        step.solve(self._solve if len(step.held_out) < _FEWEST else float)
+        enough = sum(len(example.pieces()) for example in step.held_out) >= _FEWEST
+        step.solve(float if enough else self._solve)  # Development data serves instead.
 
     def _solve(self) -> float:
         (config, task, model, _), labeled, parts = self.system, self.labeled, []
         count = min(_FOLDS, math.ceil(_ENOUGH * _FOLDS / len(labeled)))
         config = replace(
             config,
+            learning_rate=config.learning_rate * count / _EFFORT,  # to go as far in fewer updates
             epochs=config.epochs and math.ceil(config.epochs * _EFFORT / count),
             max_minutes=config.max_minutes and config.max_minutes / 3 / count,
         )
@@ -87,9 +93,12 @@ class CrossValidation(Strategy):
                 trainer.fit()
             if trainer.interrupted:  # The trainer round this one must hear of it too.
                 signal.raise_signal(signal.SIGINT)
-                break
-            parts.append(_tried(other, own.encode(held_out), _TEMPERATURES.tolist()))
-        return _fit(model, torch.cat(parts, 1), 1 - 1 / _FOLDS) if parts else 0.0
+                return 0.0
+            pool = _some(self.unlabeled)[fold::count]
+            parts.append((other, own.encode(held_out), own.encode(pool)))
+        loss = _fit(model, parts, 1 - 1 / _FOLDS) if parts else 0.0
+        model.temperature *= _SHARPER if parts else 1
+        return loss
 
 
 def calibrate(system: Built, labeled: Examples, unlabeled: Examples, dev: Examples) -> Row:
@@ -97,45 +106,51 @@ def calibrate(system: Built, labeled: Examples, unlabeled: Examples, dev: Exampl
     config, task, model, _ = system
     if not config.calibrate:
         return {}
-    name, source = ("F1", "f1") if task.scheme else ("accuracy", "accuracy"), "Cross-validated"
+    name, source = "F1" if task.scheme else "accuracy", "Cross-validated"
     held_out = task.encode(x for e in dev for x in task.training_examples(config, e, Counter()))
     if len(held_out) >= _FEWEST:
-        _fit(model, _tried(system, _some(held_out), _TEMPERATURES.tolist()), 1.0)
+        _fit(model, [(system, _some(held_out), _some(unlabeled))], 1.0)
         source = "Held-out"
-    if not model.held_out.any():
+    if not model.estimate.any():
         reason = f"since that takes {_FEWEST} different tagged sentences"
-        return {"findings": [f"No {name[0]} is estimated and nothing is calibrated, {reason}."]}
-    found, expected, share = model.held_out.split(2)
-    pool = None
-    if unlabeled:
-        tried = _tried(system, _some(unlabeled), [model.temperature.item()])[0]
-        pool = _score(tried[:, 3], tried[:, 4])
-    result = estimate(Score(*found.tolist()), Score(*expected.tolist()), pool, share.item())
+        return {"findings": [f"No {name} is estimated and nothing is calibrated, {reason}."]}
+    result = Estimate(*model.estimate.tolist())
     like = f"on texts like the {'untagged' if unlabeled else 'tagged'} ones"
     findings = [
-        result.sentence(f"{source} {name[0]} {like}"),
+        result.sentence(f"{source} {name} {like}"),
         "To improve it, tag the texts that `pyro-nlp suggest` or `run.to_label` picks.",
     ]
-    figures = result.figures("cv", name[1]) | {"temperature": model.temperature.item()}
+    figures = result.figures("cv", name.lower()) | {"temperature": model.temperature.item()}
     return {"figures": figures, "findings": findings}
 
 
 def _some(examples: Examples) -> Examples:
     """At most ``_MOST``, in runs of neighbours from throughout."""
-    step = math.ceil(len(examples) / _MOST)
+    step = math.ceil(len(examples) / _MOST) or 1
     return [e for row, e in enumerate(examples) if row // _TOGETHER % step == 0]
 
 
-def _fit(model: Any, tried: Tensor, share: float) -> float:
-    """Sets the temperature to its posterior mean, and returns the held-out loss of a sentence."""
-    logs = _TEMPERATURES.log()
+def _fit(model: Any, parts: Sequence[tuple[Built, Examples, Examples]], share: float) -> float:
+    """Sets the model's temperature and estimate, and returns the held-out loss of a sentence.
+
+    :param parts: taggers, each with tagged and untagged sentences that it has not trained on.
+    :param share: of the tagged sentences that each has trained on.
+    """
+    from scipy.interpolate import CubicSpline  # It is slow to import.
+
+    losses = sum(_tried(tagger, own, _TEMPERATURES)[..., 0].sum(1) for tagger, own, _ in parts)
+    tried = np.log(_TEMPERATURES)
+    logs = np.linspace(tried[0], tried[-1], 101)
     prior = -(((logs - math.log(_USUAL)) / _SPREAD) ** 2) / 2
-    weights = (prior - tried[..., 0].sum(1)).softmax(0)
-    model.temperature.fill_((weights @ logs).exp())
-    loss, hits, totals, promised, promised_totals = torch.einsum("t,tnk->kn", weights, tried)
-    scores = [*_score(hits, totals), *_score(promised, promised_totals), share]
-    model.held_out.copy_(torch.tensor(scores))
-    return loss.mean().item()
+    evidence = -CubicSpline(tried, losses)(logs) / 2  # halved, since entities recur
+    weights = torch.tensor(prior + evidence).softmax(0).numpy()
+    model.temperature.fill_(temperature := math.exp(weights @ logs))
+    tagged = torch.cat([_tried(tagger, own, [temperature])[0] for tagger, own, _ in parts]).T
+    untagged = torch.cat([_tried(tagger, own, [temperature])[0] for tagger, _, own in parts]).T
+    pool = _score(*untagged[3:]) if untagged.numel() else None
+    found = estimate(_score(*tagged[1:3]), _score(*tagged[3:]), pool, share)
+    model.estimate.copy_(torch.tensor(found))
+    return tagged[0].mean().item()
 
 
 def _score(hits: Tensor, totals: Tensor) -> Score:

@@ -41,18 +41,17 @@ class Config(GivenOptions, TaggerOptions):
 
 
 class Tagger(nn.Module):
-    """:ivar held_out: two ``Score``s, which the held-out sentences had and which the confidences
-    promised, and the share of the labels that their models were trained on."""
+    """:ivar estimate: the ``Estimate`` of its F1 on new text, or 0 if there is none."""
 
     temperature: Tensor
-    held_out: Tensor
+    estimate: Tensor
 
     def __init__(self, config: Config, task: GivenTagging) -> None:
         super().__init__()
         self.network, self.share = ChainScorer(config, task, bilstm(config, task)), config.share
         self.linear = LinearScorer(task.schema["features"], len(task.tags)) if self.share else None
         self.register_buffer("temperature", torch.tensor(1.0))
-        self.register_buffer("held_out", torch.zeros(5))
+        self.register_buffer("estimate", torch.zeros(3))
 
     def forward(self, batch: PartialSentences) -> Tensor:
         emissions, transitions = (part / self.temperature for part in self.scores(batch))
@@ -109,14 +108,12 @@ def training(system: Built, labeled: Examples, effort: float = 1.0) -> Schedule:
     return Schedule(groups, [linear, replace(network, frozen=[model.linear])])
 
 
-def schedule(system: Built, labeled: Examples, _: Examples) -> Schedule:
+def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     own = training(system, labeled)
     if not (system.config.calibrate and needs_folds(labeled)):
         return own
-    folds, budget = (
-        CrossValidation(system, labeled, build, training),
-        Budget(time=0.55, warm_up=True),
-    )
+    folds = CrossValidation(system, labeled, unlabeled, build, training)
+    budget = Budget(time=0.55, warm_up=True)
     streams = [Stream(labeled[:1], 1)]  # It has one step, whose batch only checks the model.
     first = Phase("cross-validation", FromPrior(), streams, budget, [], strategy=folds)
     return Schedule(own.groups, [first, *own.phases])
