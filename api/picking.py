@@ -24,12 +24,17 @@ def pick(doubts: Sequence[Row], count: int) -> list[int]:
     deviations = torch.special.ndtri(novelty.clamp(1e-12, 1 - 1e-12))
     foreign = Foreign.among(deviations)
     chances = foreign.chance(deviations).nan_to_num(0)
-    for power in 0, 1, 2, 4, 8, 16, 32:
-        order = (worth * (1 - chances) ** power).argsort(descending=True, stable=True)
-        by_pair: dict[frozenset[Hashable], list[int]] = defaultdict(list)
-        for place in order[: 2 * count].tolist():
-            by_pair[frozenset(doubts[place].get("classes", ()))].append(place)
-        picks = [x for x in chain(*zip_longest(*by_pair.values())) if x is not None][:count]
-        if not picks or chances[picks].mean() <= max(foreign.share / 2, _RARELY_FOREIGN):
-            break
-    return picks
+    choices = [
+        _worthiest(doubts, worth * (1 - chances) ** power, count)
+        for power in (0, 1, 2, 4, 8, 16, 32)
+    ]
+    shares = [chances[picks].sum().item() / max(len(picks), 1) for picks in choices]
+    allowed = max(foreign.share / 2, _RARELY_FOREIGN, min(shares) + 0.01)
+    return next(picks for picks, share in zip(choices, shares, strict=True) if share <= allowed)
+
+
+def _worthiest(doubts: Sequence[Row], worth: torch.Tensor, count: int) -> list[int]:
+    by_pair: dict[frozenset[Hashable], list[int]] = defaultdict(list)
+    for place in worth.argsort(descending=True, stable=True)[: 2 * count].tolist():
+        by_pair[frozenset(doubts[place].get("classes", ()))].append(place)
+    return [place for place in chain(*zip_longest(*by_pair.values())) if place is not None][:count]

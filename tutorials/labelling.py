@@ -55,11 +55,12 @@ plt.show()
 #
 # ## Slips
 #
-# Suppose that one label was mistyped. `label_issues` cross-validates the table, and lists the
+# Suppose that a sports article is filed under business.
+# `label_issues` cross-validates the table, and lists the
 # labels that a model which has not seen them disbelieves.
 
 # %%
-slip = run.predict(articles[articles.label == "sports"]).confidence.idxmax()
+slip = run.predict(articles[truth.label == "sports"]).confidence.idxmax()
 articles.loc[slip, "label"] = "business"
 issues = run.label_issues(articles, n=5)
 issues

@@ -66,15 +66,17 @@ def estimate(found: Score, expected: Score, pool: Score | None, share: float = 1
     :param pool: what they promise on the unlabelled texts, if there are any.
     :param share: of the labels that the models behind those three scores were trained on.
     """
-    shift, noise = -_LEARNING * math.log(share), 0.0
+    shift, noise, learning = 0.0, 0.0, -_LEARNING * math.log(share)
     if pool is not None:
-        shift += pool.log_odds - expected.log_odds
+        shift = pool.log_odds - expected.log_odds
         noise = 1 / (pool.trials * pool.value * (1 - pool.value) + 0.5)
     low, high = wilson(found.value, found.trials / _SPREAD)
     centre = found.log_odds
     ends = torch.tensor([low, high], dtype=torch.float64).logit()
     below, above = ((ends - centre) ** 2 + _Z**2 * ((_DOUBT * shift) ** 2 + noise)).sqrt().tolist()
-    places = centre + ends.new_tensor([0, shift, shift - below, shift + above])
+    # More labels may teach nothing, so the lower end does not count on them.
+    moves = [0, shift + learning, shift - below, shift + learning + above]
+    places = centre + ends.new_tensor(moves)
     before, after, low, high = places.sigmoid().tolist()
     return Estimate(min(max(found.value + after - before, low), high), low, high)
 

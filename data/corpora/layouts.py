@@ -224,9 +224,13 @@ def banking77(folder: Path, split: str) -> Table | None:
 
 def nlupp(folder: Path, split: str) -> Table | None:
     """The first twelve of its twenty folds train. A row without intents has none."""
-    folds = {"train": range(12), "dev": range(0), "test": range(12, 20)}[split]
-    rows = [row for n in folds for row in json.loads(read_text(folder / f"fold{n}.json"))]
-    return _table(folder, split, [(row["text"], row.get("intents", [])) for row in rows])
+    sides, rows = dict[str, str](), []
+    for number in range(20):
+        for row in json.loads(read_text(folder / f"fold{number}.json")):
+            # A repeated text stays with its first copy.
+            if sides.setdefault(row["text"], "train" if number < 12 else "test") == split:
+                rows.append((row["text"], row.get("intents", [])))
+    return _table(folder, split, rows)
 
 
 def german_news(folder: Path, split: str) -> Table | None:

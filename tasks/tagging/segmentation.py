@@ -59,7 +59,7 @@ class Segmentation(TokenTask[SegmentOptions, Segmented]):
             return Segmented(text, None)
         segments = np.zeros((*text.real.shape, self.config.max_segment, 1 + len(types)), "float32")
         for row, example in enumerate(examples):
-            segments[row, : len(example), 0, 0] = np.equal(self._numbered(example.label), 0)
+            segments[row, : len(example), 0, 0] = np.equal(self.numbered(example.label), 0)
             for start, end, label in schemes.find_spans(example.label):
                 if end - start > self.config.max_segment:
                     raise InputError(

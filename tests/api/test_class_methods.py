@@ -113,7 +113,7 @@ def test_the_command_prints_where_it_stands_and_scores_by_class(tmp_path, capsys
         ]
     )
     printed = capsys.readouterr().out
-    assert "Cross-validated accuracy: " in printed and "Cross-validated" not in caplog.text
+    assert "Cross-validated accuracy on" in printed and "Cross-validated" not in caplog.text
     assert "From the labels alone: " in printed and "Unlabelled text was used: 45" in printed
     main(["evaluate", str(tmp_path / "r"), path, "--by-class"])
     assert capsys.readouterr().out.split()[:5] == ["precision", "recall", "f1", "support", "garden"]
@@ -152,7 +152,7 @@ def test_the_estimator_takes_every_mark_of_an_unlabelled_text(classes, none):
     assert fitted.predict(frame[["text"]]).tolist() == truth
     assert fitted.classes_[fitted.predict_proba(list(frame.text)).argmax(1)].tolist() == truth
     assert fitted.score(frame.text, [none, truth[0], *truth[2:]]) == pytest.approx(58 / 59)
-    assert "48 texts" in fitted.run_.inspect()["findings"][-1]
+    assert "48 texts" in " ".join(fitted.run_.inspect()["findings"])
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def test_the_estimator_names_bad_input():
         (TextClassifier(missing_label=[]), ["a", "b"], [0, 1], "missing_label is"),
         (TextClassifier(), ["a", "b"], ["x", 1], "mixes"),
         (TextClassifier(), ["a", "b"], np.array(["x", np.nan]), "numpy has made"),
-        (TextClassifier(), ["a", "b"], [[0, 1], [1, 0]], "one name or number"),
+        (TextClassifier(), ["a", "b"], [{"x": 1}, {"y": 1}], "one name or number"),
         (TextClassifier("prodlda"), ["a", "b"], [0, 1], "give a classifier"),
         (TextClassifier(options={"epocs": 1}), ["a", "b"], [0, 1], "epochs"),
     ]:

@@ -18,6 +18,7 @@ DATA = os.environ.get("PYRO_NLP_DATA")
 real = pytest.mark.skipif(not DATA, reason="set PYRO_NLP_DATA to test on real corpora")
 CONTENT = b"Oslo\tB-LOC\nsleeps\tO\n"
 SIZES = {
+    "10kgnad": [823, 0, 205],
     "20ng": [10704, 564, 7505],
     "ag-news": [6080, 0, 1520],
     "aida-pprforned": [946, 216, 231],
@@ -35,6 +36,7 @@ SIZES = {
     "geoquery": [500, 100, 280],
     "multi30k": [29000, 1014, 1000],
     "ncbi-disease": [5424, 923, 940],
+    "nlupp-banking": [1251, 0, 820],
     "ptb-lm": [42068, 3370, 3761],
     "rationales-movies": [1600, 200, 200],
     "rationales-yelp-hat": [444, 148, 147],
