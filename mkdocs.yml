@@ -38,6 +38,7 @@ nav:  # The hooks add the tutorials and a page for each model.
       - limits.md
   - Families:
       - classifying.md
+      - labelling.md
       - models.md
       - tagging.md
       - parsing.md

@@ -76,7 +76,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         frame = pd.DataFrame({"text": texts, "label": labels}, dtype=object)
         self.run_ = train(self.model, frame, **options)
         if getattr(self.run_.config, "none_label", None) is not None and not self.multilabel_:
-            self.classes_ = self.classes_[np.isin(self.classes_, [*self.run_.top_words(1)])]
+            self.classes_ = _classes(list(filter(self.run_.top_words(1).__contains__, labels)))
         return self
 
     def predict_proba(self, X: Texts) -> NDArray[np.float64]:

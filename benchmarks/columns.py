@@ -23,6 +23,10 @@ def mean(key: str, scale: float = 1, digits: int = 0) -> Callable[[Runs], str]:
     return lambda runs: f"{scale * fmean(run[key] for run in runs):z.{digits}f}"
 
 
+def share(key: str) -> Callable[[Runs], str]:
+    return mean(key, 100, 1)
+
+
 def sampled_perplexity(runs: Runs) -> str:
     """With no latent there is nothing to sample, and the bound is exact."""
     prefix = "sampled_" if "kl" in runs[0] else ""
@@ -41,11 +45,42 @@ def on(corpus: str) -> Callable[[Runs], str]:
 
 
 _OVERLAP = {name: mean(name.lower(), 100, 2) for name in ("F1", "Precision", "Recall")}
+_CLAIM = {name: share(name.lower()) for name in ("Claimed", "True", "Covered", "Width")}
 COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     "classes": {
         "Accuracy": percent("accuracy"),
         "NLL bound": mean("nll_bound", digits=1),
         "Seconds a run": mean("seconds"),
+    },
+    "claims": {"Trials": lambda runs: str(len(runs)), **_CLAIM},
+    "foreign": {
+        "Foreign over 0.9": share("sure"),
+        "Known over 0.9": share("known_sure"),
+        "AUC, novelty": share("auc"),
+        "AUC, nearest text": share("nearest_auc"),
+        "Known rejected": share("rejected"),
+        "Calibration error": mean("ece", digits=3),
+    },
+    "polluted": {
+        "Accuracy": share("dirty_accuracy"),
+        "With `--no-allow-foreign`": share("closed_accuracy"),
+        "With `--none-label`": share("none_accuracy"),
+        "With a class for them": share("class_accuracy"),
+        "Foreign among `to_label`'s": share("picked"),
+        "Among the closest calls": share("closest_picked"),
+    },
+    "issues": {"F1 of the list": percent("f1"), "Precision of the first 60": percent("precision")},
+    "several": {
+        "Micro-F1": percent("micro_f1"),
+        "Macro-F1": share("macro_f1"),
+        "Claimed": share("claimed"),
+        "Calibration error": mean("ece", digits=3),
+    },
+    "spans": {
+        **_CLAIM,
+        "Calibration error": each("ece", digits=3),
+        "With no temperature": mean("uncalibrated_ece", digits=3),
+        "Times as long": mean("slowdown", digits=2),
     },
     "tags": {
         "Token accuracy": mean("accuracy", 100, 2),

@@ -176,6 +176,7 @@ class OpenClassification(Classification[OpenOptions]):
 
     def answers(self, examples: Examples, rows: Sequence[Row]) -> tuple[Answers, Answers]:
         """A rejected text, or one that is labelled as of no class, is missing from its side."""
+        guesses: Answers
         if self.multi_label:
             flat = [replace(e, label=x) for e in examples for x in e.label]
             places = [row for row, e in enumerate(examples) for _ in e.label]
@@ -188,7 +189,7 @@ class OpenClassification(Classification[OpenOptions]):
             }
         gold = super().answers(flat, [])[0].values()
         pairs = zip(places, gold, strict=True)
-        return {(row, x) if self.multi_label else row: x for row, x in pairs}, dict(guesses.items())
+        return {(row, x) if self.multi_label else row: x for row, x in pairs}, guesses
 
     def measure(self, examples: Examples, rows: Sequence[Row]) -> dict[str, float]:
         gold, guesses = self.answers(examples, rows)

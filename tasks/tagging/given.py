@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ class GivenTagging(Tagging):
         return super().fit(config, [e for e in examples if e.label is not None])
 
     @classmethod
-    def parse(cls, config: TaggingOptions, table: Table, labels: bool) -> list[Taggable]:
+    def parse(cls, config: TaggingOptions, table: Table, labels: bool) -> list[Any]:
         assert isinstance(config, GivenOptions)
         examples, table = super().parse(config, table, labels), with_text(table)
         if labels:

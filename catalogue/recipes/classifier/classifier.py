@@ -124,7 +124,7 @@ def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
     return (multi_label if system.task.multi_label else em).schedule(system, labeled, unlabeled)
 
 
-def predict(system: Built, batch: FeaturizedDocuments) -> Classified:
+def predict(system: Built, batch: Any) -> Classified:
     """The label's probabilities, with ``known`` summed out."""
     config, task, model, _ = system
     if task.multi_label:

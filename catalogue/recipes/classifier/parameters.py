@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ....data.vocabulary import RESERVED
 from ....distributions._sparse import sparse_product
 from ....inference.traces import joint_by_value
-from ....tasks import Classification, FeaturizedDocuments, OpenClassification
+from ....tasks import FeaturizedDocuments, OpenClassification
 from ....tasks.base import Examples
 from ...entry import System
 from .cross_validation import Fold
@@ -30,7 +30,7 @@ class MixtureParameters(nn.Module):
     shares: Tensor
     centre: Tensor
 
-    def __init__(self, task: Classification, smoothing: float) -> None:
+    def __init__(self, task: OpenClassification, smoothing: float) -> None:
         super().__init__()
         counts = torch.tensor(task.schema["label_counts"])
         spread = torch.tensor(task.schema["documents_with_word"][len(RESERVED) :])
@@ -91,19 +91,19 @@ class ClassifierParameters(nn.Module):
         self.register_buffer("estimates", torch.zeros(2, 3))
 
 
-def feature_sizes(task: Classification) -> tuple[int, int]:
+def feature_sizes(task: OpenClassification) -> tuple[int, int]:
     """How many sparse and dense features a text has."""
     return len(task.schema["ngrams"]), task.pretrained.size if task.pretrained else 0
 
 
-def featurized(task: Classification, examples: Examples) -> FeaturizedDocuments:
+def featurized(task: OpenClassification, examples: Examples) -> FeaturizedDocuments:
     batch = task.collate(examples)
     assert isinstance(batch, FeaturizedDocuments)
     return batch
 
 
 def held_out_batches(
-    task: Classification, labeled: Examples, known: FeaturizedDocuments, folds: Sequence[Fold]
+    task: OpenClassification, labeled: Examples, known: FeaturizedDocuments, folds: Sequence[Fold]
 ) -> list[FeaturizedDocuments]:
     """Each fold's scored texts, with the features that they would have as new texts."""
     by_feature, found = known.ngrams.transposed(), []
