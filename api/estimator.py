@@ -62,6 +62,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"model is {self.model!r}; give a classifier, such as {FOR_TEXTS!r}.")
         if not isinstance(self.options, Mapping | None):
             raise InputError(f"options is {self.options!r}; give a dict.")
+        for name in sorted({"label_separator", "multi_label"}.intersection(self.options or ())):
+            raise InputError(f"options has {name}. For several labels, give y as a matrix instead.")
         if (matrix := _indicators(y, len(texts), self.missing_label)) is None:
             labels = self._unmarked(_labels(y, len(texts), self.missing_label))
             self.classes_ = _classes(labels)
@@ -105,6 +107,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         else:
             labels = _labels(y, len(texts), self.missing_label)
             labels = self._unmarked(labels, self.classes_.tolist())
+            if (none := getattr(self.run_.config, "none_label", None)) is not None:
+                labels = [None if label == none else label for label in labels]
         if not (rows := [row for row, label in enumerate(labels) if label is not None]):
             raise InputError("y has no label to score. Give some.")
         same = self.predict([texts[i] for i in rows]) == np.array([labels[i] for i in rows], object)

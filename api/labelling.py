@@ -120,6 +120,7 @@ class LabellingMethods(Built):
         ability, run = self._able(LabelIssues), self._using(options)
         n = None if n is None else checked("n", n, Count)
         table = run._table(data, split)
+        table.refuse_taken(["prediction", "chance_wrong", "issue"])
         examples = run._examples(table, True)
         if not (rows := [i for i, e in enumerate(examples) if e.label is not None and e.tokens]):
             raise InputError(f"{table.name} has no labelled row. Check --label-column.")

@@ -209,6 +209,9 @@ def _fit(
         figures = run._measure(held_out)
         return task.score(figures), figures
 
+    if (last := entry.ability(Calibration)) and config.max_minutes:
+        left = 1 - last.time(run._system, labeled, held_out)
+        config = replace(config, max_minutes=left * config.max_minutes)
     with seeded(config.seed, config.device), run._caching():
         trainer = Trainer(
             run._programs,
@@ -228,8 +231,11 @@ def _fit(
         trainer.fit()
         run.interrupted = trainer.interrupted
         with run._evaluating():
-            if (last := entry.ability(Calibration)) and not run.interrupted:
-                run._summary |= last.calibrate(run._system, labeled, others, held_out)
+            if last and not run.interrupted:
+                try:
+                    run._summary |= last.calibrate(run._system, labeled, others, held_out)
+                except KeyboardInterrupt:
+                    run.interrupted = True
             if (own := entry.ability(Summary)) and not run.interrupted:
                 run._summary |= own.summarize(run._system, labeled, held_out)
             run._summary["graph"] = model_graph(run.model, task.collate([min(labeled, key=len)]))

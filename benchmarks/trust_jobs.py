@@ -270,15 +270,15 @@ def multi_label(folds: int, encoder: str | None) -> Systems:
 
 def entities(name: str, count: int = 200, split: str = "test") -> Systems:
     """The true F1 is on training sentences that the run has not seen, as it claims it for those."""
-    test, systems = find_corpus(name).load(split).frame[:2000], defaultdict(list)
+    test, systems = find_corpus(name).load(split).frame[:1500], defaultdict(list)
     rows = find_corpus(name).load("train").frame
     for seed in SEEDS:
-        tagged, start = peers.some_sentences(name, count, seed), time.process_time()
+        tagged, start = peers.some_sentences(name, count, seed), time.monotonic()
         run = pyro_nlp.train("tagger", tagged, seed=seed, quiet=True)
-        seconds, folds = time.process_time() - start, run.history.seconds
-        others = rows[~rows.tokens.map(tuple).isin(tagged.tokens.map(tuple))][::2]
+        seconds = time.monotonic() - start
+        others = rows[~rows.tokens.map(tuple).isin(tagged.tokens.map(tuple))][::3]
         figures = claim(run, run.evaluate(others)["f1"], "f1")
-        figures |= {"seconds": seconds, "slowdown": folds.iloc[-1] / (folds.iloc[-1] - folds[0])}
+        figures |= {"seconds": seconds, "slowdown": seconds / run.history.seconds.iloc[-1]}
         figures |= {"temperature": run.model.temperature.item(), "ece": _span_error(run, test)}
         run.model.temperature.fill_(1.0)
         systems[name].append(figures | {"uncalibrated_ece": _span_error(run, test)})

@@ -72,9 +72,11 @@ class Calibration(Ability[S]):
     """Adjusts the model's confidences as training ends, and records how good it is.
 
     :param calibrate: from the labelled, unlabelled and development examples, JSON as ``Summary``'s.
+    :param time: from the labelled and development examples, its share of ``--max-minutes``.
     """
 
     calibrate: Callable[[S, Examples, Examples, Examples], Row]
+    time: Callable[[S, Examples, Examples], float] = lambda system, labeled, dev: 0.0
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from ..tasks.base import ElisionOptions
 from ..tasks.labels import identity
 from ..tasks.language.clusters import stem
 from ..tasks.linking.batches import word_hash
+from .recipes.estimates import Score, estimate
 from .registry import find_entry
 
 FORMAT = 3
@@ -207,7 +208,7 @@ def _current(tensors: Tensors, name: str) -> Tensors:
     """Under today's names, and with the recipes' calibration as it is before it is fitted."""
     found = _renamed(tensors, _RENAMED[name])
     if name == "tagger":
-        found |= {"model.temperature": torch.tensor(1.0), "model.estimate": torch.zeros(3)}
+        found["model.temperature"] = torch.tensor(1.0)
     elif name == "classifier":
         shapes = {
             f"familiarity.{x}": found[f"model.regression.{x}"].shape for x in ("sparse", "dense")
@@ -215,7 +216,10 @@ def _current(tensors: Tensors, name: str) -> Tensors:
         more = {"table": [129], "foreign": [2], "threshold": []}
         shapes |= {f"familiarity.{key}": torch.Size(shape) for key, shape in more.items()}
         found |= {f"model.{key}": torch.zeros(shape) for key, shape in shapes.items()}
-        found["model.estimates"] = torch.zeros(2, 3)
+        true, *guesses = (trials := found["model.trials"])[:, trials[0] >= 0]
+        scores = (Score.of((own == true).float()) for own in guesses)
+        estimates = torch.tensor([estimate(score, score, None) for score in scores])
+        found["model.estimates"] = estimates if len(true) else torch.zeros(2, 3)
     return found
 
 

@@ -93,10 +93,13 @@ class Table:
 
     def beside(self, answers: pd.DataFrame) -> pd.DataFrame:
         """The rows with more columns, which must be new."""
-        own = [*self.frame.columns, *self.frame.index.names]
-        if taken := [column for column in answers if column in own]:
-            raise InputError(f"{self.name} already has the columns {taken}. Rename or drop them.")
+        self.refuse_taken(answers.columns)
         return pd.concat([self.frame, answers.set_axis(self.frame.index)], axis=1)
+
+    def refuse_taken(self, columns: Iterable[Any]) -> None:
+        own = [*self.frame.columns, *self.frame.index.names]
+        if taken := [column for column in columns if column in own]:
+            raise InputError(f"{self.name} already has the columns {taken}. Rename or drop them.")
 
     def aligned(self, answers: pd.DataFrame) -> pd.DataFrame:
         """A frame with a row for each of its own, and a blank one wherever the file has one."""

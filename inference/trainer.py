@@ -82,6 +82,7 @@ class Trainer:
         self.best: Tensors = {}
         self.moving: list[tuple[torch.Tensor, torch.Tensor]] = []  # averages, and their weights
         self.progress, self.interrupted, self._signalled = Progress(), False, False
+        self.warns = not parallel.rank()  # of a phase that a time limit cuts short
         self.saved_at, self.scoring_seconds = -math.inf, 0.0
 
     def fit(self) -> None:
@@ -150,7 +151,7 @@ class Trainer:
         ) as bar:
             while progress.step < total and not (self.interrupted or self._stale(per_epoch)):
                 if progress.step and self._time_used() >= 1:
-                    if progress.step < per_epoch and not parallel.rank():
+                    if progress.step < per_epoch and self.warns:
                         _log.warning(_CUT_SHORT, phase.name, progress.step, total)
                     break
                 self._step(phase, own, extra)

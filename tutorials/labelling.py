@@ -4,8 +4,8 @@
 # You have no test set, so you must judge a classifier by what it says of itself. Can you? Here we
 # label what it suggests, and compare its claimed accuracy with the truth after each round.
 #
-# These are BBC articles (Greene and Cunningham, 2006) from the `demo` extra, cut to their first 15
-# words so that the task is hard. The corpus's own labels stand in for yours.
+# These are BBC articles (Greene and Cunningham, 2006) from the `demo` extra. The corpus's own
+# labels stand in for yours.
 
 # %%
 import matplotlib.pyplot as plt
@@ -15,15 +15,14 @@ import pyro_nlp
 from pyro_nlp.data import find_corpus
 
 news = find_corpus("bbc-news")
-truth, test = (news.load(split).frame for split in ("train", "test"))
-truth, test = (x.assign(text=x.text.str.split().str[:15].str.join(" ")) for x in (truth, test))
-articles = truth.assign(label=truth.groupby("label").sample(4, random_state=0).label)
+truth, test = news.load("train").frame[::3], news.load("test").frame
+articles = truth.assign(label=truth.groupby("label").sample(2, random_state=0).label)
 
 # %% [markdown]
 # ## The loop
 #
 # `to_label` returns rows of your table with their own index, so the answers go straight back in.
-# From the shell, `pyro-nlp suggest RUN articles.csv -n 40 --output next.csv` writes the same rows.
+# From the shell, `pyro-nlp suggest RUN articles.csv -n 20 --output next.csv` writes the same rows.
 
 # %%
 rounds = []
@@ -33,7 +32,7 @@ for number in range(5):
     claim = [figures[key] for key in ("cv_accuracy", "cv_low", "cv_high")]
     rounds.append([articles.label.count(), *claim, run.evaluate(test)["accuracy"]])
     if number < 4:
-        rows = run.to_label(articles, n=40).index
+        rows = run.to_label(articles, n=20).index
         articles.loc[rows, "label"] = truth.label[rows]  # This is where you would read them.
 
 table = pd.DataFrame(rounds, columns=["labels", "claimed", "low", "high", "true"])
@@ -51,7 +50,8 @@ plt.show()
 # %% [markdown]
 # The suggested articles are the hardest ones, so plain cross-validation on them would fall as the
 # model improves. The claim corrects for that, by how much surer the model is of the unlabelled
-# articles than of the held-out ones. Stop when the interval's lower end is good enough for you.
+# articles than of the held-out ones. It still tends to be a few points too modest. Stop when
+# the interval's lower end is good enough for you.
 #
 # ## Slips
 #
@@ -60,7 +60,7 @@ plt.show()
 # labels that a model which has not seen them disbelieves.
 
 # %%
-slip = run.predict(articles[truth.label == "sports"]).confidence.idxmax()
+slip = run.predict(articles[articles.label.isna() & (truth.label == "sports")]).confidence.idxmax()
 articles.loc[slip, "label"] = "business"
 issues = run.label_issues(articles, n=5)
 issues
@@ -72,6 +72,6 @@ issues
 # text gets no class if that is over 95%, which also turns away about 5% of real articles.
 
 # %%
-texts = ["Chelsea win the cup final after a late goal", "Fold two beaten eggs into warm flour"]
+texts = [test.text[0], "Fold two beaten eggs into warm flour, and bake it for half an hour."]
 answers = run.predict(texts, reject=0.05)
 answers

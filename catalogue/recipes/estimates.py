@@ -10,8 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+FEWEST_POOLED = 50  # Fewer unlabelled texts say too little of how hard new ones are.
 _Z = 1.96
-_DOUBT = 0.3  # the correction's standard deviation, as a share of itself
+_DOUBT = 0.25  # the correction's standard deviation, as a share of itself
+# Texts that were picked as hard are harder than they look, by this share of the correction.
+_UNSEEN = 0.2
 _SPREAD = 1.1  # multiplies the held-out variance, since folds share their training texts
 _LEARNING = 0.6  # The odds of being right grow as the number of labels to this power.
 _WIDEST = 0.5  # A wider interval supports no figure.
@@ -74,8 +77,9 @@ def estimate(found: Score, expected: Score, pool: Score | None, share: float = 1
     centre = found.log_odds
     ends = torch.tensor([low, high], dtype=torch.float64).logit()
     below, above = ((ends - centre) ** 2 + _Z**2 * ((_DOUBT * shift) ** 2 + noise)).sqrt().tolist()
-    # More labels may teach nothing, so the lower end does not count on them.
-    moves = [0, shift + learning, shift - below, shift + learning + above]
+    # Neither more labels nor unseen hardness need add anything, so the lower end counts on neither.
+    unseen = _UNSEEN * max(shift, 0)
+    moves = [0, shift + learning + unseen, shift - below, shift + learning + 2 * unseen + above]
     places = centre + ends.new_tensor(moves)
     before, after, low, high = places.sigmoid().tolist()
     return Estimate(min(max(found.value + after - before, low), high), low, high)

@@ -162,7 +162,12 @@ def read_marks(table: Table, columns: Sequence[str]) -> list[Annotated]:
         _merge(rows, own, None if flat else views)
     marks = in_code_points(table, [row.marks or [] for row in rows])
     rows = [x._replace(marks=x.marks and own) for x, own in zip(rows, marks, strict=True)]
-    return _without_unread(table, rows, columns)
+    if columns[0] in _USUAL[:2]:  # Label Studio tells which tasks were done.
+        return rows
+    unread = unread_rows(
+        table, [None if x.marks is None else bool(x.marks) for x in rows], "entity"
+    )
+    return [Annotated(None) if row in unread else own for row, own in enumerate(rows)]
 
 
 def _cells(table: Table, name: str) -> list[Any]:
@@ -221,30 +226,34 @@ def _merge(rows: list[Annotated], own: list[int], views: list[Any] | None) -> No
         rows[row] = Annotated(None, reason)
 
 
-def _without_unread(table: Table, rows: list[Annotated], columns: Sequence[str]) -> list[Annotated]:
-    """doccano gives an empty list both for a text with no entity and for one that nobody has read.
+def unread_rows(
+    table: Table, marked: Sequence[bool | None], what: str, warn: bool = True
+) -> set[int]:
+    """doccano gives an empty list both for a text with no mark and for one that nobody has read.
 
     A stretch of those is unread if chance would not have made it: at an end of the file or, since
-    real texts without entities cluster, elsewhere only if it is a fifth of the file too.
+    real texts without marks cluster, elsewhere only if it is a fifth of the file too.
+
+    :param marked: whether each row has a mark, or None if it has no list.
     """
     said = zip(_cells(table, "answer"), _cells(table, "annotation_id"), strict=True)
-    read = [answer == "accept" or bool(done) or columns[0] in _USUAL[:2] for answer, done in said]
-    answered = [row for row, own in enumerate(rows) if own.marks is not None]
-    total, marked = len(answered), sum(bool(own.marks) for own in rows)
-    for empty, group in groupby(answered, lambda row: not (rows[row].marks or read[row])):
+    read = [answer == "accept" or bool(done) for answer, done in said]
+    answered = [row for row, own in enumerate(marked) if own is not None]
+    total, count, unread = len(answered), marked.count(True), set[int]()
+    for empty, group in groupby(answered, lambda row: not (marked[row] or read[row])):
         size = len(own := list(group))
         outer = own[0] == answered[0] or own[-1] == answered[-1]
         if empty and size >= (_FEWEST_UNREAD if outer else max(5 * _FEWEST_UNREAD, total / 5)):
-            chance = sum(math.log1p(-marked / (total - i)) for i in range(size))
+            chance = sum(math.log1p(-count / (total - i)) for i in range(size))
             if chance < math.log(1e-4 if outer else 1e-9):
-                _log.warning(
-                    "%s: this row and the next %d have no entity, and count as unlabelled. If "
-                    'they were read, give each the field "answer": "accept".',
-                    *(table.where(own[0]), size - 1),
+                unread.update(own)
+                _log.log(
+                    logging.WARNING if warn else logging.DEBUG,
+                    "%s: this row and the next %d have no %s, and count as unlabelled. If they "
+                    'were read, give each the field "answer": "accept".',
+                    *(table.where(own[0]), size - 1, what),
                 )
-                for row in own:
-                    rows[row] = Annotated(None)
-    return rows
+    return unread
 
 
 def newest_answer(answers: list[dict[str, Any]]) -> dict[str, Any] | None:

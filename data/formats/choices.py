@@ -5,33 +5,52 @@ from typing import Any
 
 from ..errors import InputError
 from ..tables import Table
-from .annotations import newest_answer
+from .annotations import newest_answer, unread_rows, with_text
+from .cells import LISTS
 
-_THEIRS = "labels", "accept", "cats", "annotations", "completions"
+_STUDIO = "annotations", "completions"
+_THEIRS = {"labels": LISTS, "accept": LISTS, "cats": dict, **dict.fromkeys(_STUDIO, list)}
 
 
-def chosen(table: Table, column: str) -> list[Any] | None:
+def with_tools_text(table: Table) -> Table:
+    """With a column ``text``, if Label Studio has put the text elsewhere."""
+    nested = any(isinstance(cell, dict) for cell in table.find("data") or ())
+    return with_text(table) if nested or table.find("annotation_id") else table
+
+
+def chosen(table: Table, column: str, warn: bool = False) -> list[Any] | None:
     """Each row's cell of labels, with a tool's form turned into a list. None if it has no column.
 
-    A row that was skipped or rejected, or that nobody has answered, is None.
+    A row that was skipped or rejected, or that nobody has answered, is None. Where the usual
+    column is empty, a tool's own serves.
+
+    :param warn: of rows that count as unread.
     """
-    name, cells = column, table.find(column, "label")
-    if column == "label" and not any(cell is not None for cell in cells or ()):
-        found = ((x, own) for x in _THEIRS if (own := table.find(x)) is not None)
-        name, cells = next(found, (name, cells))
-    if cells is None:
+    columns = {column: own} if (own := table.find(column, "label")) is not None else {}
+    for name, kind in _THEIRS.items() if column == "label" else ():
+        cells = table.find(name) or ()
+        if any(isinstance(cell, kind) for cell in cells):
+            columns[name] = [cell if isinstance(cell, kind) else None for cell in cells]
+    if not columns:
         return None
-    answers = table.find("answer") or [None] * len(cells)
-    labels = []
-    for row, (cell, answer) in enumerate(zip(cells, answers, strict=True)):
-        try:
-            labels.append(None if answer in ("reject", "ignore") else _classes(cell, name))
-        except (TypeError, ValueError, KeyError, AttributeError):
-            raise InputError(
-                f"{table.where(row)}: cannot read {str(cell)[:80]} as labels. Give one string or "
-                'number, or a list such as ["a", "b"].'
-            ) from None
-    return labels
+    labels: list[Any] = [None] * len(table.frame)
+    for name, cells in columns.items():
+        for row, cell in enumerate(cells):
+            try:
+                labels[row] = _classes(cell, name) if labels[row] is None else labels[row]
+            except (TypeError, ValueError, KeyError, AttributeError):
+                raise InputError(
+                    f"{table.where(row)}: cannot read {str(cell)[:80]} as labels. Give one string "
+                    'or number, or a list such as ["a", "b"].'
+                ) from None
+    skipped = set[int]()
+    if column != "answer" and {"accept", "_input_hash", "_view_id"} & set(table.frame):  # Prodigy
+        answers = enumerate(table.find("answer") or ())
+        skipped = {row for row, answer in answers if answer in ("reject", "ignore")}
+    if {"id", "Comments"} <= set(table.frame):  # doccano gives an unread text an empty list too.
+        marked = [None if own is None else own != [] for own in labels]
+        skipped = unread_rows(table, marked, "label", warn)
+    return [None if row in skipped else own for row, own in enumerate(labels)]
 
 
 def _classes(cell: Any, column: str) -> Any:
@@ -41,10 +60,8 @@ def _classes(cell: Any, column: str) -> Any:
         return list(cell["choices"])
     if isinstance(cell, dict):  # spaCy's scores
         return [name for name, score in cell.items() if score and score >= 0.5] if cell else None
-    if column in _THEIRS[-2:] and cell is not None:  # Label Studio's answers
-        if (answer := newest_answer(list(cell))) is None:
+    if column in _STUDIO and isinstance(cell, list):
+        if (answer := newest_answer(cell)) is None:
             return None
-        return [
-            x for result in answer["result"] for x in result.get("value", {}).get("choices", ())
-        ]
-    return cell
+        return [x for part in answer["result"] for x in part.get("value", {}).get("choices", ())]
+    return list(cell) if isinstance(cell, LISTS) else cell

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count, dropwhile, islice, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import regex
@@ -45,6 +45,14 @@ class ConllTable(Table):
     universal: bool
     before: int = 0  # the file's lines before `source`
     newline: str = "\n"
+
+    def take(self, rows: list[int]) -> Self:
+        """The sentences keep their lines from the first token to the last."""
+        source, token_lines = list[str](), []
+        for own in map(self.token_lines.__getitem__, rows):
+            token_lines.append([len(source) + index - own[0] for index in own])
+            source += [*self.source[own[0] : own[-1] + 1], ""]
+        return replace(super().take(rows), source=[*source, ""], token_lines=token_lines)
 
     def where_token(self, row: int, token: int) -> str:
         return f"{self.name}, line {self.before + self.token_lines[row][token] + 1}"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _LEAST = 0.02  # the share that is assumed if a pool shows none
+_MOST = 5000  # texts that it is fitted to
 _DISTANCES = 1.25, 2.0, 3.0
 
 
@@ -25,6 +26,7 @@ class Foreign(NamedTuple):
         """
         error = max(reference, 1) ** -0.5
         values = (deviations[deviations.isfinite()].double().cpu() - 1.5 * error) / (1 + error)
+        values = values.sort().values[:: 1 + len(values) // _MOST]
         grid = torch.cartesian_prod(torch.arange(0, 0.9, 0.01), torch.tensor(_DISTANCES)).double()
         share, distance = grid.T[..., None]
         odds = (distance * values.clamp(max=4) - distance**2 / 2).exp()

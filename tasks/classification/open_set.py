@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
@@ -12,9 +13,9 @@ import torch
 from torch import Tensor
 
 from ...data import InputError, Table
-from ...data.formats.annotations import with_text
-from ...data.formats.choices import chosen
+from ...data.formats.choices import chosen, with_tools_text
 from ...data.options import PerCall, Rate
+from ...data.tokenizer import gist
 from .. import metrics
 from ..base import Answers, Example, Examples, Row, Schema
 from ..labels import has_lists, identity, label_sets, single_labels
@@ -64,16 +65,15 @@ class OpenClassification(Classification[OpenOptions]):
             config = replace(config, multi_label=several)
         if config.multi_label and config.labels_per_class:
             raise InputError("--labels-per-class needs one label a text. Empty some cells instead.")
-        return super().adapted(config, with_text(table) if config.text_column == "text" else table)
+        return super().adapted(config, with_tools_text(table))
 
     @classmethod
     def parse(cls, config: OpenOptions, table: Table, labels: bool) -> list[Example]:
-        examples = super().parse(
-            config, with_text(table) if config.text_column == "text" else table, False
-        )
+        examples = super().parse(config, with_tools_text(table), False)
         if not labels:
             return examples
-        cells = chosen(table, config.label_column) or table.require(config.label_column, "label")
+        cells = chosen(table, config.label_column, warn=config.multi_label is True)
+        cells = cells or table.require(config.label_column, "label")
         if config.multi_label:
             found: list[Any] = [
                 own and tuple(x for x in own if not _is_none(config, x))
@@ -86,15 +86,17 @@ class OpenClassification(Classification[OpenOptions]):
     @classmethod
     def have_labels(cls, config: OpenOptions, table: Table) -> list[bool]:
         cells = chosen(table, config.label_column) or [None] * len(table.frame)
-        return [
-            cell is not None and (bool(config.multi_label) or str(cell) not in ("[]", "()"))
-            for cell in cells
-        ]
+        filled = [cell is not None and str(cell) != "[]" for cell in cells]
+        # If every list is empty, nobody has read the texts.
+        return [x is not None for x in cells] if config.multi_label and any(filled) else filled
 
     @classmethod
     def fit(cls, config: OpenOptions, examples: Sequence[Example]) -> Self:
         task = super().fit(config, examples)
         labels = [e.label for e in examples if e.label is not None]
+        texts = (gist(e.tokens) for e in examples if e.label is not None)
+        if all(a == b for a, b in pairwise(texts)):
+            raise InputError("Every labelled text is the same. Check --text-column.")
         nones = labels.count(()) if config.multi_label else sum(map(task.is_none, labels))
         if config.multi_label:
             _log.info("Texts have any number of labels: %d labelled ones have none.", nones)

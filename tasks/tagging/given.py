@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ...data import InputError, Table, schemes
+from ...data import ConllTable, InputError, Table, schemes
 from ...data.formats.annotations import marks_columns, with_text
 from ...data.formats.writing import Output
 from ...data.options import PerCall
@@ -86,7 +86,8 @@ class GivenTagging(Tagging):
             return [marked and (e.label is not None or bool(e.notes)) for e in examples]
         cells = table.find(cls.tags_column(config, table), "tags") or [None] * len(table.frame)
         taggings = (_tags(table, cell, row) for row, cell in enumerate(cells))
-        return [bool(tags) and _UNKNOWN.isdisjoint(tags) for tags in taggings]
+        pairs = zip(taggings, table.sentences(config.tokenize), strict=True)
+        return [len(tags) == len(own) and _UNKNOWN.isdisjoint(tags) for tags, own in pairs]
 
     def doubts(self, output: Tagged, examples: Examples) -> list[Row]:
         """The tags that it expects to get wrong, over the root of the sentence's length."""
@@ -97,7 +98,7 @@ class GivenTagging(Tagging):
     def write_to_label(
         self, table: Table, rows: pd.DataFrame, answers: pd.DataFrame, output: Output
     ) -> None:
-        if self.config.export:
+        if self.config.export or (isinstance(table, ConllTable) and output.suffix != ".jsonl"):
             return self.write(table, answers, output, False)
         return super().write_to_label(table, rows, answers, output)
 

@@ -14,6 +14,7 @@ from pyro_nlp import InputError
 from pyro_nlp.catalogue.recipes.classifier.mistakes import chances_wrong
 from pyro_nlp.cli import main
 from pyro_nlp.data import read_table, write_table
+from pyro_nlp.data.formats.conll import read_sentences
 
 ROWS = subjects(120)
 TORN = " ".join(own_words("a")[:4] + own_words("b")[:4] + SHARED[:6])
@@ -126,3 +127,8 @@ def test_a_tagger_suggests_its_unclear_documents_and_marks_them(tmp_path):
         assert [text[a:b][-5:] for a, b, label in marks if label == "LOC"] == ["ville"]
     mixed = tagged[:5].assign(tags=[*tagged.tags[:3], None, None])
     assert set(run.to_label(mixed).index) == {3, 4}
+    blocks = ["".join(f"{token} _\n" for token in tokens) for tokens in tagged.tokens[:6]]
+    (tmp_path / "a.conll").write_text("\n".join(blocks))
+    picks = run.to_label(tmp_path / "a.conll", 2, tmp_path / "b.conll")
+    back = read_sentences(tmp_path / "b.conll").frame
+    assert back.values.tolist() == tagged.loc[picks.index].values.tolist()

@@ -124,9 +124,31 @@ def test_a_tools_export_gives_the_same_model(run, tool, tmp_path):
     assert other.evaluate(path) == run.evaluate(ROWS)
 
 
-def test_a_rejected_answer_is_no_label():
+def test_a_rejected_answer_is_no_label_in_prodigys_files_alone():
     frame = pd.DataFrame({"text": list("abcde"), "label": list("xyxyz")})
-    assert list(train(frame.assign(answer=["accept"] * 4 + ["reject"])).top_words()) == ["x", "y"]
+    frame["answer"] = ["accept"] * 4 + ["reject"]
+    assert list(train(frame.assign(_input_hash=range(5))).top_words()) == ["x", "y"]
+    assert list(train(frame).top_words()) == ["x", "y", "z"]
+    assert list(train(frame, label_column="answer").top_words()) == ["accept", "reject"]
+
+
+def test_columns_that_only_share_a_tools_names_are_not_read(run):
+    pool = TEST[["text"]].assign(annotations="call back", labels="inbox", data="2020-01-01")
+    assert len(run.to_label(pool, 5)) == 5
+    with pytest.raises(InputError, match="no column 'text'"):
+        run.predict(pool.rename(columns={"text": "testo"}))
+
+
+def test_new_labels_join_those_in_a_tools_own_column(run):
+    both = pd.concat([ROWS[:60].rename(columns={"label": "labels"}), ROWS[60:]])
+    pd.testing.assert_frame_equal(train(both).predict_proba(TEST), run.predict_proba(TEST))
+
+
+def test_doccanos_unread_rows_are_unlabelled(run, caplog):
+    unread = TEST.assign(label=[[] for _ in TEST.label])
+    export = pd.concat([ROWS, unread], ignore_index=True).assign(id=range(300), Comments="")
+    assert train(export).evaluate(TEST)["micro_f1"] > 0.95 and "count as unlabelled" in caplog.text
+    assert run.to_label(export).index.min() >= 99 and len(run.to_label(unread)) == 50
 
 
 def test_a_separator_and_lists_in_a_csv_file_give_the_same_model(run, tmp_path, monkeypatch):

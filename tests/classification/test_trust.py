@@ -202,3 +202,15 @@ def test_a_run_that_cannot_tell_novelty_says_so():
     assert run.predict(["xaa"]).novelty.isna().all()
     with pytest.raises(InputError, match="--reject needs"):
         run.predict(["xaa"], reject=0.05)
+
+
+def test_a_few_unlabelled_texts_do_not_move_the_claim():
+    rows = subjects(108, telling=1)
+    assert claimed(train(rows[:100], unlabeled=rows.text[100:])) == pytest.approx(
+        claimed(train(rows[:100])), abs=0.06
+    )
+
+
+def test_labels_that_are_all_on_one_text_are_refused():
+    with pytest.raises(InputError, match="Every labelled text is the same"):
+        train(pd.DataFrame({"text": "hello", "label": list("abab")}))

@@ -84,7 +84,7 @@ OPTIONS = {
         "layer_dropout": 0.0,
         "epochs": 5,
     },
-    "structured-attention": {**_SMALL, "epochs": 4},
+    "structured-attention": {**_SMALL, "epochs": 10},
     "structured-attention-qa": {"hidden_size": 32, "hops": 2, "learning_rate": 0.01, "epochs": 8},
     "structured-attention-translation": _TRANSLATOR,
     "variational-attention": {**_TRANSLATOR, "guide_size": 16},

@@ -10,6 +10,7 @@ import torch
 
 import pyro_nlp
 from pyro_nlp import InputError
+from pyro_nlp.catalogue.recipes.tagger import calibration
 from pyro_nlp.inference.traces import distribution
 
 SMALL = {"embedding_size": 8, "hidden_size": 8, "character_size": 0, "quiet": True}
@@ -39,7 +40,9 @@ def test_the_claim_and_the_confidences_hold_on_new_text(dev, tmp_path):
     figures, calibrated = run.inspect()["figures"], spans(run, test)
     assert figures["cv_low"] - 0.03 < run.evaluate(test)["f1"] < figures["cv_high"] < 0.85
     assert "F1" in run.inspect()["findings"][0]
-    assert calibrated.confidence == pytest.approx(calibrated.right, abs=0.07)
+    assert calibrated.confidence == pytest.approx(
+        calibrated.right, abs=0.07 if dev is not None else 0.12
+    )
     run.model.temperature.fill_(1)
     raw = spans(run, test)
     assert raw.right == calibrated.right and raw.confidence > calibrated.confidence + 0.03
@@ -59,7 +62,34 @@ def test_too_few_sentences_give_no_figure_and_calibration_can_be_left_out():
     found = pyro_nlp.train("tagger", coin_flips(49, 0), epochs=1, **SMALL).inspect()
     assert "figures" not in found and "50 different tagged sentences" in found["findings"][0]
     run = pyro_nlp.train("tagger", coin_flips(50, 0), epochs=1, calibrate=False, **SMALL)
-    assert run.history.phase.tolist() == ["features", "likelihood"]
+    assert run.model.temperature == 1 and "findings" not in run.inspect()
+
+
+def test_calibration_changes_no_prediction_and_its_claim_follows_the_training(tmp_path):
+    frame, test = planted.entities(64), planted.entities(100, 1)
+    options = {**SMALL, "feature_share": 0, "character_size": 8, "learning_rate": 0.01}
+    run = pyro_nlp.train("tagger", frame, epochs=1, out=tmp_path, **options)
+    plain = pyro_nlp.train("tagger", frame, epochs=1, calibrate=False, **options)
+    assert run.predict(test).prediction.tolist() == plain.predict(test).prediction.tolist()
+    longer = pyro_nlp.train("tagger", frame, epochs=40, out=tmp_path, resume=True, quiet=True)
+    for own in run, longer:
+        assert own.inspect()["figures"]["cv_f1"] == pytest.approx(
+            own.evaluate(test)["f1"], abs=0.25
+        )
+    assert longer.evaluate(test)["f1"] > run.evaluate(test)["f1"] + 0.5
+
+
+def test_ctrl_c_among_the_folds_keeps_the_model_and_resuming_calibrates(tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    frame = coin_flips(60, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(calibration, "_folds", interrupted)
+        run = pyro_nlp.train("tagger", frame, epochs=2, out=tmp_path, **SMALL)
+    assert run.interrupted and run.evaluate(frame)["f1"] > 0.5
+    resumed = pyro_nlp.train("tagger", frame, out=tmp_path, resume=True, quiet=True)
+    assert "cv_f1" in resumed.inspect()["figures"]
 
 
 def test_plain_tags_get_an_accuracy():

@@ -13,7 +13,7 @@ from ....inference import Budget, Enumerated, Phase, Schedule, Solved, Stream
 from ....networks.layers import softmax
 from ....tasks.base import Examples
 from ....tasks.classification.batches import pool
-from ..estimates import Score, estimate
+from ..estimates import FEWEST_POOLED, Score, estimate
 from .cross_validation import Fold, choose_powers, folds, near_copies
 from .familiarity import familiarity, without_own_class
 from .parameters import Built, ClassifierParameters, MixtureParameters, featurized, held_out_batches
@@ -21,6 +21,8 @@ from .parameters import Built, ClassifierParameters, MixtureParameters, featuriz
 _ROUNDS = 20
 _LABEL_WEIGHT = 20.0  # A labelled text counts as this many unlabelled ones.
 _BESIDE_ENCODER = 0.25  # multiplies the prior variance of the n-grams' weights, given an encoder
+# With a smaller share of foreign texts, EM loses more by doubting unfamiliar ones than it gains.
+_FEW_FOREIGN = 0.1
 _MOST_PROBED = 1000  # unlabelled texts whose confidences stand for the pool's
 _MOST_ALONE = 0.75  # If a larger share of the labels is alone in its class, no figure is given.
 
@@ -49,8 +51,10 @@ class CrossValidatedEM(nn.Module):
         self.trust = self.targets.any(1).to(self.targets) * (1 if trust is None else trust)
         self.known, texts = featurized(task, labeled), pool(unlabeled)
         self.unknown = featurized(task, texts) if texts else None
-        self.probed = list(range(0, len(texts), 5))[:_MOST_PROBED]
-        self.probe = featurized(task, [texts[i] for i in self.probed]) if texts else None
+        step = 2 if len(texts) < 400 else 5
+        self.probed = list(range(0, len(texts), step))[:_MOST_PROBED]
+        probing = len(texts) >= FEWEST_POOLED and trust is None
+        self.probe = featurized(task, [texts[i] for i in self.probed]) if probing else None
 
         rows = [row for row, number in enumerate(numbers) if number < self.classes]
         own = [numbers[row] for row in rows]
@@ -90,7 +94,7 @@ class CrossValidatedEM(nn.Module):
         model.trials[2], model.estimates[1] = model.trials[1], model.estimates[0]
         return F.cross_entropy(logits, self.targets).item()
 
-    def round(self) -> float:
+    def round(self, validated: bool = True) -> float:
         """An E-step and an M-step. The loss is of the unlabelled texts, or else of the others."""
         if self.unknown is None:
             joint = self.model.mixture.joint(self.known)
@@ -102,11 +106,11 @@ class CrossValidatedEM(nn.Module):
             joint = mixture.joint(self.unknown)
             weights = self.known_chances[:, None] * softmax(joint)
             mixture.maximize([given, (self.unknown, weights)])
-        # A text that the mixture has learned from looks clearer than a new one would.
-        unprobed, weights[self.probed] = copy.deepcopy(mixture), 0
-        unprobed.maximize([given, (self.unknown, weights)])
         self.rounds += 1
-        self._validate(unprobed)
+        if validated:  # A text that the mixture has learned from looks clearer than a new one.
+            unprobed, weights[self.probed] = copy.deepcopy(mixture), 0
+            unprobed.maximize([given, (self.unknown, weights)])
+            self._validate(unprobed)
         return -joint.logsumexp(1).mean().item()
 
     def figures(self) -> dict[str, float]:
@@ -119,7 +123,7 @@ class CrossValidatedEM(nn.Module):
 
     @cached_property
     def known_chances(self) -> Tensor:
-        """Fits the model's familiarity, and gives each unlabelled text's chance of being known."""
+        """Fits the model's familiarity, and gives each unlabelled text's weight in EM."""
         own, members = self.model.familiarity, self.targets[:, : self.classes]
         divisors, cosines = own.fit_means(self.known, members), []
         for fold, test in zip(self.folds, self.tests, strict=True):
@@ -136,7 +140,7 @@ class CrossValidatedEM(nn.Module):
             pooled, count = own.of(texts, probs), 1 / (shares**2 / counts).sum().item()
         orphaned = without_own_class(near, logits, labels)
         own.fit_scale(familiarity(near, softmax(logits)), orphaned, pooled, count)
-        if self.system.config.allow_foreign:
+        if self.system.config.allow_foreign and own.foreign[0] > _FEW_FOREIGN:
             return 1 - own.foreign_chance(pooled)
         return torch.ones_like(pooled)
 
@@ -198,8 +202,8 @@ def cross_validate(system: Built, labeled: Examples, unlabeled: Examples, trust:
     """Each row's held-out logits, or NaN if it is its class's only text."""
     em = CrossValidatedEM(system, labeled, unlabeled, trust)
     em.start()
-    for _ in range(_ROUNDS if unlabeled else 0):
-        em.round()
+    for left in reversed(range(_ROUNDS if unlabeled else 0)):
+        em.round(validated=not left)
     found = em.answers.new_full((len(labeled), em.classes), torch.nan)
     found[em.rows] = em.held_out().where(em.taught[:, None], torch.nan)
     return found

@@ -8,7 +8,7 @@ from ....data.vocabulary import RESERVED
 from ....tasks.base import Examples, Row
 from ....tasks.classification.batches import MOST_UNLABELLED
 from ...top_words import best, common_first
-from ..estimates import Estimate
+from ..estimates import FEWEST_POOLED, Estimate
 from .parameters import Built
 
 _NO_FIGURE = (
@@ -21,9 +21,9 @@ def summarize(system: Built, labeled: Examples, _: Examples) -> Row:
     """Each row of "confusion" has a true class, a predicted one and their count."""
     task, model = system.task, system.model
     unlabelled = task.schema["documents"] - len(labeled)
-    like = f"on texts like the {'unlabelled' if unlabelled else 'labelled'} ones"
+    like = f"on texts like the {'unlabelled' if unlabelled >= FEWEST_POOLED else 'labelled'} ones"
     found = (_several if task.multi_label else _single)(system, unlabelled, like)
-    if unlabelled and model.familiarity.table.any():
+    if unlabelled >= FEWEST_POOLED and model.familiarity.table.any():
         share = model.familiarity.foreign[0].item()
         found["figures"]["foreign_share"] = share if share > 0.025 else 0.0
         found["findings"].append(

@@ -1,14 +1,19 @@
 """Finding the labels that are likely to be wrong."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ....data.tokenizer import gist
 from ....tasks import OpenClassification
 from ....tasks.base import Examples
 from .parameters import Built, featurized
+
+_AT_ONCE = 50_000  # labels
+_log = logging.getLogger(__name__)
 
 
 def judge(
@@ -21,7 +26,8 @@ def judge(
 
     The trained model repeats the labels that it was trained on, so fresh ones judge them. But a
     table with under half as many labels is taken for new data, and the trained model judges it.
-    A label that training never saw is wrong, and a class's only text is not judged.
+    A label that training never saw is wrong, and a class's only text and texts of no class are not
+    judged.
 
     :param own_logits: from a batch, the trained model's.
     :param held_out: from examples and their weights, each one's held-out logits, or NaN.
@@ -33,12 +39,18 @@ def judge(
     chances = torch.ones(len(labeled))
     chances[rows] = 0
     known = [labeled[row] for row in rows]
-    if known and 2 * len(rows) >= task.schema["labelled"]:
+    texts = {gist(e.tokens) for e in known if not task.is_none(e.label)}
+    if len(texts) > 1 and 2 * len(rows) >= task.schema["labelled"]:
         for _ in range(2):  # Wrong labels vouch for each other, so the second pass discounts them.
             fresh = held_out(known, 0.01 + (1 - chances[rows]) ** 3)
             chances[rows] = _chances(task, known, fresh)
         logits[rows] = fresh.where(~fresh.isnan(), logits[rows])
     else:
+        _log.warning(
+            "These %d labels are too few to cross-validate, so the trained model judges them. It "
+            "overlooks mistakes that it was trained on; for those, give the whole training table.",
+            len(labeled),
+        )
         chances[rows] = _chances(task, known, logits[rows])
     if task.multi_label:
         return list(map(task.above_half, logits.sigmoid())), chances
@@ -68,9 +80,9 @@ def chances_wrong(logits: Tensor, labels: Tensor) -> Tensor:
     rates = logits.new_tensor([0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4])
     scales, classes = 2 ** torch.arange(-0.5, 2.1, 0.25), logits.size(1)
     own = [(scale * logits).softmax(1).gather(1, labels[:, None])[:, 0] for scale in scales]
-    true = torch.stack(own)[:, None]  # [scales, 1, N]
-    replaced = rates[:, None] / classes
-    likelihoods = (1 - rates[:, None]) * true + replaced
-    prior = -(scales.log().to(logits)[:, None] ** 2) / 2
-    weights = (likelihoods.log().sum(-1) + prior).flatten().softmax(0)
-    return weights @ (replaced * (1 - true) / likelihoods).flatten(0, 1)
+    trues, replaced = torch.stack(own)[:, None], rates[:, None] / classes  # [scales, 1, N]
+    parts = trues.split(_AT_ONCE, -1)
+    fit = sum(((1 - rates[:, None]) * true + replaced).log().sum(-1) for true in parts)
+    weights = (fit - scales.log()[:, None] ** 2 / 2).flatten().softmax(0)
+    wrong = (replaced * (1 - true) / ((1 - rates[:, None]) * true + replaced) for true in parts)
+    return torch.cat([weights @ part.flatten(0, 1) for part in wrong])

@@ -19,7 +19,7 @@ from ....inference import Budget, Enumerated, Phase, Schedule, Solved, Stream
 from ....tasks import FeaturizedDocuments, OpenClassification
 from ....tasks.base import Examples
 from ....tasks.classification.batches import pool
-from ..estimates import Score, estimate
+from ..estimates import FEWEST_POOLED, Score, estimate
 from .cross_validation import folds, near_copies
 from .familiarity import Familiarity, familiarity
 from .parameters import Built, feature_sizes, featurized, held_out_batches
@@ -133,7 +133,8 @@ class CrossValidatedFit:
             chances = (
                 slope * model.regression(_flattened(texts), texts.vectors) + offset
             ).sigmoid()
-            pooled, promised = own.of(texts, chances), _f1(chances, chances)
+            pooled = own.of(texts, chances)
+            promised = _f1(chances, chances) if len(texts) >= FEWEST_POOLED else None
         familiar = familiarity(torch.cat(cosines), probs)[truth.any(1)]
         own.fit_scale(familiar, trust[:0], pooled, len(familiar))
         model.estimates[0] = torch.tensor(estimate(_f1(probs, truth), _f1(probs, probs), promised))

@@ -5,7 +5,6 @@ leaves the best tagging as it is, and lowers the confidences.
 """
 
 import math
-import signal
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,17 +15,17 @@ import torch
 from torch import Tensor, nn
 
 from ....data.tokenizer import gist
-from ....inference import Schedule
-from ....inference.schedule import in_batches
-from ....inference.strategies import Step, Strategy
+from ....inference import Budget, Schedule
+from ....inference.schedule import epoch_steps, in_batches
 from ....inference.trainer import Trainer
 from ....tasks import Example, GivenTagging, from_chain
 from ....tasks.base import Examples, Row
 from ...entry import System
-from ..estimates import Estimate, Score, estimate
+from ..estimates import FEWEST_POOLED, Estimate, Score, estimate
 
 Built = System[Any, GivenTagging, Any, Any]
-_FEWEST = 50  # sentences, for a temperature and a figure
+_FEWEST, _FEWEST_DEV = 50, 20  # sentences, for folds and for development data to serve
+_TIME = 0.4  # the folds' share of a time limit
 _MOST = 1000  # sentences that are scored
 _FOLDS, _BLOCKS = 4, 20
 _ENOUGH = 150  # held-out sentences; with more labels, fewer folds are run
@@ -37,91 +36,96 @@ _TEMPERATURES = [2 ** (step / 2) for step in range(-1, 5)]
 _USUAL, _SPREAD = 2.0, 0.2  # the temperature's log-normal prior
 
 
-def needs_folds(labeled: Examples) -> bool:
-    """With more sentences, a tenth has been held out as development data."""
-    return _FEWEST <= len(labeled) < 1800
+def time_share(system: Built, labeled: Examples, dev: Examples) -> float:
+    return _TIME if _needs_folds(system, labeled, dev) else 0.0
 
 
-class CrossValidation(Strategy):
-    """In one step, trains a fresh tagger without each fold, and calibrates the model by them.
-
-    :param build: the entry's.
-    :param training: from a system, its sentences and a share of the usual updates, its schedule.
-    """
-
-    def __init__(
-        self,
-        system: Built,
-        labeled: Examples,
-        unlabeled: Examples,
-        build: Callable[[Any, GivenTagging], tuple[nn.Module, nn.Module]],
-        training: Callable[[Built, Examples, float], Schedule],
-    ) -> None:
-        super().__init__()
-        self.system, self.labeled, self.unlabeled = system, labeled, unlabeled
-        self.build, self.training_of = build, training
-
-    def forward(self, step: Step) -> None:
-        enough = sum(len(example.pieces()) for example in step.held_out) >= _FEWEST
-        step.solve(float if enough else self._solve)  # Development data serves instead.
-
-    def _solve(self) -> float:
-        (config, task, model, _), labeled, parts = self.system, self.labeled, []
-        count = min(_FOLDS, math.ceil(_ENOUGH * _FOLDS / len(labeled)))
-        config = replace(
-            config,
-            learning_rate=config.learning_rate * count / _EFFORT,  # to go as far in fewer updates
-            epochs=config.epochs and math.ceil(config.epochs * _EFFORT / count),
-            max_minutes=config.max_minutes and config.max_minutes / 3 / count,
-        )
-        for fold in range(count):
-            # A fold is runs of neighbouring sentences, since new text is from other documents.
-            seen = [
-                e for i, e in enumerate(labeled) if _BLOCKS * i // len(labeled) % _FOLDS != fold
-            ]
-            texts = {gist(e.tokens) for e in seen}
-            held_out = [e for e in labeled if gist(e.tokens) not in texts]
-            if not held_out or len({tag for e in seen for tag in e.label}) < 2:
-                continue
-            own = type(task).fit(config, seen)
-            own.pretrained = task.pretrained
-            other = System(config, own, *self.build(config, own))
-            programs = nn.ModuleDict({"model": other.model, "guide": other.guide}).to(config.device)
-            schedule = self.training_of(other, own.encode(seen), _EFFORT / count)
-            trainer = Trainer(programs, schedule, config, own.collate, quiet=True)
-            with torch.enable_grad():
-                trainer.fit()
-            if trainer.interrupted:  # The trainer round this one must hear of it too.
-                signal.raise_signal(signal.SIGINT)
-                return 0.0
-            pool = _some(self.unlabeled)[fold::count]
-            parts.append((other, own.encode(held_out), own.encode(pool)))
-        loss = _fit(model, parts, 1 - 1 / _FOLDS) if parts else 0.0
-        model.temperature *= _SHARPER if parts else 1
-        return loss
+def _needs_folds(system: Built, labeled: Examples, dev: Examples) -> bool:
+    """A fine-tuned encoder has learned from every fold, so it can only use development data."""
+    config, held_out = system.config, sum(len(example.pieces()) for example in dev)
+    return config.calibrate and not config.fine_tune and held_out < _FEWEST <= len(labeled)
 
 
-def calibrate(system: Built, labeled: Examples, unlabeled: Examples, dev: Examples) -> Row:
-    """Development sentences serve unless cross-validation has."""
+def calibrate(
+    build: Callable[[Any, GivenTagging], tuple[nn.Module, nn.Module]],
+    plan: Callable[[Built, Examples, Examples], Schedule],
+    system: Built,
+    labeled: Examples,
+    unlabeled: Examples,
+    dev: Examples,
+) -> Row:
+    """Sets the temperature, and estimates F1. ``build`` and ``plan`` are the entry's."""
     config, task, model, _ = system
     if not config.calibrate:
         return {}
-    name, source = "F1" if task.scheme else "accuracy", "Cross-validated"
-    held_out = task.encode(x for e in dev for x in task.training_examples(config, e, Counter()))
-    if len(held_out) >= _FEWEST:
-        _fit(model, [(system, _some(held_out), _some(unlabeled))], 1.0)
-        source = "Held-out"
-    if not model.estimate.any():
-        reason = f"since that takes {_FEWEST} different tagged sentences"
-        return {"findings": [f"No {name} is estimated and nothing is calibrated, {reason}."]}
-    result = Estimate(*model.estimate.tolist())
-    like = f"on texts like the {'untagged' if unlabeled else 'tagged'} ones"
+    pool = [replace(e, given=()) for e in _some(unlabeled)] * (len(unlabeled) >= FEWEST_POOLED)
+    name, parts = "F1" if task.scheme else "accuracy", []
+    if folded := _needs_folds(system, labeled, dev):
+        folds = list(_folds(build, plan, system, labeled))
+        parts = [(x, own, x.task.encode(pool[n :: len(folds)])) for n, (x, own) in enumerate(folds)]
+    else:
+        own = task.encode(x for e in dev for x in task.training_examples(config, e, Counter()))
+        parts = [(system, _some(own), pool)] * (len(own) >= _FEWEST_DEV)
+    if not parts:
+        wanted = "development data" if config.fine_tune else f"{_FEWEST} different tagged sentences"
+        return {
+            "findings": [f"No {name} is estimated or confidence calibrated: that takes {wanted}."]
+        }
+    temperature, result = _fit(parts, 1 - 1 / _FOLDS if folded else 1.0)
+    model.temperature.fill_(temperature * (_SHARPER if folded else 1.0))
+    like = f"on texts like the {'untagged' if pool else 'tagged'} ones"
     findings = [
-        result.sentence(f"{source} {name} {like}"),
+        result.sentence(f"{'Cross-validated' if folded else 'Held-out'} {name} {like}"),
         "To improve it, tag the texts that `pyro-nlp suggest` or `run.to_label` picks.",
     ]
     figures = result.figures("cv", name.lower()) | {"temperature": model.temperature.item()}
     return {"figures": figures, "findings": findings}
+
+
+def _folds(
+    build: Callable[[Any, GivenTagging], tuple[nn.Module, nn.Module]],
+    plan: Callable[[Built, Examples, Examples], Schedule],
+    system: Built,
+    labeled: Examples,
+) -> Iterator[tuple[Built, Examples]]:
+    """Fresh taggers, each with sentences that it has not seen.
+
+    A network makes fewer passes than the final one did, at a rate that takes it as far.
+    """
+    config, task, _, _ = system
+    count, share = min(_FOLDS, math.ceil(_ENOUGH * _FOLDS / len(labeled))), 1 - 1 / _FOLDS
+    usual = plan(system, labeled, ()).phases
+    *first, last = (x.budget.resolve(epoch_steps(x.streams), config.epochs) for x in usual)
+    epochs = [*first, math.ceil(last * _EFFORT / count / share)]
+    config = replace(
+        config,
+        epochs=None,
+        learning_rate=config.learning_rate * last / epochs[-1] / share,
+        max_minutes=config.max_minutes and 0.7 * _TIME * config.max_minutes / count,
+    )
+    for fold in range(count):
+        # A fold is runs of neighbouring sentences, since new text is from other documents.
+        seen = [e for i, e in enumerate(labeled) if _BLOCKS * i // len(labeled) % _FOLDS != fold]
+        texts = {gist(e.tokens) for e in seen}
+        held_out = [e for e in labeled if gist(e.tokens) not in texts]
+        if not held_out or len({tag for e in seen for tag in e.label}) < 2:
+            continue
+        own = type(task).fit(config, seen)
+        own.pretrained = task.pretrained
+        other = System(config, own, *build(config, own))
+        programs = nn.ModuleDict({"model": other.model, "guide": other.guide}).to(config.device)
+        schedule = plan(other, own.encode(seen), ())
+        pairs = zip(schedule.phases, epochs, strict=True)
+        phases = [replace(x, budget=Budget(epochs=n, time=x.budget.time)) for x, n in pairs]
+        trainer = Trainer(
+            programs, replace(schedule, phases=phases), config, own.collate, quiet=True
+        )
+        trainer.warns = False
+        with torch.enable_grad():
+            trainer.fit()
+        if trainer.interrupted:
+            raise KeyboardInterrupt
+        yield other, own.encode(held_out)
 
 
 def _some(examples: Examples) -> Examples:
@@ -130,8 +134,8 @@ def _some(examples: Examples) -> Examples:
     return [e for row, e in enumerate(examples) if row // _TOGETHER % step == 0]
 
 
-def _fit(model: Any, parts: Sequence[tuple[Built, Examples, Examples]], share: float) -> float:
-    """Sets the model's temperature and estimate, and returns the held-out loss of a sentence.
+def _fit(parts: Sequence[tuple[Built, Examples, Examples]], share: float) -> tuple[float, Estimate]:
+    """The temperature's posterior mean, and the score on new text.
 
     :param parts: taggers, each with tagged and untagged sentences that it has not trained on.
     :param share: of the tagged sentences that each has trained on.
@@ -144,13 +148,11 @@ def _fit(model: Any, parts: Sequence[tuple[Built, Examples, Examples]], share: f
     prior = -(((logs - math.log(_USUAL)) / _SPREAD) ** 2) / 2
     evidence = -CubicSpline(tried, losses)(logs) / 2  # halved, since entities recur
     weights = torch.tensor(prior + evidence).softmax(0).numpy()
-    model.temperature.fill_(temperature := math.exp(weights @ logs))
+    temperature = math.exp(weights @ logs)
     tagged = torch.cat([_tried(tagger, own, [temperature])[0] for tagger, own, _ in parts]).T
     untagged = torch.cat([_tried(tagger, own, [temperature])[0] for tagger, _, own in parts]).T
     pool = _score(*untagged[3:]) if untagged.numel() else None
-    found = estimate(_score(*tagged[1:3]), _score(*tagged[3:]), pool, share)
-    model.estimate.copy_(torch.tensor(found))
-    return tagged[0].mean().item()
+    return temperature, estimate(_score(*tagged[1:3]), _score(*tagged[3:]), pool, share)
 
 
 def _score(hits: Tensor, totals: Tensor) -> Score:

@@ -27,7 +27,7 @@ from ....tasks.base import Examples
 from ...abilities import Calibration, UnlabelledText
 from ...entry import Entry, System
 from ...tagging.chain import ChainScorer, TaggerOptions, bilstm, predict
-from .calibration import CrossValidation, calibrate, needs_folds
+from .calibration import calibrate, time_share
 from .features import LinearScorer
 
 Scorer = Callable[[Sentences], tuple[Tensor, Tensor]]  # gives emissions and transitions
@@ -41,17 +41,13 @@ class Config(GivenOptions, TaggerOptions):
 
 
 class Tagger(nn.Module):
-    """:ivar estimate: the ``Estimate`` of its F1 on new text, or 0 if there is none."""
-
     temperature: Tensor
-    estimate: Tensor
 
     def __init__(self, config: Config, task: GivenTagging) -> None:
         super().__init__()
         self.network, self.share = ChainScorer(config, task, bilstm(config, task)), config.share
         self.linear = LinearScorer(task.schema["features"], len(task.tags)) if self.share else None
         self.register_buffer("temperature", torch.tensor(1.0))
-        self.register_buffer("estimate", torch.zeros(3))
 
     def forward(self, batch: PartialSentences) -> Tensor:
         emissions, transitions = (part / self.temperature for part in self.scores(batch))
@@ -85,14 +81,12 @@ def build(config: Config, task: GivenTagging) -> tuple[Tagger, PriorGuide]:
     return model, PriorGuide("tags", model)  # With no tags observed, the posterior is the model.
 
 
-def training(system: Built, labeled: Examples, effort: float = 1.0) -> Schedule:
-    """:param effort: multiplies the network's updates."""
+def schedule(system: Built, labeled: Examples, _: Examples) -> Schedule:
     config, _task, model, _guide = system
     streams = [Stream(labeled, config.batch_size)]
     groups = {"all": Group(model.network, config.learning_rate)}
     objective = FromPrior(partial(model.alone, model.network.scores))
-    budget = Budget(round(500 * effort), epochs=round(30 * effort))
-    network = Phase("likelihood", objective, streams, budget, ["all"])
+    network = Phase("likelihood", objective, streams, Budget(500, epochs=30), ["all"])
     if model.linear is None:
         return Schedule(groups, [network])
     groups["linear"] = Group(model.linear, 0.3)
@@ -108,17 +102,6 @@ def training(system: Built, labeled: Examples, effort: float = 1.0) -> Schedule:
     return Schedule(groups, [linear, replace(network, frozen=[model.linear])])
 
 
-def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
-    own = training(system, labeled)
-    if not (system.config.calibrate and needs_folds(labeled)):
-        return own
-    folds = CrossValidation(system, labeled, unlabeled, build, training)
-    budget = Budget(time=0.55, warm_up=True)
-    streams = [Stream(labeled[:1], 1)]  # It has one step, whose batch only checks the model.
-    first = Phase("cross-validation", FromPrior(), streams, budget, [], strategy=folds)
-    return Schedule(own.groups, [first, *own.phases])
-
-
 ENTRY = Entry(
     name="tagger",
     job="tag words or find entities",
@@ -128,5 +111,8 @@ ENTRY = Entry(
     build=build,
     schedule=schedule,
     predict=predict,
-    abilities=[UnlabelledText(lambda config: config.calibrate), Calibration(calibrate)],
+    abilities=[
+        UnlabelledText(lambda config: config.calibrate),
+        Calibration(partial(calibrate, build, schedule), time_share),
+    ],
 )
