@@ -38,7 +38,7 @@ class LabellingMethods(Built):
         split: str = "train",
         **options: object,
     ) -> pd.DataFrame:
-        """The ``n`` unlabelled rows most worth labelling, the best first, with their own index.
+        """The ``n`` unlabelled rows most worth labelling, with their own index.
 
         They have the columns of ``data``, and an empty one for the label if it has none. A text
         comes once, and not at all if a copy of it has a label.
@@ -50,7 +50,7 @@ class LabellingMethods(Built):
         table = run._table(data, split)
         examples = run._examples(table, False)
         doubts = run._doubts(table, examples, labelled=False)
-        rows = [doubts[place]["number"] for place in picking.pick(doubts, n)]
+        rows = [doubts[place]["number"] for place in picking.pick(doubts, n, self.config.seed)]
         if len(rows) < n:
             _log.warning("%s has only %d different unlabelled texts.", table.name, len(rows))
         picked = table.take(rows)
@@ -97,7 +97,7 @@ class LabellingMethods(Built):
             own = {"row": table.place(row), "labelled": not unlabelled, "text": text}
             return own | {key: doubt[key] for key in keys}
 
-        picks = [doubts[place] for place in picking.pick(doubts, count)]
+        picks = [doubts[place] for place in picking.most_doubtful(doubts, count)]
         novel = sorted(
             (x for x in doubts if x.get("novelty", 0) > 0.95), key=lambda x: -x["novelty"]
         )

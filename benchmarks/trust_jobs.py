@@ -27,7 +27,7 @@ from pyro_nlp.api import Run
 from pyro_nlp.data import find_corpus, schemes
 
 # No default of these methods was chosen on the first four, nor on banking77's test file.
-UNSEEN = "bbc-news", "20ng", "yelp-sentences", "10kgnad", "banking77"
+UNSEEN = "rationales-yelp-hat", "20ng", "yelp-sentences", "10kgnad", "banking77"
 POOL, TESTED = 1500, 1000
 Frame = pd.DataFrame
 

@@ -48,7 +48,7 @@ axes.legend()
 plt.show()
 
 # %% [markdown]
-# The suggested articles are the hardest ones, so plain cross-validation on them would fall as the
+# Most suggested articles are hard ones, so plain cross-validation on them would fall as the
 # model improves. The claim corrects for that, by how much surer the model is of the unlabelled
 # articles than of the held-out ones. It still tends to be a few points too modest. Stop when
 # the interval's lower end is good enough for you.
@@ -63,7 +63,7 @@ plt.show()
 slip = run.predict(articles[articles.label.isna() & (truth.label == "sports")]).confidence.idxmax()
 articles.loc[slip, "label"] = "business"
 issues = run.label_issues(articles, n=5)
-issues
+issues.drop(columns="text")
 
 # %% [markdown]
 # ## Texts of no class

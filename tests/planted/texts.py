@@ -91,7 +91,7 @@ OPTIONS = {
     "nvlda": {**BAGS, "num_topics": 10, "alpha": 0.1, "dropout": 0, "topic_dropout": 0},
     **dict.fromkeys(["prodlda", "topics"], BAGS),
     **dict.fromkeys(["gsm", "gsb", "rsb"], {**_FACTORISED, "num_topics": 5}),
-    "rsb-tf": {**_FACTORISED, "num_topics": 2, "gamma": 0.01},
+    "rsb-tf": {**_FACTORISED, "num_topics": 2, "gamma": 0.001},
     "language-model": {"learning_rate": 0.02, "batch_size": 30, "average": 0.9, **_SIZES},
     "sentence-vae": {**SMALL, "anneal_steps": 70},  # Its word dropout keeps the code in use.
     "dilated-vae": _ANNEALED,
