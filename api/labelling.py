@@ -50,7 +50,10 @@ class LabellingMethods(Built):
         table = run._table(data, split)
         examples = run._examples(table, False)
         doubts = run._doubts(table, examples, labelled=False)
-        rows = [doubts[place]["number"] for place in picking.pick(doubts, n, self.config.seed)]
+        rows = [
+            doubts[place]["number"]
+            for place in picking.pick(doubts, n, self._labelled, self.config.seed)
+        ]
         if len(rows) < n:
             _log.warning("%s has only %d different unlabelled texts.", table.name, len(rows))
         picked = table.take(rows)
@@ -60,6 +63,10 @@ class LabellingMethods(Built):
             with writing(path, *inputs[:1]) as out, run._reading.applied():
                 run._task.write_to_label(picked, frame, answers, out)
         return frame
+
+    @property
+    def _labelled(self) -> int:
+        return self._task.schema.get("labelled", 0)
 
     def _doubts(self, table: Table, examples: Sequence[Example], labelled: bool) -> list[Json]:
         """One for each different text that has a word and no label, or that has one."""
@@ -97,7 +104,7 @@ class LabellingMethods(Built):
             own = {"row": table.place(row), "labelled": not unlabelled, "text": text}
             return own | {key: doubt[key] for key in keys}
 
-        picks = [doubts[place] for place in picking.most_doubtful(doubts, count)]
+        picks = [doubts[place] for place in picking.most_doubtful(doubts, count, self._labelled)]
         novel = sorted(
             (x for x in doubts if x.get("novelty", 0) > 0.95), key=lambda x: -x["novelty"]
         )

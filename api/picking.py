@@ -14,45 +14,39 @@ from ..tasks.classification.foreign import Foreign
 _RARELY_FOREIGN = 0.05  # Picks may always have this mean chance of being foreign.
 
 
-def pick(doubts: Sequence[Row], count: int, seed: int) -> list[int]:
+def pick(doubts: Sequence[Row], count: int, labelled: int, seed: int) -> list[int]:
     """The places of the texts to label: of every five, three doubtful ones and two at random.
 
     Labels on doubtful texts alone mislead cross-validation, which drops what works on the rest.
     """
-    chances, _ = _foreign(doubts)
-    doubtful = most_doubtful(doubts, count - 2 * count // 5)
-    familiar = (chances <= chances.median().clamp(min=0.1)).tolist()
+    doubtful = most_doubtful(doubts, count - 2 * count // 5, labelled)
     others = sorted(set(range(len(doubts))).difference(doubtful))
     random.Random(seed).shuffle(others)
-    others.sort(key=lambda place: not familiar[place])
     # Each kind is spread evenly, so that any first part of the list has both.
     spaced = [(n / 3, x) for n, x in enumerate(doubtful)]
     spaced += [((n + 1) / 2, x) for n, x in enumerate(others[: count - len(doubtful)])]
     return [place for _, place in sorted(spaced)]
 
 
-def _foreign(doubts: Sequence[Row]) -> tuple[torch.Tensor, float]:
-    """Each text's chance of being foreign, and the share of such texts."""
-    novelty = torch.tensor([row.get("novelty", math.nan) for row in doubts], dtype=torch.float64)
-    deviations = torch.special.ndtri(novelty.clamp(1e-12, 1 - 1e-12))
-    foreign = Foreign.among(deviations)
-    return foreign.chance(deviations).nan_to_num(0), foreign.share
-
-
-def most_doubtful(doubts: Sequence[Row], count: int) -> list[int]:
+def most_doubtful(doubts: Sequence[Row], count: int, labelled: int) -> list[int]:
     """The places of the worthiest, from each pair of confused classes in turn.
 
     Foreign texts are the most doubtful of all, and teach nothing. So a text is discounted by
     its chance of being foreign, until the picks are half as likely to be as the pool's texts are.
+
+    :param labelled: how many labels the model had, by which novelty was measured.
     """
     worth = torch.tensor([row["worth"] for row in doubts], dtype=torch.float64)
-    chances, foreign_share = _foreign(doubts)
+    novelty = worth.new_tensor([row.get("novelty", math.nan) for row in doubts])
+    deviations = torch.special.ndtri(novelty.clamp(1e-12, 1 - 1e-12))
+    foreign = Foreign.among(deviations, labelled)
+    chances = foreign.chance(deviations).nan_to_num(0)
     choices = [
         _worthiest(doubts, worth * (1 - chances) ** power, count)
         for power in (0, 1, 2, 4, 8, 16, 32)
     ]
     shares = [chances[picks].sum().item() / max(len(picks), 1) for picks in choices]
-    allowed = max(foreign_share / 2, _RARELY_FOREIGN, min(shares) + 0.01)
+    allowed = max(foreign.share / 2, _RARELY_FOREIGN, min(shares) + 0.01)
     return next(picks for picks, share in zip(choices, shares, strict=True) if share <= allowed)
 
 

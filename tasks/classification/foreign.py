@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _LEAST = 0.02  # the share that is assumed if a pool shows none
+_FEWEST = 20  # known texts, without which no share is estimated
 _MOST = 5000  # texts that it is fitted to
 _DISTANCES = 1.25, 2.0, 3.0
 
@@ -24,7 +25,9 @@ class Foreign(NamedTuple):
         :param reference: how many known texts the deviations were measured by. With few, the whole
             pool may look novel by chance, and that much is discounted.
         """
-        error = max(reference, 1) ** -0.5
+        if reference < _FEWEST:
+            return cls(_LEAST, 2.0)
+        error = reference**-0.5 + 3 / reference
         values = (deviations[deviations.isfinite()].double().cpu() - 1.5 * error) / (1 + error)
         values = values.sort().values[:: 1 + len(values) // _MOST]
         grid = torch.cartesian_prod(torch.arange(0, 0.9, 0.01), torch.tensor(_DISTANCES)).double()

@@ -141,7 +141,8 @@ class CrossValidatedEM(nn.Module):
         orphaned = without_own_class(near, logits, labels)
         own.fit_scale(familiarity(near, softmax(logits)), orphaned, pooled, count)
         if self.system.config.allow_foreign and own.foreign[0] > _FEW_FOREIGN:
-            return 1 - own.foreign_chance(pooled)
+            chances = 1 - own.foreign_chance(pooled)
+            return chances / chances.mean().clamp(min=0.1)  # The pool keeps its whole weight.
         return torch.ones_like(pooled)
 
     def _validate(self, unprobed: MixtureParameters) -> None:

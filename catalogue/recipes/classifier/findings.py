@@ -23,14 +23,14 @@ def summarize(system: Built, labeled: Examples, _: Examples) -> Row:
     unlabelled = task.schema["documents"] - len(labeled)
     like = f"on texts like the {'unlabelled' if unlabelled >= FEWEST_POOLED else 'labelled'} ones"
     found = (_several if task.multi_label else _single)(system, unlabelled, like)
-    if unlabelled >= FEWEST_POOLED and model.familiarity.table.any():
+    if unlabelled >= FEWEST_POOLED and len(labeled) >= 30:  # Fewer cannot tell what is foreign.
         share = model.familiarity.foreign[0].item()
         found["figures"]["foreign_share"] = share if share > 0.025 else 0.0
         found["findings"].append(
             f"About {share:.0%} of the unlabelled texts look foreign to every class. The column "
             "novelty ranks them, and --reject gives them no class."
             if share > 0.025
-            else "The unlabelled texts look as familiar as the labelled ones; few seem foreign."
+            else "The labels give no sign that many of the unlabelled texts are foreign."
         )
     counts = dict(zip(task.labels, task.schema["label_counts"], strict=True))
     few = [label for label in sorted(counts, key=counts.__getitem__) if counts[label] < 3]
