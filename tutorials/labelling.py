@@ -50,8 +50,8 @@ plt.show()
 # %% [markdown]
 # Most suggested articles are hard ones, so plain cross-validation on them would fall as the
 # model improves. The claim corrects for that, by how much surer the model is of the unlabelled
-# articles than of the held-out ones. It still tends to be a few points too modest. Stop when
-# the interval's lower end is good enough for you.
+# articles than of the held-out ones. Stop when the
+# interval's lower end is good enough for you.
 #
 # ## Slips
 #

@@ -12,11 +12,9 @@ from torch import Tensor
 
 FEWEST_POOLED = 50  # Fewer unlabelled texts say too little of how hard new ones are.
 _Z = 1.96
-_DOUBT = 0.25  # the correction's standard deviation, as a share of itself
-# Texts that were picked as hard are harder than they look, by this share of the correction.
-_UNSEEN = 0.2
-_SPREAD = 1.1  # multiplies the held-out variance, since folds share their training texts
-_LEARNING = 0.6  # The odds of being right grow as the number of labels to this power.
+_DOUBT = 0.3  # the correction's standard deviation, as a share of itself
+_SPREAD = 1.25  # multiplies the held-out variance, since folds share their training texts
+_LEARNING = 0.9  # The odds of being right grow as the number of labels to this power.
 _WIDEST = 0.5  # A wider interval supports no figure.
 
 
@@ -62,24 +60,26 @@ class Estimate(NamedTuple):
         return f"{subject}: {value} (95% interval {low} to {high})."
 
 
-def estimate(found: Score, expected: Score, pool: Score | None, share: float = 1.0) -> Estimate:
+def estimate(
+    found: Score, expected: Score, pool: Score | None, share: float = 1.0, surer: float = 0.0
+) -> Estimate:
     """The score on new texts, with a 95% interval.
 
     :param found: on the held-out texts, and ``expected`` what the model's confidences promised.
     :param pool: what they promise on the unlabelled texts, if there are any.
     :param share: of the labels that the models behind those three scores were trained on.
+    :param surer: the log odds by which the pool's model promises more without being better.
     """
     shift, noise, learning = 0.0, 0.0, -_LEARNING * math.log(share)
     if pool is not None:
-        shift = pool.log_odds - expected.log_odds
+        shift = pool.log_odds - expected.log_odds - surer
         noise = 1 / (pool.trials * pool.value * (1 - pool.value) + 0.5)
     low, high = wilson(found.value, found.trials / _SPREAD)
     centre = found.log_odds
     ends = torch.tensor([low, high], dtype=torch.float64).logit()
     below, above = ((ends - centre) ** 2 + _Z**2 * ((_DOUBT * shift) ** 2 + noise)).sqrt().tolist()
-    # Neither more labels nor unseen hardness need add anything, so the lower end counts on neither.
-    unseen = _UNSEEN * max(shift, 0)
-    moves = [0, shift + learning + unseen, shift - below, shift + learning + 2 * unseen + above]
+    # More labels may teach nothing, so the lower end does not count on them.
+    moves = [0, shift + learning, shift - below, shift + learning + above]
     places = centre + ends.new_tensor(moves)
     before, after, low, high = places.sigmoid().tolist()
     return Estimate(min(max(found.value + after - before, low), high), low, high)

@@ -160,7 +160,7 @@ class CrossValidatedEM(nn.Module):
         guesses[taught] = chosen.guesses
         room = model.trials.size(1)
         model.trials[:2, : len(guesses)] = torch.stack([self.scored, guesses])[:, :room]
-        if (~taught).float().mean() > _MOST_ALONE:
+        if (alone := (~taught).float().mean().item()) > _MOST_ALONE:
             return
         promised = None
         if (probe := self.probe) is not None:
@@ -168,7 +168,10 @@ class CrossValidatedEM(nn.Module):
             logits = model.powers[0] * own + model.powers[1] * unprobed.joint(probe)
             promised = Score.of(softmax(logits).amax(1))
         found, expected = Score.of((guesses == self.scored).float()), Score.of(confidences)
-        model.estimates[0] = torch.tensor(estimate(found, expected, promised))
+        # The model is surer than its folds in every class, but more labels help only a text's own.
+        # The gap grows where classes have a label or two.
+        surer = 0.1 + 0.9 * alone
+        model.estimates[0] = torch.tensor(estimate(found, expected, promised, surer=surer))
 
     def _mixtures(self) -> list[tuple[MixtureParameters, Fold | None]]:
         """Each with the fold that it must not see. The model's own is the last."""

@@ -69,7 +69,7 @@ def _variances(together: Tensor, texts: Tensor, members: Tensor, total: Tensor) 
     spread = texts * (1 - texts / total).clamp(min=0) * total * base * (1 - base)
     correlation = ((together - texts * base) / (spread + 1).sqrt()).clamp(min=0)
     relative = correlation / correlation.amax(0).clamp(min=1e-3)
-    return 0.01 + 10 * (together / (texts + 1.5)) ** 3 * relative.sqrt()
+    return 10 * (together / (texts + 1.5)) ** 3 * relative.sqrt()
 
 
 class CrossValidatedFit:
@@ -102,7 +102,8 @@ class CrossValidatedFit:
             return [present @ weighted, present @ weights[:, None], weighted.sum(0), weights.sum()]
 
         def solved(counts: list[Tensor]) -> Tensor:
-            variances = _variances(*counts)
+            # With more labels, the other features can be allowed more.
+            variances = _variances(*counts) + (0.25 * (used.sum() / 1000) ** 1.5).clamp(0.01, 0.5)
             variances[known.inventory.constant] = 3.0
             return regression.fit(_flattened(known), known.vectors, targets, used, variances)
 

@@ -28,8 +28,8 @@ _FEWEST, _FEWEST_DEV = 50, 20  # sentences, for folds and for development data t
 _TIME = 0.4  # the folds' share of a time limit
 _MOST = 1000  # sentences that are scored
 _FOLDS, _BLOCKS = 4, 20
-_ENOUGH = 150  # held-out sentences; with more labels, fewer folds are run
-_EFFORT = 0.58  # the folds' updates together, as a share of the final model's
+_ONE_FOLD = 600  # From this many sentences one fold is run, and with fewer two.
+_EFFORT = 0.62  # the folds' updates together, as a share of the final model's
 _SHARPER = 1.2  # The final model trains longer on more, and needs this much more temperature.
 _TOGETHER = 4  # Neighbouring sentences share entities, so this many count as one trial.
 _TEMPERATURES = [2 ** (step / 2) for step in range(-1, 5)]
@@ -90,16 +90,18 @@ def _folds(
 ) -> Iterator[tuple[Built, Examples]]:
     """Fresh taggers, each with sentences that it has not seen.
 
-    A network makes fewer passes than the final one did, at a rate that takes it as far.
+    A network makes fewer passes than the final one did, with a higher rate and less dropout.
     """
     config, task, _, _ = system
-    count, share = min(_FOLDS, math.ceil(_ENOUGH * _FOLDS / len(labeled))), 1 - 1 / _FOLDS
+    count, share = 1 if len(labeled) >= _ONE_FOLD else 2, 1 - 1 / _FOLDS
     usual = plan(system, labeled, ()).phases
     *first, last = (x.budget.resolve(epoch_steps(x.streams), config.epochs) for x in usual)
     epochs = [*first, math.ceil(last * _EFFORT / count / share)]
     config = replace(
         config,
         epochs=None,
+        dropout=config.dropout / 2,
+        output_dropout=config.output_dropout / 2,
         learning_rate=config.learning_rate * last / epochs[-1] / share,
         max_minutes=config.max_minutes and 0.7 * _TIME * config.max_minutes / count,
     )
@@ -152,7 +154,10 @@ def _fit(parts: Sequence[tuple[Built, Examples, Examples]], share: float) -> tup
     tagged = torch.cat([_tried(tagger, own, [temperature])[0] for tagger, own, _ in parts]).T
     untagged = torch.cat([_tried(tagger, own, [temperature])[0] for tagger, _, own in parts]).T
     pool = _score(*untagged[3:]) if untagged.numel() else None
-    return temperature, estimate(_score(*tagged[1:3]), _score(*tagged[3:]), pool, share)
+    found = estimate(_score(*tagged[1:3]), _score(*tagged[3:]), pool, share)
+    # Folds that have hardly begun to find entities say little of a model that trains longer.
+    untrained = share < 1 and tagged[1].sum() < 6
+    return temperature, found._replace(low=0.0, high=1.0) if untrained else found
 
 
 def _score(hits: Tensor, totals: Tensor) -> Score:
