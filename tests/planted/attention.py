@@ -91,7 +91,7 @@ OPTIONS = {
 }
 VARIANTS = [
     ("lisa", {"syntax": "tree"}),
-    ("structured-attention", {"latent": True, "samples": 2}),
+    ("structured-attention", {"latent": True, "samples": 2, "learning_rate": 0.004}),
     ("structured-attention-qa", {"latent": True}),
     ("structured-attention-translation", {"latent": True}),
     ("variational-attention", {"estimator": "score"}),

@@ -43,7 +43,8 @@ PLANTED = {
     "semantic-parsing": (questions, ["exact_match"]),
 }
 _QUICK = {"epochs": 6, "learning_rate": 0.02, "dropout": 0.1}
+_STEADY = {"epochs": 9, "learning_rate": 0.012}
 VARIANTS = [
     ("compression", {"labels": 120, "hidden_size": 32, **_QUICK}),
-    ("structvae", {"labels": 150, "hidden_size": 32, "samples": 2, **_QUICK}),
+    ("structvae", {"labels": 150, "hidden_size": 32, "samples": 2, **_QUICK, **_STEADY}),
 ]

@@ -100,10 +100,10 @@ OPTIONS = {
     "lagging-vae": {**_ANNEALED, "interval": 1},
     "prototype-editor": {
         **SMALL,
-        "neighbours": 1,
+        "neighbours": 3,
         "importance_samples": 1,
-        "kappa": 25,
-        "epochs": 24,
+        "kappa": 60,
+        "learning_rate": 0.01,
     },
 }
 # The parts combine: each guide and schedule on another paper's decoder.
