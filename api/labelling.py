@@ -23,7 +23,6 @@ from .host import isolated
 from .sources import File, Source, input_paths, open_parts
 
 _SEARCHED = 20_000  # rows of a file, for a report
-_LIKELY = 0.3  # the chance of being wrong from which a label is listed
 _log = logging.getLogger(__name__)
 
 
@@ -141,7 +140,7 @@ class LabellingMethods(Built):
             labels[text].add(frozenset(own) if isinstance(own, tuple) else own)
         torn = [len(labels[text]) > 1 for text in texts]
         order = chances.argsort(descending=True, stable=True).tolist()
-        wanted = set(order[: int((chances >= _LIKELY).sum()) if n is None else n])
+        wanted = set(order[: picking.worth_checking(chances) if n is None else n])
         listed = [i for i in order if i in wanted or torn[i]]
         issues = "the model disagrees", "the same text has another label"
         found = {

@@ -1,4 +1,4 @@
-"""Which unlabelled rows to label next."""
+"""Which unlabelled rows to label next, and how many labels to check."""
 
 import math
 import random
@@ -11,6 +11,7 @@ import torch
 from ..tasks.base import Row
 from ..tasks.classification.foreign import Foreign
 
+_LEAST_SUSPECT = 0.1  # A label with a smaller chance of being wrong is not listed.
 _RARELY_FOREIGN = 0.05  # Picks may always have this mean chance of being foreign.
 
 
@@ -55,3 +56,10 @@ def _worthiest(doubts: Sequence[Row], worth: torch.Tensor, count: int) -> list[i
     for place in worth.argsort(descending=True, stable=True)[: 2 * count].tolist():
         by_pair[frozenset(doubts[place].get("classes", ()))].append(place)
     return [place for place in chain(*zip_longest(*by_pair.values())) if place is not None][:count]
+
+
+def worth_checking(chances: torch.Tensor) -> int:
+    """How many of the likeliest mistakes to list, so that the list's expected F1 is highest."""
+    ranked = chances.sort(descending=True).values
+    expected = 2 * ranked.cumsum(0) / (torch.arange(1, len(ranked) + 1) + ranked.sum())
+    return min(int(expected.argmax()) + 1, int((ranked >= _LEAST_SUSPECT).sum()))
