@@ -69,7 +69,7 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Foreign among `to_label`'s": share("picked"),
         "Among the closest calls": share("closest_picked"),
     },
-    "issues": {"F1 of the list": percent("f1"), "Precision of the first 60": percent("precision")},
+    "issues": {"F1 of the list": percent("f1"), "Precision at the top": percent("precision")},
     "several": {
         "Micro-F1": percent("micro_f1"),
         "Macro-F1": share("macro_f1"),
