@@ -9,7 +9,12 @@ from .annotations import newest_answer, unread_rows, with_text
 from .cells import LISTS
 
 _STUDIO = "annotations", "completions"
-_THEIRS = {"labels": LISTS, "accept": LISTS, "cats": dict, **dict.fromkeys(_STUDIO, list)}
+_THEIRS: dict[str, Any] = {
+    "labels": LISTS,
+    "accept": LISTS,
+    "cats": dict,
+    **dict.fromkeys(_STUDIO, list),
+}
 
 
 def with_tools_text(table: Table) -> Table:
