@@ -61,7 +61,12 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    found: Score, expected: Score, pool: Score | None, share: float = 1.0, surer: float = 0.0
+    found: Score,
+    expected: Score,
+    pool: Score | None,
+    share: float = 1.0,
+    surer: float = 0.0,
+    trust: float = 1.0,
 ) -> Estimate:
     """The score on new texts, with a 95% interval.
 
@@ -69,6 +74,7 @@ def estimate(
     :param pool: what they promise on the unlabelled texts, if there are any.
     :param share: of the labels that the models behind those three scores were trained on.
     :param surer: the log odds by which the pool's model promises more without being better.
+    :param trust: the share of the correction to apply. All of it widens the interval.
     """
     shift, noise, learning = 0.0, 0.0, -_LEARNING * math.log(share)
     if pool is not None:
@@ -78,6 +84,7 @@ def estimate(
     centre = found.log_odds
     ends = torch.tensor([low, high], dtype=torch.float64).logit()
     below, above = ((ends - centre) ** 2 + _Z**2 * ((_DOUBT * shift) ** 2 + noise)).sqrt().tolist()
+    shift *= trust
     # More labels may teach nothing, so the lower end does not count on them.
     moves = [0, shift + learning, shift - below, shift + learning + above]
     places = centre + ends.new_tensor(moves)

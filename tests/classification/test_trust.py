@@ -54,11 +54,16 @@ def test_the_interval_covers_a_calibrated_models_accuracy_on_other_texts(labelle
     assert covered >= 180 and width < 0.6
 
 
-def test_classes_with_one_label_or_none_count_against_it():
-    rows = subjects(1500, classes=77, seed=0)
-    run = train(rows[:80], unlabeled=rows.text[80:500])
-    true, (low, high) = run.evaluate(rows[500:])["accuracy"], claimed(run)
-    assert true < 0.7 and low <= true <= high < true + 0.3
+@pytest.mark.parametrize("telling, words", [(4, 6), (8, 2)])
+def test_classes_with_one_label_or_none_count_against_it(telling, words):
+    errors = []
+    for seed in range(3):
+        rows = subjects(900, classes=77, seed=seed, telling=telling, words=words)
+        run = train(rows[:80], unlabeled=rows.text[80:400], epochs=5)
+        true = run.evaluate(rows[400:])["accuracy"]
+        errors.append(run.inspect()["figures"]["cv_accuracy"] - true)
+        assert true < 0.75
+    assert abs(np.mean(errors)) < 0.09  # Its standard error is about 0.03.
 
 
 @pytest.mark.parametrize("copy", ["RT {}", "Fwd: {} thanks", "{} sent from phone"])

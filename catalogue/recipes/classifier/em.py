@@ -24,6 +24,7 @@ _BESIDE_ENCODER = 0.25  # multiplies the prior variance of the n-grams' weights,
 # With a smaller share of foreign texts, EM loses more by doubting unfamiliar ones than it gains.
 _FEW_FOREIGN = 0.1
 _MOST_PROBED = 1000  # unlabelled texts whose confidences stand for the pool's
+_SURER = 0.1  # log odds by which the model is surer than its folds, and no better
 _MOST_ALONE = 0.75  # If a larger share of the labels is alone in its class, no figure is given.
 
 
@@ -168,10 +169,10 @@ class CrossValidatedEM(nn.Module):
             logits = model.powers[0] * own + model.powers[1] * unprobed.joint(probe)
             promised = Score.of(softmax(logits).amax(1))
         found, expected = Score.of((guesses == self.scored).float()), Score.of(confidences)
-        # The model is surer than its folds in every class, but more labels help only a text's own.
-        # The gap grows where classes have a label or two.
-        surer = 0.1 + 0.9 * alone
-        model.estimates[0] = torch.tensor(estimate(found, expected, promised, surer=surer))
+        # Where many classes have one label, a fold lacks too much for its confidences to compare.
+        trust = max(1 - 2.5 * alone, 0.0)
+        result = estimate(found, expected, promised, surer=_SURER, trust=trust)
+        model.estimates[0] = torch.tensor(result)
 
     def _mixtures(self) -> list[tuple[MixtureParameters, Fold | None]]:
         """Each with the fold that it must not see. The model's own is the last."""
