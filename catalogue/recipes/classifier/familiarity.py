@@ -68,7 +68,7 @@ class Familiarity(Linear):
         if not self.foreign.any():  # It was never fitted.
             return probs.new_ones(len(probs))
         familiar, uniform = self.of(batch, regression).detach(), 1 / probs.size(1)
-        excess = 20 * (familiar.sqrt() - self.threshold.sqrt()).clamp(min=-0.01)
+        excess = 20 * (familiar.sqrt() - self.threshold.sqrt()).clamp(min=-0.001)
         ceiling = 1 - (1 - _SURE) * (-excess).exp()
         most = (ceiling - uniform) / (probs.detach().amax(1) - uniform).clamp(min=1e-6)
         return torch.minimum(1 - self.foreign_chance(familiar), most)
