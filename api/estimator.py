@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..catalogue.entry import AnyEntry
-from ..catalogue.registry import AS_GIVEN, FOR_TEXTS
+from ..catalogue.registry import AS_GIVEN, FOR_TABLES, FOR_TEXTS, SEVERAL_LABELS
 from ..data import InputError
 from ..data.formats.cells import LISTS, plain
 from ..tasks.labels import Classes
@@ -62,7 +62,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"model is {self.model!r}; give a classifier, such as {FOR_TEXTS!r}.")
         if not isinstance(self.options, Mapping | None):
             raise InputError(f"options is {self.options!r}; give a dict.")
-        for name in sorted({"label_separator", "multi_label"}.intersection(self.options or ())):
+        for name in sorted(FOR_TABLES.intersection(self.options or ())):
             raise InputError(f"options has {name}. For several labels, give y as a matrix instead.")
         if (matrix := _indicators(y, len(texts), self.missing_label)) is None:
             labels = self._unmarked(_labels(y, len(texts), self.missing_label))
@@ -72,13 +72,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             self.classes_ = np.arange(matrix.shape[1])
         self.multilabel_ = matrix is not None
         options: Json = {"seed": self.seed, "quiet": True, **AS_GIVEN}
-        options.update(self.options or {}, **{"multi_label": True} if self.multilabel_ else {})
+        options.update(self.options or {}, **SEVERAL_LABELS if self.multilabel_ else {})
         if self.encoder is not None:
             options.update(encoder=self.encoder)
         frame = pd.DataFrame({"text": texts, "label": labels}, dtype=object)
         self.run_ = train(self.model, frame, **options)
-        if getattr(self.run_.config, "none_label", None) is not None and not self.multilabel_:
-            self.classes_ = _classes(list(filter(self.run_.top_words(1).__contains__, labels)))
+        if not self.multilabel_:
+            self.classes_ = _classes(self._with_class(labels))
         return self
 
     def predict_proba(self, X: Texts) -> NDArray[np.float64]:
@@ -106,15 +106,17 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             labels = [None if np.isnan(row[0]) else row for row in matrix]
         else:
             labels = _labels(y, len(texts), self.missing_label)
-            labels = self._unmarked(labels, self.classes_.tolist())
-            if (none := getattr(self.run_.config, "none_label", None)) is not None:
-                labels = [None if label == none else label for label in labels]
+            labels = self._with_class(self._unmarked(labels, self.classes_.tolist()))
         if not (rows := [row for row, label in enumerate(labels) if label is not None]):
             raise InputError("y has no label to score. Give some.")
         same = self.predict([texts[i] for i in rows]) == np.array([labels[i] for i in rows], object)
         right = same.reshape(len(rows), -1).all(1)
         weights = None if sample_weight is None else np.asarray(sample_weight, float)[rows]
         return float(np.average(right.astype(float), weights=weights))
+
+    def _with_class(self, labels: list[Any]) -> list[Any]:
+        """With None for a label that says that a text has no class."""
+        return [None if self.run_._task.is_none(label) else label for label in labels]
 
     def _unmarked(self, labels: list[Any], classes: Sequence[Any] = ()) -> list[Any]:
         """With None for the mark of an unlabelled text."""

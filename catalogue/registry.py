@@ -25,6 +25,8 @@ FIRST_OPTIONS = {
     *("num_topics", "stop_words", "decoder", "select", "ontology", "database"),
 }
 AS_GIVEN = {"exact_labels": True}  # options under which each spelling of a label is a class
+SEVERAL_LABELS = {"multi_label": True}  # those under which a text has any number of labels
+FOR_TABLES = {*SEVERAL_LABELS, "label_separator"}  # those that say how a cell holds several
 
 
 def entries() -> dict[str, AnyEntry]:

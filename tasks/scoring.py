@@ -43,6 +43,10 @@ class Scoring:
         """Whether each row gets a class, so that ``chances`` works."""
         return False
 
+    def is_none(self, label: Any) -> bool:
+        """Whether a label says that a text has no class."""
+        return False
+
     def chances(self, output: Any) -> pd.DataFrame:
         """Each row's probability of each class, from what ``decode`` takes."""
         raise InputError("This model gives no row a class. Use predict.")

@@ -157,8 +157,10 @@ def test_proportions_and_top_words_follow_an_edited_stick(tmp_path):
 
 
 def test_the_classifiers_probabilities_follow_its_edited_story(tmp_path):
-    edit = "logits=a * logits", "logits=torch.tensor([0.7, 0.2, 0.1]).log()"
-    entry = copy_of("classifier", tmp_path, edit, ("if joint is not None", "if False"))
+    edit = "known[..., None] * logits", "known[..., None] * torch.tensor([0.7, 0.2, 0.1]).log()"
+    entry = copy_of(
+        "classifier", tmp_path, edit, ("Bernoulli(chance)", "Bernoulli(0 * chance + 1)")
+    )
     found = trained(entry, "classifier").predict_proba(["rose hedge"])
     assert found.iloc[0].tolist() == pytest.approx([0.7, 0.2, 0.1])
 

@@ -103,7 +103,7 @@ def test_a_module_that_serves_one_family_lies_in_its_folder():
             pending += [(home, family) for home in homes(module)]
     for module, families in users.items():
         layer, *rest = module.split(".")
-        rest = [of_recipes[rest[1]], *rest[2:]] if rest[0] == "recipes" else rest
+        rest = [of_recipes[rest[1]], *rest[2:]] if rest[0] == "recipes" and rest[2:] else rest
         if layer in ("tasks", "networks", "data", "catalogue") and len(families) == 1:
             assert families == {"all"} or module in shown or [*families] == rest[:-1], module
 

@@ -113,7 +113,6 @@ class OpenClassification(Classification[OpenOptions]):
         return super()._fit_labels(config, each)
 
     def is_none(self, label: Any) -> bool:
-        """Whether a label is the one that ``none_label`` names."""
         return _is_none(self.config, label)
 
     def knows(self, label: Any) -> bool:

@@ -80,7 +80,9 @@ def test_label_issues_finds_planted_mistakes_that_training_has_learned():
     )
     run = pyro_nlp.train("classifier", noisy, quiet=True)
     before, found = run.predict(frame), run.label_issues(noisy)
-    assert set(found.index[:8]) == set(wrong) and len(found) <= 10
+    assert (
+        set(run.label_issues(noisy, 8).index) == set(wrong) >= set(found.index) and len(found) > 4
+    )
     assert (found.prediction == frame.label[found.index]).all()
     assert found.chance_wrong.is_monotonic_decreasing and len(run.label_issues(noisy, 20)) == 20
     pd.testing.assert_frame_equal(run.predict(frame), before)

@@ -130,7 +130,9 @@ def test_novelty_is_uniform_on_known_texts_and_high_on_foreign_ones(world):
 def test_a_text_with_nothing_known_gets_equal_chances():
     rows = subjects(400, classes=2)
     run = train(pd.concat([rows[rows.label == "a"][:90], rows[rows.label == "b"][:10]]))
-    assert run.predict_proba(["", "Привет мир"]).to_numpy() == pytest.approx(np.full((2, 2), 0.5))
+    assert run.predict_proba(["", "Привет мир"]).to_numpy() == pytest.approx(
+        np.full((2, 2), 0.5), abs=0.01
+    )
     assert run.predict([""], allow_foreign=False).confidence.item() > 0.9
 
 

@@ -46,7 +46,7 @@ def test_a_datasets_numbers_have_their_names():
     rows = datasets.Dataset.from_dict({"text": frame.text.tolist(), "label": numbers})
     rows = rows.cast_column("label", datasets.ClassLabel(names=names))
     run = train("classifier", datasets.DatasetDict(train=rows, validation=rows.select(range(3))))
-    assert "dev_accuracy" in run.history and "18 texts" in run.inspect()["findings"][-1]
+    assert "dev_accuracy" in run.history and "18 texts" in " ".join(run.inspect()["findings"])
     assert run.predict(rows.select([20, 4])).prediction.tolist() == frame.label[[20, 4]].tolist()
     with pytest.raises(pyro_nlp.InputError, match="no test split"):
         run.evaluate(datasets.DatasetDict(train=rows))

@@ -71,7 +71,8 @@ class Familiarity(Linear):
         excess = 20 * (familiar.sqrt() - self.threshold.sqrt()).clamp(min=-0.001)
         ceiling = 1 - (1 - _SURE) * (-excess).exp()
         most = (ceiling - uniform) / (probs.detach().amax(1) - uniform).clamp(min=1e-6)
-        return torch.minimum(1 - self.foreign_chance(familiar), most)
+        # At 0, a text whose words only the mixture knows would lose its likeliest class.
+        return torch.minimum(1 - self.foreign_chance(familiar), most).clamp(min=0.01)
 
     def novelty(self, batch: FeaturizedDocuments, regression: Tensor) -> Tensor:
         """The share of the known classes' texts that look more familiar."""
