@@ -129,7 +129,7 @@ class LabellingMethods(Built):
         table.refuse_taken(["prediction", "chance_wrong", "issue"])
         examples = run._examples(table, True)
         if not (rows := [i for i, e in enumerate(examples) if e.label is not None and e.tokens]):
-            raise InputError(f"{table.name} has no labelled row. Check --label-column.")
+            raise InputError(f"{table.name} has no labelled row. Label some rows.")
         labeled = [examples[row] for row in rows]
         others = [e for e in examples if e.label is None and e.tokens]
         with self._caching(), self._evaluating():
