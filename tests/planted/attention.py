@@ -84,14 +84,14 @@ OPTIONS = {
         "layer_dropout": 0.0,
         "epochs": 5,
     },
-    "structured-attention": {**_SMALL, "epochs": 10},
+    "structured-attention": {**_SMALL, "epochs": 10, "learning_rate": 0.004},
     "structured-attention-qa": {"hidden_size": 32, "hops": 2, "learning_rate": 0.01, "epochs": 8},
     "structured-attention-translation": _TRANSLATOR,
     "variational-attention": {**_TRANSLATOR, "guide_size": 16},
 }
 VARIANTS = [
     ("lisa", {"syntax": "tree"}),
-    ("structured-attention", {"latent": True, "samples": 2, "learning_rate": 0.004}),
+    ("structured-attention", {"latent": True, "samples": 2}),
     ("structured-attention-qa", {"latent": True}),
     ("structured-attention-translation", {"latent": True}),
     ("variational-attention", {"estimator": "score"}),
