@@ -72,7 +72,7 @@ PLANTED = {
 }
 # What a model needs beside its corpus, and sizes at which it learns that quickly.
 OPTIONS = {
-    "lidm": {**dialogues.OPTIONS, "epochs": 7, "batch_size": 24},
+    "lidm": {**dialogues.OPTIONS, "epochs": 10, "batch_size": 24},
     "lstm-crf": {**structures.SMALL, "epochs": 5},
     "tagger": {**structures.SMALL, "epochs": 5},
     **attention.OPTIONS,
