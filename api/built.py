@@ -1,7 +1,7 @@
 """An entry built for one corpus, and the batching behind a run's methods."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
@@ -87,16 +87,20 @@ class Built:
             yield numbers, part, self._task.collate(part)
 
     def _predictions(self, examples: Sequence[Example]) -> list[Json]:
+        pairs = zip(examples, self._by_piece(examples, self._task.decode), strict=True)
+        return [self._task.joined(example, rows) for example, rows in pairs]
+
+    def _by_piece(
+        self, examples: Sequence[Example], read: Callable[[object, list[Example]], list[Json]]
+    ) -> list[list[Json]]:
+        """For each example, the rows that ``read`` makes of the model's output for its pieces."""
         pieces, rows = [example.pieces() for example in examples], dict[int, Json]()
         with self._evaluating():
             for numbers, part, batch in self._batches([x for own in pieces for x in own]):
-                decoded = self._task.decode(self._entry.predict(self._system, batch), part)
-                rows.update(zip(numbers, decoded, strict=True))
+                found = read(self._entry.predict(self._system, batch), part)
+                rows.update(zip(numbers, found, strict=True))
         remaining = map(rows.__getitem__, range(len(rows)))
-        return [
-            self._task.joined(example, list(islice(remaining, len(own))))
-            for example, own in zip(examples, pieces, strict=True)
-        ]
+        return [list(islice(remaining, len(own))) for own in pieces]
 
     def _measure(self, examples: Sequence[Example], thorough: bool = False) -> dict[str, float]:
         if (own := self._entry.ability(Figures)) is None:

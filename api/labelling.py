@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 
 import pandas as pd
 
@@ -76,14 +75,8 @@ class LabellingMethods(Built):
                 first.setdefault(text := gist(example.tokens), row)
                 done.update([text] * has_label)
         rows = [row for text, row in first.items() if (text in done) == labelled]
-        pieces, found = [examples[row].pieces() for row in rows], dict[int, Json]()
-        with self._evaluating():
-            for numbers, part, batch in self._batches([x for own in pieces for x in own]):
-                output = self._entry.predict(self._system, batch)
-                found.update(zip(numbers, self._task.doubts(output, part), strict=True))
-        remaining, doubts = map(found.__getitem__, range(len(found))), []
-        for row, own in zip(rows, pieces, strict=True):
-            parts = list(islice(remaining, len(own)))
+        found, doubts = self._by_piece([examples[row] for row in rows], self._task.doubts), []
+        for row, parts in zip(rows, found, strict=True):
             worth = sum(part["worth"] for part in parts) / len(parts)
             doubts.append(parts[0] | {"worth": worth, "number": row})
         return doubts
