@@ -4,7 +4,6 @@ No quick test is complete. This one lists all derivations if there are few. Othe
 them: uniformly, from the union of two samples' cells, and under the user's own scores.
 """
 
-import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import product
@@ -13,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _compiled
 from ._checks import first
-from ._launch import Launch
-from ._structures import Scores
-from ._structures.written import Written, unpack
+from ._engines.compiled import COMPILED
+from ._engines.launch import Launch
+from ._structure import Scores
 from ._transforms import anywhere, beneath, outside_transforms
+from ._written import Written, unpack
 
 BONUS = 1e4  # for each marked cell, so that structures which use fewer of them count for nothing
 _TRIALS, _PAIRS, _MIXED = 16, 64, 4  # random draws; pairs of draws, and draws from each pair
@@ -61,8 +60,7 @@ def is_structure(engine: Any, scores: Scores, value: Tensor) -> Tensor:
 
 def _decoded(scores: Scores, count: int, seed: int = 0) -> Tensor:
     """Sample ``count`` values with a private seed, or decode the best if ``seed`` is negative."""
-    size = 8 * count * math.prod(scores.shape) * scores.structure.lines
-    choices = Launch(scores, size).decode(count, seed)[1]
+    choices = Launch(scores).decode(count, seed)[1]
     return (choices >= 0).view(count, *scores.shape, *scores.structure.shapes[0])
 
 
@@ -75,7 +73,7 @@ def search_under(scores: Scores) -> None:
     """Check each row's best structure and one sample for ambiguity."""
     with torch.device("cpu"):
         scores = scores._replace(lengths=scores.lengths.cpu())
-        is_structure(_compiled, scores, torch.cat([_decoded(scores, 1, x) for x in (-1, 0)]))
+        is_structure(COMPILED, scores, torch.cat([_decoded(scores, 1, x) for x in (-1, 0)]))
 
 
 def search_by_size(
@@ -91,7 +89,7 @@ def search_by_size(
         small = {axis: n if axis == kept else min(n, most) for axis, n in sizes.items()}
         try:
             other = resized(small)
-            worthwhile = other.terms <= _MOST_TERMS
+            worthwhile = other.graph.terms <= _MOST_TERMS
         except Exception:  # The recurrence was not written for such a size, and may say so itself.
             continue
         if worthwhile:
@@ -105,24 +103,24 @@ def _search(structure: Written) -> bool:
     with outside_transforms(), torch.no_grad(), torch.device("cpu"):
         numbers = torch.linspace(-structure.width, structure.width - 1, _TRIALS).clamp(min=0)
         scores = _uniform(structure, structure.width - numbers.long())
-        is_structure(_compiled, scores, _decoded(scores, 1))
-        if structure.terms > _MOST_TERMS:
+        is_structure(COMPILED, scores, _decoded(scores, 1))
+        if structure.graph.terms > _MOST_TERMS:
             return False
         if _all_differ(_uniform(structure, torch.arange(structure.width) + 1)):
             return True
         # Two rare patterns seldom meet in one draw, but often among the cells of two.
         scores = _uniform(structure, torch.tensor(structure.width))
         pairs = _decoded(scores, 2 * _PAIRS).unflatten(0, (2, _PAIRS)).any(0)
-        is_structure(_compiled, scores, _decoded(only(scores, pairs.double().log()), _MIXED))
+        is_structure(COMPILED, scores, _decoded(only(scores, pairs.double().log()), _MIXED))
         return False
 
 
 def _all_differ(scores: Scores) -> bool:
     """Check every derivation for ambiguity, or return False if there are too many."""
-    structure, log_count = scores.structure, _compiled.expectations(scores, 0)[0].max()
+    structure, log_count = scores.structure, COMPILED.expectations(scores, 0)[0].max()
     count = max(round(float(log_count.clamp(max=20).exp())), 1)
-    if count > _MOST_LISTED or count * structure.width * structure.slots > _MOST_CELLS:
+    if count > _MOST_LISTED or count * structure.width * structure.graph.size > _MOST_CELLS:
         return False
-    _, choices = _compiled.k_best(scores, count)
-    is_structure(_compiled, scores, (choices >= 0).view(count, -1, *structure.shapes[0]))
+    _, choices = COMPILED.k_best(scores, count)
+    is_structure(COMPILED, scores, (choices >= 0).view(count, -1, *structure.shapes[0]))
     return True

@@ -3,7 +3,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._structures.semirings import Log
+from ._semirings import Log
 
 
 def normalise(scores: Tensor) -> Tensor:

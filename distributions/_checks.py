@@ -1,6 +1,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from ._predictive import aligned, refuse_flat_samples
 from ._sites import refuse_moved_particles
 from ._transforms import anywhere, beneath, in_torch_func
 
-_FEW = 256
+Check = tuple[Tensor, Callable[[], None]]  # true where all is well, and what raises if it is not
 _Distribution = TypeVar("_Distribution", bound=torch.distributions.Distribution)
 
 
@@ -78,25 +79,53 @@ def as_lengths(
     unit: str = "tokens",
     name: str = "lengths",
     least: int = 1,
+    later: list[Check] | None = None,
 ) -> Tensor:
-    """Return validated lengths. They are always checked, as the kernels do not check bounds."""
+    """Return validated lengths. They are always checked, as the kernels do not check bounds.
+
+    :param later: a list to which the check may be added, if it would have to wait for the device.
+    """
     if lengths is None:
-        return torch.tensor(width, device=device)
-    if type(lengths) is not Tensor or lengths.device != device:
-        lengths = torch.as_tensor(detach_provenance(lengths), device=device)
+        return torch.full((), width, dtype=torch.long, device=device)
+    if type(lengths) is not Tensor:
+        lengths = detach_provenance(lengths)
+        later = later if isinstance(lengths, Tensor) else None
+        lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths, device="cpu")
     if lengths.is_floating_point() or lengths.dtype == torch.bool:
         raise ValueError(f"{name} is {lengths.dtype}; pass each row's number of {unit}.")
-    lengths = lengths.long().clone()  # So that what was checked cannot change.
-    given = beneath(lengths)
-    few = given.dim() == 1 and len(given) <= _FEW  # Python reads those sooner than torch does.
-    values = given.tolist() if few else list(map(int, given.aminmax() if given.numel() else ()))
-    if values and (min(values) < least or max(values) > width):
-        wrong = (given < least) | (given > width)
-        raise ValueError(
-            f"{name}{first(wrong)} is {int(given[wrong][0])}, but the scores cover {least} to "
-            f"{width} {unit}; pad the scores or correct the length."
-        )
-    return lengths
+    lengths = lengths.long()
+
+    def explain() -> None:
+        given = beneath(lengths)
+        if (wrong := (given < least) | (given > width)).any():
+            raise ValueError(
+                f"{name}{first(wrong)} is {int(given[wrong][0])}, but the scores cover {least} to "
+                f"{width} {unit}; pad the scores or correct the length."
+            )
+
+    own = lengths.clamp(least, width)  # A copy, so that what was checked cannot change.
+    if later is not None and lengths.device == device:
+        later.append((own == lengths, explain))
+    elif in_torch_func() or not torch.equal(own, lengths):
+        explain()
+    return own.to(device)
+
+
+def insist(checks: Sequence[Check], wait: bool) -> None:
+    """Run checks together, with one read from the device if we may ``wait`` for it.
+
+    If not, the device asserts them by itself, as it does the bounds of torch's own indices.
+    """
+    if not checks:
+        return
+    flags = [beneath(fine).flatten() for fine, _ in checks]
+    fine = (flags[0] if len(flags) == 1 else torch.cat(flags)).all()
+    if not wait:
+        with suppress(RuntimeError):  # On the CPU it raises at once, and we can then say why.
+            torch._assert_async(fine, "A CRF got bad input; pass validate_args=True to see it.")
+            return
+    for _, explain in () if fine else checks:
+        explain()
 
 
 def broadcast(shapes: Mapping[str, Sequence[int]], advice: str = "") -> Size:
@@ -144,16 +173,23 @@ def is_clean(scores: Tensor) -> bool:
     return float(beneath(_unexpanded(scores.detach())).sum()) < torch.inf
 
 
-def check_scores(name: str, scores: Tensor, real: Callable[[], Tensor]) -> None:
-    """Refuse NaN and +inf, except in padding."""
-    if is_clean(scores):
-        return
-    scores = _unexpanded(scores.detach())
-    wrong = ~(scores < torch.inf) & real()
-    if anywhere(wrong := wrong.sum_to_size(scores.shape) > 0):
-        raise ValueError(
-            f"{name}{first(wrong)} is NaN or +inf; scores are finite, or -inf to forbid."
-        )
+def check_scores(
+    name: str, scores: Tensor, real: Callable[[], Tensor], later: list[Check] | None = None
+) -> None:
+    """Refuse NaN and +inf, except in padding. The check is added to ``later``, if that is given."""
+
+    def explain() -> None:
+        own = _unexpanded(scores.detach())
+        wrong = ~(own < torch.inf) & real()
+        if anywhere(wrong := wrong.sum_to_size(own.shape) > 0):
+            raise ValueError(
+                f"{name}{first(wrong)} is NaN or +inf; scores are finite, or -inf to forbid."
+            )
+
+    if later is not None:
+        later.append((_unexpanded(scores.detach()).sum() < torch.inf, explain))
+    elif not is_clean(scores):
+        explain()
 
 
 def require_structure(totals: Tensor, noun: str, cure: str = "") -> None:

@@ -6,16 +6,13 @@ then split (Lawler, 1972): its i-th piece agrees with the draw on i cells, and d
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from ._structures import Scores
-from .relaxed import gumbel
-
-if TYPE_CHECKING:
-    from ._crf import CRF
+from ._exact import Exact
+from ._semirings import gumbel
+from ._structure import Scores
 
 # A cell is forced by this bonus, so a structure less likely than exp(-_BONUS / 2) is never drawn.
 _BONUS = 1e6
@@ -37,7 +34,7 @@ def _piece(region: Tensor, drawn: Tensor, ranks: Tensor, index: Tensor) -> Tenso
 
 
 @torch.no_grad()
-def draw(crf: "CRF", k: int) -> Tensor:
+def draw(crf: Exact, k: int) -> Tensor:
     """Values ``[k, ...]``, which are -1 past a row's last structure."""
     scores, engine, shape = crf._scores, crf._engine, crf.batch_shape
     cells, device = scores.structure.shapes[0], scores.lengths.device

@@ -11,6 +11,10 @@ from ._transforms import anywhere, untraced
 from .relaxed import Parts
 
 
+def _refuse() -> None:
+    raise ValueError("The KL divergence needs CRFs with the same lengths, widths and labels.")
+
+
 @register_kl(CRF, CRF)
 @untraced
 def _kl_crf_crf(p: CRF, q: CRF) -> Tensor:
@@ -22,8 +26,9 @@ def _kl_crf_crf(p: CRF, q: CRF) -> Tensor:
             "use the same class and options for both."
         )
     shape = broadcast({"p": p.batch_shape, "q": q.batch_shape})
-    if ours.structure.shapes[0] != theirs.structure.shapes[0] or not p._same_rows(q):
-        raise ValueError("The KL divergence needs CRFs with the same lengths, widths and labels.")
+    if ours.structure.shapes[0] != theirs.structure.shapes[0]:
+        _refuse()
+    p._insist((p._same_rows(q), _refuse))
     # Transitions that one chain shares among its steps may differ by step in the other.
     shapes = tuple(map(max, ours.structure.shapes, theirs.structure.shapes))
     tables = [t.expand(*ours.batch_shape(i), *shapes[i]) for i, t in enumerate(ours.tables)]
@@ -34,7 +39,7 @@ def _kl_crf_crf(p: CRF, q: CRF) -> Tensor:
     other = q._engine.expectations(theirs, 0)[0]
     result = ours.mean(counts) - theirs._replace(tables=finite).mean(counts) - total + other
     pairs = list(zip(tables, closed, strict=True))
-    if any(anywhere(mask & (table > -torch.inf)) for table, mask in pairs):
+    if not p._is_local or any(anywhere(mask & (table > -torch.inf)) for table, mask in pairs):
         # A marginal may round to or from 0, so search for a structure of p that q forbids.
         marks = tuple(mask.float().where(table > -torch.inf, -torch.inf) for table, mask in pairs)
         own = broadcast({"p": ours.shape, "q": theirs.shape})

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._belief_propagation import Graph, normalise
-from ._structures.semirings import Log
+from ._semirings import Log
 
 
 class Listed:

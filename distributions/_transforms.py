@@ -75,25 +75,27 @@ def gradients_through(
 
 
 def by_probes(
-    compute: Callable[[Sequence[Tensor], Sequence[Tensor]], tuple[Tensor, Tensor]],
-    tables: Sequence[Tensor],
-    kept: int,
-) -> tuple[Tensor, Sequence[Tensor]]:
-    """Runs ``compute(tables, probes)``, with zeros like the first ``kept`` tables, in any mode.
+    compute: Callable[[Sequence[Tensor]], Tensor], tables: Sequence[Tensor], kept: int
+) -> tuple[Tensor, list[Tensor]]:
+    """Return ``compute(tables)`` and its gradient by the first ``kept``, in any grad mode."""
 
-    Returns its second result, and the gradient of its first by the probes.
-    """
+    def probed(probes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        total = compute([*map(torch.add, tables, probes), *tables[kept:]])
+        return total.sum(), total
+
     if transformed(tables):
         zeros = [torch.zeros_like(table) for table in tables[:kept]]
-        counts, total = torch.func.grad(lambda x: compute(tables, x), has_aux=True)(zeros)
+        counts, total = (
+            torch.func.grad(probed, has_aux=True)(zeros) if kept else ([], compute(tables))
+        )
         return total, counts
     tracked = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.set_grad_enabled(tracked or kept > 0):
         tables = [(table if tracked else table.detach()).clone() for table in tables]
         probes = [torch.zeros_like(table, requires_grad=True) for table in tables[:kept]]
-        probed, total = compute(tables, probes)
-        counts = torch.autograd.grad(probed, probes, create_graph=tracked)
-    return total if tracked else total.detach(), counts
+        whole, total = probed(probes)
+        counts = torch.autograd.grad(whole, probes, create_graph=tracked) if kept else ()
+    return total if tracked else total.detach(), list(counts)
 
 
 class Mapped(torch.autograd.Function):

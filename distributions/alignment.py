@@ -1,15 +1,50 @@
-from typing import Any
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Tensor
 
-from . import _compiled, _grids
-from ._checks import as_lengths, as_scores, bad_shape, broadcast
+from ._checks import Check, as_lengths, as_scores, bad_shape, broadcast
 from ._crf import CRF, Backend
-from ._structures import Alignment
+from ._engines.base import Pass
+from ._engines.launch import Kernel, Launch
+from ._kernels import grid
+from ._structure import Scores, Structure
 from ._transforms import untraced
+from .chart import Chart, Totals, Weights
+
+
+class Alignment(Structure):
+    """One table: steps ``[N + 1, M + 1, 3]``. Lengths n and m are numbered n * (M + 1) + m + 1."""
+
+    def recurrence(self, chart: Chart, steps: Weights) -> Totals:
+        n, m = (size - 1 for size in steps.shape[:2])
+        paths, before = chart.new("paths", n + 1, m + 1), chart.new("before", n, m, 3)
+        paths[0, 0] = 1
+        paths[1:, 0], paths[0, 1:] = paths[:n, 0] * steps[1:, 0, 1], paths[0, :m] * steps[0, 1:, 2]
+        before[..., 0], before[..., 1], before[..., 2] = paths[:n, :m], paths[:n, 1:], paths[1:, :m]
+        paths[1:, 1:] = (before * steps[1:, 1:]).sum(2)
+        return chart.by_length(paths)
+
+    def shortcut(self, scores: Scores, kept: int, wanted: Sequence[bool]) -> Pass:
+        slots = self.cells + 2 * self.shapes[0][1]
+        kernel = Kernel(grid.differentiate, self.shapes[0][1], grid.PLANES, slots, 4 * self.cells)
+        return Launch(scores, kernel).first(kept, False, wanted)
+
+    @property
+    def width(self) -> int:
+        return self.lines
+
+    def needs(self, table: int) -> np.ndarray:
+        i, j = np.indices(self.shapes[0][:2])
+        return (i * j.shape[1] + j + 1)[..., None] * (np.stack([i * j, i, j], -1) > 0)
+
+    def real(self, lengths: Tensor, table: int = 0) -> Tensor:
+        side = self.shapes[0][1]
+        columns = torch.arange(side, device=lengths.device)[:, None]
+        return super().real(lengths) & (columns <= ((lengths - 1) % side)[..., None, None, None])
 
 
 class AlignmentCRF(CRF):
@@ -24,7 +59,7 @@ class AlignmentCRF(CRF):
         (i-1, j) and from (i, j-1).
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param other_lengths: ``[...]``, each from 0 to M, likewise.
-    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and plain torch elsewhere.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all alignments.
     """
 
@@ -46,23 +81,22 @@ class AlignmentCRF(CRF):
         steps = as_scores("steps", steps, layout, 3)
         if steps.size(-1) != 3:
             raise bad_shape("steps", steps, layout)
-        rows, side = steps.shape[-3:-1]
-        n = as_lengths(lengths, rows - 1, steps.device, least=0)
-        m = as_lengths(other_lengths, side - 1, steps.device, name="other_lengths", least=0)
+        (rows, side), checks = steps.shape[-3:-1], list[Check]()
+        n = as_lengths(lengths, rows - 1, steps.device, least=0, later=checks)
+        m = as_lengths(
+            other_lengths, side - 1, steps.device, name="other_lengths", least=0, later=checks
+        )
         broadcast({"steps": steps.shape[:-3], "lengths": n.shape, "other_lengths": m.shape})
         both = track_provenance(n * side + m + 1, get_provenance((lengths, other_lengths)))
         structure = Alignment(((rows, side, 3),))
-        super().__init__(structure, {"steps": steps}, both, backend, enumerable, validate_args)
+        super().__init__(
+            structure, {"steps": steps}, both, backend, enumerable, validate_args, checks
+        )
         self.lengths, self.other_lengths = n, m
-        if other_lengths is not None:
-            self._clear_padding()
 
     @property
     def steps(self) -> Tensor:
         return self._table(0)
-
-    def _on(self, backend: Any) -> Any:
-        return _grids if backend is _compiled else backend
 
     def _well_formed(self, value: Tensor) -> Tensor:
         """Check flow conservation: only the path's two ends have unequal steps in and out."""

@@ -14,9 +14,9 @@ from torch import Size, Tensor
 from torch.distributions.constraints import Constraint
 
 from ._checks import as_lengths, expanded, require_structure
+from ._engines.launch import new_seed
 from ._kernels import anchored
 from ._kernels.anchored import Chart, Rules, Tables
-from ._launch import new_seed
 from ._transforms import untraced
 
 

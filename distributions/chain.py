@@ -1,16 +1,32 @@
 import copy
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Size, Tensor
 
-from . import _chains, _compiled
-from ._checks import as_lengths, as_scores, bad_shape, borders, broadcast
+from ._checks import as_scores, bad_shape, borders, broadcast
 from ._crf import CRF, Backend
+from ._engines import chains, reference
 from ._sites import warn_of_steps
-from ._structures import Chain
-from ._transforms import untraced
+from ._structure import Structure
+from ._transforms import transformed, untraced
+from .chart import Chart, Totals, Weights
+
+
+class Chain(Structure):
+    """Tables: emissions ``[N, C]``, transitions ``[1 or N - 1, C, C]``, start and end ``[C]``."""
+
+    rough = True
+    torch_struct, shortcut = staticmethod(reference.segmentation), staticmethod(chains.shortcut)
+
+    def recurrence(
+        self, chart: Chart, emissions: Weights, transitions: Weights, start: Weights, end: Weights
+    ) -> Totals:
+        prefix = chart.new("prefix", emissions.shape)
+        prefix[0] = start * emissions[0]
+        prefix[1:] = (prefix[: self.width - 1, :, None] * transitions).sum(1) * emissions[1:]
+        return chart.by_length((prefix * end).sum(1), first=1)
 
 
 class LinearChainCRF(CRF):
@@ -29,7 +45,7 @@ class LinearChainCRF(CRF):
     :param start: ``[..., C]``, added at the first token.
     :param end: ``[..., C]``, added at each row's last token.
     :param by_step: whether ``transitions`` has an axis of positions, of size 1 or N - 1.
-    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all C^N taggings.
     """
 
@@ -57,7 +73,7 @@ class LinearChainCRF(CRF):
         self.by_step = by_step
         if by_step or tables["transitions"].shape != (size, size):
             own = {name: tables[name].shape[:-1] for name in ("start", "end")}
-            own["lengths"] = as_lengths(lengths, width, emissions.device, least=0).shape
+            own["lengths"] = Size(() if lengths is None else np.shape(lengths))
             rows = broadcast({"emissions": emissions.shape[:-2], **own})
             tables["transitions"] = _with_steps(tables["transitions"], by_step, rows, width, size)
         shapes = (width, size), (1, *tables["transitions"].shape)[-3:], (size,), (size,)
@@ -117,24 +133,25 @@ class LinearChainCRF(CRF):
         return super().log_prob(value)
 
     def _is_direct(self) -> bool:
-        return self._engine is _chains and _chains.is_direct(self._scores)
+        scores = self._scores
+        return (
+            self.backend == "compiled" and chains.suits(scores) and not transformed(scores.tables)
+        )
 
     def _directly(self, value: Tensor | None) -> Tensor:
         """Compute log Z, or the log-probability of ``value`` if given, in one kernel call."""
-        scores, dtype = self._scores, self._dtype
+        scores = self._scores
 
         def general(*tables: Tensor) -> Tensor:
             crf = copy.copy(self)
             crf._scores, crf._provenance = scores._replace(tables=tables), frozenset()
             crf._batch_shape = scores.shape
-            scored = None if value is None else crf._scored(value)[1:]
-            total = _compiled.expectations(crf._scores, 0)[0]
-            return total.to(dtype) if scored is None else crf._normalised(*scored, total)
+            return CRF.log_partition.fget(crf) if value is None else CRF.log_prob(crf, value)  # type: ignore[attr-defined]
 
-        return self._result(_chains.totals(scores, value, dtype == torch.float64, general))
-
-    def _on(self, backend: Any) -> Any:
-        return _chains if backend is _compiled else backend
+        wide = self._dtype == torch.float64
+        return self._result(
+            chains.totals(scores.tables, chains.lengths(scores), value, wide, general)
+        )
 
     def _well_formed(self, value: Tensor) -> Tensor:
         return value.new_ones((), dtype=torch.bool)

@@ -2,16 +2,42 @@ import math
 import operator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
 from torch import Tensor
 
 from . import _memory
-from ._checks import as_lengths, as_scores, bad_shape, broadcast, first
+from ._checks import Check, as_lengths, as_scores, bad_shape, broadcast, first
 from ._crf import CRF, Backend
-from ._structures import Frames, Scores, Trellis
+from ._structure import Scores, Structure
 from ._transforms import anywhere, untraced
+from .chart import Chart, Totals, Weights
+
+
+class Trellis(Structure):
+    """Paths that move on by at most two states a frame, and may start and end in any.
+
+    Tables: emissions ``[N, S]``, and moves ``[S, 3]`` into a state from 2, 1 and 0 states back.
+    """
+
+    def recurrence(self, chart: Chart, emissions: Weights, moves: Weights) -> Totals:
+        (n, size), prefix = emissions.shape, chart.new("prefix", emissions.shape)
+        prefix[0] = emissions[0]
+        labels, blanks = np.arange(3, size, 2), np.arange(2, size, 2)  # No skip reaches a blank.
+        for back, states in enumerate([[0], [*range(1, min(size, 2)), *blanks], labels]):
+            own, ways = np.array(states, int)[:, None], np.arange(2 - back, 3)
+            arriving = (prefix[: n - 1, own - 2 + ways] * moves[own, ways]).sum(2)
+            prefix[1:, own[:, 0]] = arriving * emissions[1:, own[:, 0]]
+        return chart.by_length(prefix.sum(1), first=1)
+
+
+class Frames(Structure):
+    """One table: emissions ``[N, V]``. ``_Aligned`` turns it into a ``Trellis``."""
+
+    def needs(self, table: int) -> np.ndarray:
+        return np.arange(self.width)[:, None] + 1
 
 
 class _States(NamedTuple):
@@ -54,11 +80,7 @@ class _Aligned(NamedTuple):
     states: _States
 
     def _trellis(self, scores: Scores) -> tuple[Scores, Tensor]:
-        (emissions,), (width, _), device = (
-            scores.tables,
-            scores.structure.shapes[0],
-            scores.lengths.device,
-        )
+        (emissions,), width, device = scores.tables, scores.structure.width, scores.lengths.device
         size = self.states.symbols.size(-1)
         _memory.require(32 * math.prod(scores.shape) * width * size, scores, device)
         symbols = self.states.symbols.to(device)[..., None, :].expand(*scores.shape, width, size)
@@ -122,7 +144,7 @@ class CTC(CRF):
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param label_lengths: ``[...]``, each from 0 to M, likewise.
     :param blank: the blank's symbol.
-    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and plain torch elsewhere.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all alignments.
     """
 
@@ -151,8 +173,9 @@ class CTC(CRF):
             raise ValueError(f"blank is {blank}; pass a symbol from 0 to {size - 1}.")
         if not labels.dim() or (labels.numel() and labels.is_floating_point()):
             raise bad_shape(f"labels, of {labels.dtype},", labels, "whole numbers [..., M]")
-        n, longest = as_lengths(lengths, width, device, "frames", least=0), labels.size(-1)
-        m = as_lengths(label_lengths, longest, device, "labels", "label_lengths", 0)
+        longest, checks = labels.size(-1), list[Check]()
+        n = as_lengths(lengths, width, device, "frames", least=0, later=checks)
+        m = as_lengths(label_lengths, longest, device, "labels", "label_lengths", 0, checks)
         if labels.dim() == 1 and m.dim():
             raise ValueError(
                 "labels has one axis, but label_lengths has rows. Pad labels that are joined end "
@@ -161,23 +184,31 @@ class CTC(CRF):
         shapes = {"labels": labels.shape[:-1], "lengths": n.shape, "label_lengths": m.shape}
         broadcast({"emissions": emissions.shape[:-2], **shapes})
         real = torch.arange(longest, device=device) < m[..., None]
-        if anywhere(wrong := real & ((labels < 0) | (labels >= size) | (labels == self.blank))):
-            raise ValueError(
-                f"labels{first(wrong)} is the blank, or no symbol from 0 to {size - 1}. If it is "
-                "padding, pass label_lengths."
-            )
+        wrong = real & ((labels < 0) | (labels >= size) | (labels == self.blank))
+
+        def explain() -> None:
+            if anywhere(wrong):
+                raise ValueError(
+                    f"labels{first(wrong)} is the blank, or no symbol from 0 to {size - 1}. If it "
+                    "is padding, pass label_lengths."
+                )
+
+        checks.append((~wrong, explain))
         self.labels, self.label_lengths = labels.long().where(real, self.blank), m
         self._states = _states(self.labels, m, self.blank, width)
         n = track_provenance(n.expand(broadcast(shapes)), origin)
         structure = Frames(((width, size),))
-        super().__init__(structure, {"emissions": emissions}, n, backend, enumerable, validate_args)
+        super().__init__(
+            structure, {"emissions": emissions}, n, backend, enumerable, validate_args, checks
+        )
 
     @property
     def emissions(self) -> Tensor:
         return self._table(0)
 
-    def _around(self, engine: Any) -> Any:
-        return _Aligned(engine, self._states)
+    @property
+    def _engine(self) -> Any:
+        return _Aligned(super()._engine, self._states)
 
     def _usable(self, table: int) -> Tensor:
         width, size = self._scores.structure.shapes[0]
@@ -191,9 +222,9 @@ class CTC(CRF):
     def _alike(self, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return lengths, torch.arange(lengths.numel(), device="cpu")
 
-    def _same_rows(self, other: Self) -> bool:
+    def _same_rows(self, other: Self) -> Tensor:
         alike = self.labels.size(-1) == other.labels.size(-1) and self.blank == other.blank
-        return alike and super()._same_rows(other) and not anywhere(self.labels != other.labels)
+        return super()._same_rows(other) & (alike and (self.labels == other.labels).all(-1))
 
     def _well_formed(self, value: Tensor) -> Tensor:
         fresh = (value != F.pad(value, (1, 0), value=-1)[..., :-1]) & (value != self.blank)

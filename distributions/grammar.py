@@ -1,18 +1,16 @@
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import register_kl
 
-from . import _inside, _memory
+from . import _memory
 from ._checks import as_scores, bad_shape, check_mask
-from ._crf import CRF
-from ._rules import Matrix
-from ._structures import Derivations
-from ._structures.semirings import Log
+from ._crf import CRF, Backend
+from ._derivations import Derivations, FactoredDerivations
+from ._semirings import Log, log_product
 from ._transforms import untraced
 from .tree import is_bracketing
 
@@ -34,6 +32,7 @@ class _Grammar(CRF):
         root: Tensor,
         rules: Mapping[str, tuple[Tensor, Sequence[int]]],
         lengths: Tensor | None,
+        backend: Backend,
         enumerable: bool,
         validate_args: bool | None,
     ) -> None:
@@ -49,8 +48,8 @@ class _Grammar(CRF):
             if table.shape[-len(shape) :] != shapes[-1]:
                 symbols = f"for {count} nonterminals in root and {words} preterminals in terminals"
                 raise bad_shape(name, table, f"[..., {', '.join(map(str, shape))}], {symbols}")
-        structure = Derivations(tuple(shapes))
-        super().__init__(structure, tables, lengths, "auto", enumerable, validate_args)
+        structure = (Derivations if len(rules) == 1 else FactoredDerivations)(tuple(shapes))
+        super().__init__(structure, tables, lengths, backend, enumerable, validate_args)
 
     @property
     def terminals(self) -> Tensor:
@@ -68,9 +67,6 @@ class _Grammar(CRF):
         width, _, size = self.event_shape
         check_mask("allowed", allowed, (width, width, size), (width, width, 1))
         return super().constrain(allowed.expand(*allowed.shape[:-1], size))
-
-    def _on(self, backend: Any) -> Any:
-        return _inside
 
     def _well_formed(self, value: Tensor) -> Tensor:
         return is_bracketing(value, self.lengths) & (self.lengths > 1)
@@ -116,12 +112,13 @@ class PCFG(_Grammar):
 
     The A nonterminals are numbered before the T preterminals. Values and ``marginals`` are
     ``[..., N, N, A+T]``: first word, last word, symbol. A row of one word has no tree. Every method
-    is exact, and sums are matrix products in float64 on any device.
+    is exact.
 
     :param terminals: ``[..., N, T]``, the log-weight of each word under each preterminal.
     :param rules: ``[..., A, A+T, A+T]``: parent, left child, right child.
     :param root: ``[..., A]``.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
+    :param backend: that of ``LinearChainCRF``.
     :param enumerable: whether Pyro may enumerate all trees.
     """
 
@@ -133,6 +130,7 @@ class PCFG(_Grammar):
         root: Tensor,
         lengths: Tensor | None = None,
         *,
+        backend: Backend = "auto",
         enumerable: bool = False,
         validate_args: bool | None = None,
     ) -> None:
@@ -140,7 +138,7 @@ class PCFG(_Grammar):
         root = as_scores("root", root, "[..., A]", 1)
         size = root.size(-1) + terminals.size(-1)
         given = {"rules": (rules, (root.size(-1), size, size))}
-        super().__init__(terminals, root, given, lengths, enumerable, validate_args)
+        super().__init__(terminals, root, given, lengths, backend, enumerable, validate_args)
 
     @property
     def rules(self) -> Tensor:
@@ -185,6 +183,7 @@ class LowRankPCFG(_Grammar):
         root: Tensor,
         lengths: Tensor | None = None,
         *,
+        backend: Backend = "auto",
         validate_args: bool | None = None,
     ) -> None:
         terminals = as_scores("terminals", terminals, "[..., N, T]", 2)
@@ -196,7 +195,7 @@ class LowRankPCFG(_Grammar):
             "left": (left, side),
             "right": (right, side),
         }
-        super().__init__(terminals, root, given, lengths, False, validate_args)
+        super().__init__(terminals, root, given, lengths, backend, False, validate_args)
 
     @untraced
     def dense(self, enumerable: bool = False) -> PCFG:
@@ -206,12 +205,11 @@ class LowRankPCFG(_Grammar):
         rows = torch.broadcast_shapes(*(x.shape[:-2] for x in (head, left, right))).numel()
         request = f"A grammar of {count * size**2:,} rules"
         _memory.require(48 * rows * size**2 * (count + rank), request, head.device)
-        pairs = (left.double()[..., None] + right[..., None, :]).flatten(-2).mT
-        rules = Matrix(head.double().mT)(pairs).mT.unflatten(-1, (size, size))
+        pairs = (left.double()[..., None] + right[..., None, :]).flatten(-2)
+        rules = log_product(head.double(), pairs).unflatten(-1, (size, size))
         grammar: Any = copy.copy(self)
         grammar.__class__ = PCFG
-        structure = self._scores.structure
-        structure = replace(structure, shapes=(*structure.shapes[:3], (count, size, size)))
+        structure = Derivations((*self._scores.structure.shapes[:3], (count, size, size)))
         grammar._scores = self._scores._replace(structure=structure, tables=(*rest, rules))
         grammar.has_enumerate_support = enumerable
         return grammar

@@ -1,17 +1,16 @@
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Size, Tensor
 from torch.autograd.function import once_differentiable
 
+from ._exact import Exact
+from ._semirings import gumbel
 from ._sites import refuse_infer_discrete
 from ._transforms import gradients_through, transformed, untraced
-from .relaxed import Parts, gumbel, positive
-
-if TYPE_CHECKING:
-    from ._crf import CRF
+from .relaxed import Parts, positive
 
 
 class StraightThroughCRF(Parts):
@@ -35,7 +34,7 @@ class ImplicitCRF(Parts):
     (z - z') / ``step``. Too small a step gives mostly zeros, and a large one gives more bias.
     """
 
-    def __init__(self, base_dist: "CRF", step: float) -> None:
+    def __init__(self, base_dist: Exact, step: float) -> None:
         self.step = float(positive("step", step))
         super().__init__(base_dist)
 
@@ -50,7 +49,7 @@ class ImplicitCRF(Parts):
         return crf._tracked(_Implicit.apply((crf, noise, self.step), *tables))
 
 
-def _best(crf: "CRF", tables: Sequence[Tensor], noise: Tensor) -> Tensor:
+def _best(crf: Exact, tables: Sequence[Tensor], noise: Tensor) -> Tensor:
     shape = noise.shape[: -len(crf._scores.structure.shapes[0])]
     scores = crf._scores._replace(tables=(tables[0] + noise, *tables[1:]), shape=shape)
     totals, choices = crf._engine.best(scores)

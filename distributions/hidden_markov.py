@@ -13,8 +13,8 @@ from ._belief_propagation import normalise
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, expanded, first
 from ._crf import Backend
 from ._predictive import aligned_distribution
+from ._semirings import Log
 from ._sites import warn_of_steps
-from ._structures.semirings import Log
 from ._transforms import anywhere, beneath, untraced
 from .chain import LinearChainCRF
 

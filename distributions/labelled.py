@@ -7,10 +7,9 @@ from pyro.ops.provenance import detach_provenance, get_provenance, track_provena
 from torch import Tensor
 
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, check_mask
-from ._structures import ProjectiveTree
-from ._structures.semirings import Log
+from ._semirings import Log
 from ._transforms import untraced
-from .dependency import DependencyCRF
+from .dependency import Arcs, DependencyCRF
 
 
 class LabelledDependencyCRF(DependencyCRF):
@@ -31,9 +30,9 @@ class LabelledDependencyCRF(DependencyCRF):
         width = arcs.size(-3)
         if arcs.size(-2) != width + 1:
             raise bad_shape("arcs", arcs, layout)
-        sizes = as_lengths(lengths, width, arcs.device, least=0)
+        sizes = as_lengths(lengths, width, arcs.device, least=0, later=[])  # Checked below.
         broadcast({"arcs": arcs.shape[:-3], "lengths": sizes.shape})
-        real = ProjectiveTree(((width, width + 1),), True).real(sizes)[..., None]
+        real = Arcs(((width, width + 1),), True).real(sizes)[..., None]
         self._labelled = arcs.double().where(real, 0.0)
         super().__init__(track_provenance(Log.sum(self._labelled), origin), lengths, **options)
         self._dtype = arcs.dtype

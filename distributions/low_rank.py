@@ -1,6 +1,6 @@
 import copy
+import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import torch
@@ -10,21 +10,41 @@ from torch import Tensor
 from torch.distributions import kl_divergence, register_kl
 from torch.distributions.constraints import Constraint
 
-from . import _memory, _products
-from ._checks import as_scores, bad_shape, broadcast, check_scores, expanded
-from ._direct import Unfit
-from ._structures.semirings import Log
-from ._transforms import anywhere, transformed, untraced
+from . import _memory
+from ._checks import Check, as_scores, bad_shape, broadcast, check_scores, expanded
+from ._semirings import Log, log_product
+from ._structure import Structure
+from ._transforms import untraced
 from .chain import LinearChainCRF
+from .chart import Chart, Totals, Weights
 
-_TOO_SMALL = 1e-200  # A sum of products under this may have lost terms to underflow.
+
+class FactoredChain(Structure):
+    """Tables: emissions ``[N, C]``, left ``[C, R]``, right ``[R, C]``, start and end ``[C]``."""
+
+    rough = True
+
+    def recurrence(
+        self,
+        chart: Chart,
+        emissions: Weights,
+        left: Weights,
+        right: Weights,
+        start: Weights,
+        end: Weights,
+    ) -> Totals:
+        prefix = chart.new("prefix", emissions.shape)
+        prefix[0] = start * emissions[0]
+        ranks = (prefix[: self.width - 1, :, None] * left).sum(1)
+        prefix[1:] = (ranks[:, :, None] * right).sum(1) * emissions[1:]
+        return chart.by_length((prefix * end).sum(1), first=1)
 
 
 class LowRankChainCRF(TorchDistribution):
     """A ``LinearChainCRF`` with transitions[i, j] = logsumexp_r(left[i, r] + right[r, j]).
 
     ``log_partition``, ``log_prob`` and ``marginals`` cost O(C R) per token and never materialise
-    that matrix, unless the factors have batch axes. ``mode``, ``sample``, ``entropy``,
+    that matrix. ``mode``, ``sample``, ``entropy``,
     ``max_marginals`` and the KL go through ``dense()``, which has every other method too.
 
     :param emissions: ``[..., N, C]``.
@@ -63,10 +83,10 @@ class LowRankChainCRF(TorchDistribution):
         rest._provenance = rest._provenance.union(*(origin for _, origin in found))
         self.lengths, self.has_enumerate_support = rest.lengths, rest.has_enumerate_support
         super().__init__(rest.batch_shape, rest.event_shape, rest._validate_args)
+        checks, real = list[Check](), rest.lengths.new_ones((), dtype=torch.bool)
         for name in ("left", "right") if self._validate_args else ():
-            check_scores(
-                name, getattr(self, name), lambda: rest.lengths.new_ones((), dtype=torch.bool)
-            )
+            check_scores(name, getattr(self, name), lambda: real, checks)
+        rest._insist(*checks)
 
     @constraints.dependent_property(is_discrete=True)
     def support(self) -> Any:
@@ -86,15 +106,7 @@ class LowRankChainCRF(TorchDistribution):
         left, right, size = self.left.double(), self.right.double(), self.left.size(-2)
         cells = self._rest._scores.tables[1].numel()
         _memory.require(48 * cells, f"A matrix over {size:,} tags", left.device)
-        tops = left.detach().amax(-1, keepdim=True), right.detach().amax(-2, keepdim=True)
-        shifts = [top.where(top > -torch.inf, 0.0) for top in tops]
-        sums = (left - shifts[0]).exp() @ (right - shifts[1]).exp()
-        matrix = sums.clamp(min=_TOO_SMALL).log() + shifts[0] + shifts[1]
-        if anywhere(small := sums < _TOO_SMALL):
-            _memory.require(
-                48 * cells * left.size(-1), f"A sparse matrix over {size:,} tags", left.device
-            )
-            matrix = matrix.where(~small, Log.matmul(left, right))
+        matrix = log_product(left, right)
         matrix = matrix if self._shared else matrix.unsqueeze(-3)
         crf, (emissions, _, *ends) = copy.copy(self._rest), self._rest._scores.tables
         crf._scores = crf._scores._replace(tables=(emissions, matrix, *ends))
@@ -103,18 +115,11 @@ class LowRankChainCRF(TorchDistribution):
     def _expectations(self, kept: int) -> tuple[Tensor, list[Tensor]]:
         scores = self._rest._scores
         emissions, _, start, end = scores.tables
-        if start.dim() > 1 or end.dim() > 1:  # Fold per-row start and end scores into emissions.
-            steps = torch.arange(emissions.size(-2), device=emissions.device)[:, None]
-            last = scores.lengths[..., None, None] - 1
-            for extra, step in (start, 0), (end, last):
-                emissions = emissions + extra.double()[..., None, :].where(steps == step, 0.0)
-            start = end = emissions.new_zeros(emissions.size(-1))
-        tables = emissions.expand(*scores.shape, -1, -1), start, end, self.left, self.right
-        if self._shared and not (self._rest._has_empty or transformed(tables)):
-            with suppress(Unfit):
-                return _products.expectations(tables, scores.lengths, kept)
-        dense = self.dense()
-        return dense._engine.expectations(dense._scores, kept)
+        shapes = scores.structure.shapes
+        shapes = shapes[0], *(tuple(x.shape[-2:]) for x in (self.left, self.right)), *shapes[2:]
+        tables = emissions, self.left, self.right, start, end
+        scores = scores._replace(structure=FactoredChain(shapes), tables=tables)
+        return self._rest._engine.expectations(scores, kept)
 
     @property
     @untraced
@@ -128,10 +133,8 @@ class LowRankChainCRF(TorchDistribution):
 
     @untraced
     def log_prob(self, value: Tensor) -> Tensor:
-        if not self._shared:
-            return self.dense().log_prob(value)
         tags, score, origin = self._rest._scored(value)
-        terms = self.left[tags[..., :-1]].double() + self.right.T[tags[..., 1:]].double()
+        terms = _rows_of(self.left, tags[..., :-1]) + _rows_of(self.right.mT, tags[..., 1:])
         score = score + Log.sum(terms).where(self._rest._real()[..., 1:], 0.0).sum(-1)
         return self._rest._normalised(score, origin, self._expectations(0)[0])
 
@@ -151,6 +154,12 @@ class LowRankChainCRF(TorchDistribution):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._rest.enumerate_support(expand)
+
+
+def _rows_of(matrices: Tensor, tags: Tensor) -> Tensor:
+    *own, size, rank = matrices.shape
+    starts = torch.arange(0, math.prod(own) * size, size, device=tags.device).view(*own, 1)
+    return matrices.reshape(-1, rank)[starts + tags].double()
 
 
 @register_kl(LowRankChainCRF, LowRankChainCRF)

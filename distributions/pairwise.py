@@ -23,8 +23,8 @@ from ._checks import (
     require_structure,
 )
 from ._listing import Listed
+from ._semirings import Log, Max
 from ._sites import refuse_infer_discrete
-from ._structures.semirings import Log, Max
 
 _MOST_AXES = 24  # of a tensor that torch can reduce; only variables with one label come near it
 

@@ -1,8 +1,8 @@
 import inspect
 import math
 import re
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, ClassVar, Self
 
@@ -11,10 +11,10 @@ from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Size, Tensor
 
 from ._ambiguity import BONUS, is_structure, only, search_by_size, search_under
-from ._checks import as_lengths, as_scores, bad_shape, broadcast, check_scores, first
+from ._checks import Check, as_lengths, as_scores, bad_shape, broadcast, first
 from ._crf import CRF, Backend
-from ._structures.written import Written, unpack
 from ._transforms import anywhere, transformed, untraced
+from ._written import Written, unpack
 from .chart import Chart, Weights
 
 _AXIS = re.compile(r"([^\W\d]\w*)([+-]\d+)?|(\d+)")
@@ -74,19 +74,22 @@ class RecurrenceCRF(CRF):
         if "" in shapes:
             tables[""] = tables[groups[0][0]].new_zeros(1)
         rows = {name: table.shape[: -len(shapes[name])] for name, table in tables.items()}
-        each, numbers = _goals(structure, lengths, tables[groups[0][0]].device)
+        each, numbers = _goals(structure, lengths, tables[groups[0][0]].device, checks := [])
         broadcast({**rows, "lengths": numbers.shape})
         joined = {", ".join(group): _pack(group, tables, rows) for group in groups}
         numbers = track_provenance(numbers, get_provenance(lengths))
-        super().__init__(structure, joined, numbers, backend, enumerable, False)
-        self.lengths: Any = each[0] if len(each) == 1 else each
         self._layouts = layouts
-        self._validate_args = type(self)._validate_args if validate_args is None else validate_args
-        for index, layout in enumerate(layouts if self._validate_args else ()):
-            for name, table in unpack(layout, self._scores.tables[index]).items():
-                check_scores(name, table, lambda: unpack(layout, self._usable(index))[name])  # noqa: B023
-        self._clear_padding()
+        super().__init__(structure, joined, numbers, backend, enumerable, validate_args, checks)
+        self.lengths: Any = each[0] if len(each) == 1 else each
         self._search()
+
+    def _to_check(self, names: Sequence[str]) -> Iterator[tuple[str, Tensor, Callable[[], Tensor]]]:
+        for index, layout in enumerate(self._layouts):
+            for name, table in unpack(layout, self._scores.tables[index]).items():
+                yield name, table, partial(self._usable_in, index, name)
+
+    def _usable_in(self, index: int, name: str) -> Tensor:
+        return unpack(self._layouts[index], self._usable(index))[name]
 
     def _search(self) -> None:
         if self._validate_args and not (self._sound or transformed(self._scores.tables)):
@@ -205,7 +208,7 @@ def _pack(names: Sequence[str], tables: Mapping[str, Tensor], rows: Mapping[str,
 
 
 def _goals(
-    structure: Written, lengths: Any, device: torch.device
+    structure: Written, lengths: Any, device: torch.device, checks: list[Check]
 ) -> tuple[tuple[Tensor, ...], Tensor]:
     """Return the validated lengths, and the number of the goal (the total) that each row uses."""
     table, kind = structure.graph.numbers, structure.kind.__name__
@@ -218,16 +221,23 @@ def _goals(
         )
     names = ["lengths"] if table.ndim == 1 else [f"lengths[{i}]" for i in range(table.ndim)]
     each = {
-        name: as_lengths(own, size - 1, device, name=name, least=0)
+        name: as_lengths(own, size - 1, device, name=name, least=0, later=checks)
         for name, own, size in zip(names, given, table.shape, strict=True)
     }
     flat = torch.zeros(broadcast({x: own.shape for x, own in each.items()}), device=device).long()
     for own, size in zip(each.values(), table.shape, strict=True):
         flat = flat * size + own
-    numbers = torch.as_tensor(table, device=device).flatten().index_select(0, flat.flatten())
-    if anywhere(wrong := numbers.view(flat.shape) == 0):
-        raise ValueError(
-            f"{kind}.recurrence returns no goal for lengths{first(wrong)}. Correct that length, or "
-            "add its goal."
-        )
-    return tuple(each.values()), numbers.view(flat.shape)
+    numbers = structure.kept(
+        ("numbers", device), lambda: torch.tensor(table.ravel(), device=device)
+    )
+    numbers = numbers.index_select(0, flat.flatten()).view(flat.shape)
+
+    def explain() -> None:
+        if anywhere(wrong := numbers == 0):
+            raise ValueError(
+                f"{kind}.recurrence returns no goal for lengths{first(wrong)}. Correct that "
+                "length, or add its goal."
+            )
+
+    checks.append((numbers > 0, explain))
+    return tuple(each.values()), numbers

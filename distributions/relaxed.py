@@ -6,7 +6,8 @@ ELBO it would not bound the discrete model's evidence.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from numbers import Real
+from typing import Any, Self
 
 import torch
 from pyro.distributions import OneHotCategorical, TorchDistribution, constraints
@@ -16,23 +17,17 @@ from torch.distributions import register_kl
 from torch.distributions.constraints import Constraint
 
 from ._checks import as_scores, expanded, first
+from ._exact import Exact
+from ._semirings import gumbel
 from ._sites import refuse_infer_discrete
 from ._transforms import anywhere, untraced
 
-if TYPE_CHECKING:
-    from ._crf import CRF
-
 
 def positive(name: str, number: float | Tensor) -> Any:
-    value = torch.as_tensor(number).detach()
-    if value.dim() or not 0 < value < torch.inf:
-        raise ValueError(f"{name} is {value.tolist()}; pass one positive number.")
+    value = number.detach().tolist() if isinstance(number, Tensor) else number
+    if not (isinstance(value, Real) and 0 < float(value) < torch.inf):
+        raise ValueError(f"{name} is {value}; pass one positive number.")
     return number
-
-
-def gumbel(shape: Size, like: Tensor) -> Tensor:
-    waits = torch.empty(shape, dtype=like.dtype, device=like.device).exponential_()
-    return -waits.clamp(min=torch.finfo(waits.dtype).tiny).log()
 
 
 class RelaxedCategorical(OneHotCategorical):
@@ -109,7 +104,7 @@ class Parts(TorchDistribution):
     arg_constraints: dict[str, Constraint] = {}
     has_rsample = True
 
-    def __init__(self, base_dist: "CRF") -> None:
+    def __init__(self, base_dist: Exact) -> None:
         self.base_dist, event_shape = base_dist, Size(base_dist._scores.structure.shapes[0])
         super().__init__(base_dist.batch_shape, event_shape, base_dist._validate_args)
 
@@ -149,7 +144,7 @@ class RelaxedCRF(Parts):
     As the temperature falls, values approach the noisy arg max, which is not an exact CRF sample.
     """
 
-    def __init__(self, base_dist: "CRF", temperature: float | Tensor) -> None:
+    def __init__(self, base_dist: Exact, temperature: float | Tensor) -> None:
         self.temperature = positive("temperature", temperature)
         super().__init__(base_dist)
 
@@ -165,7 +160,7 @@ class RelaxedCRF(Parts):
             finite = table.isfinite()
             tables[i] = (table.where(finite, 0.0) / found[0]).where(finite, table)
         scores = crf._scores._replace(tables=tuple(tables), shape=shape[: -self.event_dim])
-        totals, (parts,) = crf._engine.expectations(scores, 1, True)
+        totals, (parts,) = crf._engine.expectations(scores, 1, scores.structure.softens)
         crf._require_structure(totals)
         parts = parts - (parts.detach() - 1).clamp(min=0.0)  # Rounding may leave 1 + 1e-16.
         return track_provenance(crf._tracked(parts), found[1])

@@ -1,10 +1,33 @@
+import numpy as np
 import torch
 from torch import Tensor
 
 from ._checks import as_scores, bad_shape, borders
 from ._crf import CRF, Backend
-from ._structures import Segmentation
+from ._engines import reference
+from ._structure import Structure
 from ._transforms import untraced
+from .chart import Chart, Totals, Weights
+
+
+class Segmentation(Structure):
+    """Tables: segments ``[N, K, C]``, transitions ``[C, C]``, start and end ``[C]``."""
+
+    torch_struct = staticmethod(reference.segmentation)
+
+    def recurrence(
+        self, chart: Chart, segments: Weights, transitions: Weights, start: Weights, end: Weights
+    ) -> Totals:
+        """``before`` a segment with this first token and label, and ``after`` one with this last."""
+        n, longest, size = segments.shape
+        before, after = chart.new("before", n, size), chart.new("after", n, size)
+        before[0] = start
+        before[1:] = (after[: n - 1, :, None] * transitions).sum(1)
+        for last in [*np.arange(min(longest, n))[:, None], np.arange(longest, n)]:
+            extra = np.arange(min(longest, last.max(initial=0) + 1))
+            first = last[:, None] - extra
+            after[last] = (before[first] * segments[first, extra]).sum(1)
+        return chart.by_length((after * end).sum(1), first=1)
 
 
 class SemiMarkovCRF(CRF):
@@ -20,7 +43,7 @@ class SemiMarkovCRF(CRF):
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param start: ``[..., C]``, added for the first segment's label.
     :param end: ``[..., C]``, added for each row's last.
-    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all segmentations.
     """
 

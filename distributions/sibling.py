@@ -1,12 +1,54 @@
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ._checks import as_scores, bad_shape
 from ._crf import CRF, Backend
-from ._structures import SiblingTree
+from ._structure import Structure
 from ._transforms import untraced
-from .dependency import as_arcs, is_tree
+from .chart import Chart, Totals, Weights
+from .dependency import Spans, as_arcs, is_tree
+
+
+@dataclass(frozen=True)
+class SiblingTree(Structure):
+    """Tables: arcs ``[N, N + 1]`` and siblings ``[N, N + 1, N]``."""
+
+    single_root: bool
+
+    def includes(self, other: Structure) -> bool:
+        return isinstance(other, SiblingTree) and other.single_root >= self.single_root
+
+    def recurrence(self, chart: Chart, arcs: Weights, siblings: Weights) -> Totals:
+        """As ``ProjectiveTree``, but an open span is its head's first, or grows from the previous
+        one by the ``halves`` between two siblings (McDonald and Pereira, 2006)."""
+        n = self.width + 1
+        right, left, open_right, open_left, halves = (Spans(chart, name, n) for name in "RLrlH")
+        right.put(0, 0, 1)
+        left.put(0, 1, 1)
+        for w in range(1, n):
+            halves.put(w, 1, right.join(left, w, 1, gap=1))
+            i = np.arange(int(self.single_root), n - w)[:, None]
+            j, k = i + w, np.arange(1, w)  # The sibling lies at i + k.
+            grown = (
+                open_right.starting[i, k] * halves.ending[j, w - k] * siblings[j - 1, i, i + k - 1]
+            )
+            ways = left.ending[j[:, 0], w - 1] + grown.sum(1)
+            open_right.put(w, int(self.single_root), ways * arcs[j - 1, i][:, 0])
+            if self.single_root:
+                open_right.starting[0, w] = left.ending[w, w - 1] * arcs[w - 1, 0]
+            i, j = i[i[:, 0] > 0], j[i[:, 0] > 0]
+            grown = (
+                halves.starting[i, k] * open_left.ending[j, w - k] * siblings[i - 1, j, i + k - 1]
+            )
+            ways = right.starting[i[:, 0], w - 1] + grown.sum(1)
+            open_left.put(w, 1, ways * arcs[i - 1, j][:, 0])
+            right.put(w, 0, open_right.join(right, w, 0, least=1))
+            left.put(w, 1, left.join(open_left, w, 1))
+        return chart.by_length(right.starting[0, 1:], first=1)
 
 
 class SiblingDependencyCRF(CRF):
@@ -22,7 +64,7 @@ class SiblingDependencyCRF(CRF):
         its head is padding, and so are the root's under ``single_root``.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
     :param single_root: whether exactly one word attaches to the root.
-    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and plain torch elsewhere.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all trees.
     """
 

@@ -1,10 +1,35 @@
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from ._checks import as_scores, bad_shape
 from ._crf import CRF, Backend
-from ._structures import Bracketing
+from ._engines import reference
+from ._structure import Structure
 from ._transforms import untraced
+from .chart import Chart, Totals, Weights
+
+
+class Bracketing(Structure):
+    """One table: spans ``[N, N, C]``."""
+
+    torch_struct = staticmethod(reference.bracketing)
+
+    def recurrence(self, chart: Chart, spans: Weights) -> Totals:
+        """CKY. The chart is kept twice, by a span's first or last word, and then its words less 1."""
+        n, labelled = self.width, spans.sum(2)
+        starting, ending = chart.new("starting", n, n), chart.new("ending", n, n)
+        for w in range(n):
+            below = (starting[: n - w, :w] * ending[w:, w - 1 :: -1]).sum(1) if w else 1
+            starting[: n - w, w] = labelled[np.arange(n - w), np.arange(w, n)] * below
+            ending[w:, w] = starting[: n - w, w]
+        return chart.by_length(starting[0], first=1)
+
+    def gauge(self) -> tuple[np.ndarray, float]:
+        first, last, _ = np.ogrid[: self.width, : self.width, :1]
+        return np.where(first == last, first, self.width), math.log(4 * self.options**2)
 
 
 class TreeCRF(CRF):
@@ -17,7 +42,7 @@ class TreeCRF(CRF):
 
     :param spans: ``[..., N, N, C]``: first word, last word, label.
     :param lengths: ``[...]``, each from 0 to N. Every row is full by default.
-    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch-struct"`` elsewhere.
+    :param backend: ``"auto"`` is ``"compiled"`` on the CPU and ``"torch"`` elsewhere.
     :param enumerable: whether Pyro may enumerate all labelled trees.
     """
 

@@ -9,7 +9,7 @@ from pyro.distributions import Delta
 from torch import Tensor
 from torch.distributions import kl_divergence
 
-from ..distributions._structures.semirings import Log
+from ..distributions._semirings import Log
 from .audit import SAMPLES, Audit, prior_is_settled
 from .objectives import Common, Objective
 from .traces import Batch, Program, Site, log_prob, masked, paired, run, sites

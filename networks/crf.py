@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..data.schemes import allowed_moves
-from ..distributions import LinearChainCRF, _direct
+from ..distributions import LinearChainCRF
 from ..distributions._checks import first, refuse_tracing
+from ..distributions._engines import chains
 from ..distributions._transforms import anywhere, transformed, untraced
 
 IGNORED = -100
@@ -109,9 +110,9 @@ class CRFLayer(nn.Module):
             return self._log_likelihood(tables, tags, real)
 
         on_cpu = all(x.is_cpu for x in (*tables, real))
-        if on_cpu and self.num_tags <= _direct.MOST_TAGS and not transformed(tables):
+        if on_cpu and self.num_tags <= chains.MOST_TAGS and not transformed(tables):
             wide = torch.float64 in (tables[0].dtype, tables[1].dtype)
-            found = _direct.totals(tables, np.ascontiguousarray(real.numpy()), tags, wide, general)
+            found = chains.totals(tables, np.ascontiguousarray(real.numpy()), tags, wide, general)
         else:
             found = general(*tables)
         if reduction == "token_mean":

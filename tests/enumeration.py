@@ -288,7 +288,7 @@ class Grammar(Family):
         n, size = width + 1, self.phrases + self.words
         return (n, n, size), (n, self.words), (self.phrases, size, size), (self.phrases,)
 
-    def build(self, tables, lengths=None, backend=None, **options):
+    def build(self, tables, lengths=None, **options):
         grammar = PCFG(*tables[1:], None if lengths is None else lengths + 1, **options)
         return self.planted(grammar, tables[0])
 

@@ -1,8 +1,8 @@
 """A chart, ``[PLANES, slots, LANES]``, and arithmetic on its numbers.
 
 A slot's number is DIGITS * 2 ** POWER, with digits near 1 and a whole float64 for the power. That
-has the range of log space, but a sum of products needs no exp or log. Zero is (0, -inf). The quick
-passes (``chain``, ``tree``, ``elimination``) use plain floats, and say when those will not do.
+has the range of log space, but a sum of products needs no exp or log. Zero is (0, -inf). Trees and
+matrix products try plain floats first.
 """
 
 import math
@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .jit import inline
+from .jit import inline, routine
 from .lanes import if_above, load, nearest, spread, store, two_to
 
 (
-    LOG,  # a leaf's score, a goal's total, and in a soft or max pass any slot's log-value
+    LOG,  # a leaf's score, and in a soft or max pass any slot's log-value
     DIGITS,
     POWER,
     SHIFT,  # the power of two that was taken out of a rule's terms
     SCALE,  # what then turns those terms into shares
     PLAIN,  # the number as an ordinary float, rescaled
-    TOP,  # the score that was taken out of a group of leaves, to rescale them
+    TOP,  # the score or the power that was taken out of a group or a run, to rescale it
     MASS,  # d log Z / d log-value: how often a structure uses the slot
     TANGENT,  # the derivative of the log-value along a direction in the scores
     CHANGE,  # and that of MASS
@@ -53,6 +53,12 @@ def add(chart: ndarray, plane: int, slot: int, amount: Any) -> None:
     store(chart, plane, slot, load(chart, plane, slot) + amount)
 
 
+@routine
+def fill(chart: ndarray, plane: int, count: int) -> None:
+    for slot in range(count):
+        store(chart, plane, slot, spread(0.0))
+
+
 @inline
 def exp(x: Any) -> tuple[Any, Any]:
     """The digits and power of exp(x)."""
@@ -74,7 +80,6 @@ def set_number(chart: ndarray, slot: int) -> None:
 
 
 @inline
-def set_plain(chart: ndarray, slot: int, top: Any) -> None:
-    """Set a slot's PLAIN from its LOG, less ``top``."""
-    digits, power = exp(load(chart, LOG, slot) - top)
-    store(chart, PLAIN, slot, digits * two_to(power))
+def plain_exp(x: Any) -> Any:
+    digits, power = exp(x)
+    return digits * two_to(power)

@@ -8,7 +8,7 @@ from .chart import LOG, SCALE, SHIFT
 from .jit import bare_kernel, inline
 from .lanes import LANES, load, pick, spread
 from .program import Program
-from .rows import BEST, QUICK, Tables, Workspace, four, group, upward
+from .rows import BEST, QUICK, Tables, four, group, upward
 
 
 @inline
@@ -24,9 +24,10 @@ def _best_term(chart: ndarray, rule: tuple[int, ...], lane: int) -> int:
 
 @inline
 def _random_term(
-    chart: ndarray, rule: tuple[int, ...], lane: int, uniform: float, quick: bool
+    chart: ndarray, marks: ndarray, rule: tuple[int, ...], lane: int, uniform: float
 ) -> int:
     target, _, left, left_step, right, right_step, count = rule
+    quick = marks[passes.IS_PLAIN, target]
     chosen, shift = 0, spread(0.0) if quick else load(chart, SHIFT, target)
     for i in range(count):
         term = passes.term(chart, quick, left + i * left_step, right + i * right_step, shift)
@@ -44,15 +45,13 @@ def decode(
     scores: Tables,
     all_lengths: ndarray,
     order: ndarray,
-    work: Workspace,
+    chart: ndarray,
+    marks: ndarray,
     totals: ndarray,
     seed: int,
     stack: ndarray,
     options: int,
     choices: ndarray,
-    chains: bool | None,
-    trees: bool | None,
-    spanning: bool | None,
 ) -> None:
     """Draw structures or, given a negative ``seed``, find the best.
 
@@ -64,12 +63,9 @@ def decode(
         rows = group(order, first)
         lengths = four(all_lengths, rows)
         rules = program.rules[: program.stops[lengths[0]]]
-        mode = upward(
-            program, scores, rows, lengths, work, first == 0, mode, chains, trees, spanning
-        )
+        mode = upward(program, scores, rows, lengths, chart, marks, totals, first == 0, mode)
         for lane in range(min(LANES, len(order) - first)):
             row, goal = rows[lane], program.goals[lengths[lane]]
-            totals[row] = work.chart[LOG, goal, lane]
             for draw in range(len(choices) if totals[row] > -np.inf else 0):
                 state = draws.start(seed, draw * len(totals) + row)
                 stack[0], height = goal, 1
@@ -85,9 +81,9 @@ def decode(
                     _, weight, left, left_step, right, right_step, count = rule
                     if count > 1 and random:
                         state, uniform = draws.uniform(state)
-                        i = _random_term(work.chart, rule, lane, uniform, mode == QUICK)
+                        i = _random_term(chart, marks, rule, lane, uniform)
                     elif count > 1:
-                        i = _best_term(work.chart, rule, lane)
+                        i = _best_term(chart, rule, lane)
                     for slot in weight, left + i * left_step, right + i * right_step:
                         stack[height] = slot
                         height += 1

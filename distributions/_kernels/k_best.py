@@ -7,8 +7,8 @@ from numpy import ndarray
 
 from .jit import inline, kernel, routine
 from .passes import fields, idle
-from .program import CELL, NEED, SLOT, TABLES, TARGET, ZERO, Program
-from .rows import Tables
+from .program import CELL, NEED, SLOT, TARGET, ZERO, Program
+from .rows import Tables, get
 
 
 @inline
@@ -21,7 +21,8 @@ def _home(program: Program, slot: int) -> int:
 @routine
 def _operands(program: Program, index: int, i: int) -> tuple[int, int, int]:
     _, weight, left, left_step, right, right_step, _ = fields(program.rules, index)
-    return _home(program, left + i * left_step), _home(program, right + i * right_step), weight
+    left, right = _home(program, left + i * left_step), _home(program, right + i * right_step)
+    return left, right, _home(program, weight)
 
 
 @kernel
@@ -60,10 +61,10 @@ def k_best(
         length = lengths[row]
         for slot in range(len(sizes)):
             sizes[slot], values[starts[slot]] = slot != ZERO, 0.0
-        for table in range(TABLES):
+        for table in range(len(scores.starts)):
             for leaf in program.leaves[program.bounds[table] : program.bounds[table + 1]]:
                 if leaf[NEED] <= length:
-                    score = scores.arrays[table][scores.owners[table, row], leaf[CELL]]
+                    score = get(scores, scores.starts[table, row] + leaf[CELL])
                     sizes[leaf[SLOT]], values[starts[leaf[SLOT]]] = score > -np.inf, score
         heap = [(0.0, 0, 0, 0, 0)]
         for index in range(program.stops[length]):

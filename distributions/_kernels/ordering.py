@@ -5,42 +5,61 @@ from numpy import ndarray
 
 from .jit import kernel
 from .passes import fields
+from .program import ONE
 
 GIVEN, UNDEFINED = -1, -2  # the origins of slots without a rule
 
 
 @kernel
-def visit(rules: ndarray, origins: ndarray, goals: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """Search down from each goal in turn. No rule reads a goal.
+def visit(
+    rules: ndarray,
+    origins: ndarray,
+    goals: ndarray,
+    needs: ndarray,
+    levels: ndarray,
+    read: ndarray,
+    known: ndarray,
+) -> ndarray:
+    """Search down from each goal but the first, and fill the zeros of a ``Schedule``.
 
-    Returns, for each slot, the first goal that needs it, counted from 1, or else 0; each slot's
-    level; and the path to the first slot that is undefined or needs itself, if there is one.
+    ``known`` holds the stride, length and level of the last run that was searched from each slot.
+    Runs that share a start are then searched once, so the time grows with rules and not terms.
     """
-    size = len(origins)
-    needs, levels, path = (
-        np.zeros(size, np.int64),
-        np.zeros(size, np.int64),
-        np.empty(size + 1, np.int64),
-    )
-    done = np.full(size, -1)  # how many of a slot's operands; -1 until it is entered
-    for turn in range(len(goals)):
-        path[0], height, done[goals[turn]] = goals[turn], 1, 0
-        while height:
-            slot = path[height - 1]
-            _, weight, left, left_step, right, right_step, count = fields(rules, origins[slot])
-            if done[slot] > 2 * count:
-                needs[slot], height = turn + 1, height - 1
+    stack = np.empty((len(rules) + 2, 4), np.int32)  # a slot, its operand, a place in it, a level
+    for turn in range(1, len(goals)):
+        slot, height = goals[turn], 0
+        while True:
+            if origins[slot] == GIVEN and not needs[slot]:
+                needs[slot] = turn
+            elif needs[slot] <= 0:  # It is -1 while the slot is on the stack.
+                stack[height, 0], stack[height, 1], stack[height, 2] = slot, 0, -1
+                height += 1
+                if origins[slot] == UNDEFINED or needs[slot]:
+                    return stack[:height, 0].copy()
+                needs[slot] = -1
+            if not height:
+                break
+            own, side, i, level = stack[height - 1]
+            _, first, left, left_step, right, right_step, terms = fields(rules, origins[own])
+            slot, step, count = np.int64(ONE), 0, 1
+            if side:
+                first, step = (left, left_step) if side == 1 else (right, right_step)
+                count = terms if step else 1
+                first, step = min(first, first + step * (count - 1)), abs(step)
+            if i < 0:
+                resumed = known[first, 0] == step and known[first, 1] <= count
+                i, level = known[first, 1] * resumed, known[first, 2] * resumed
+            while i < count and needs[first + i * step] > 0:
+                read[first + i * step], level = True, max(level, levels[first + i * step])
+                i += 1
+            if i < count:
+                slot, stack[height - 1, 2], stack[height - 1, 3] = first + i * step, i, level
                 continue
-            i, side = divmod(done[slot] - 1, 2)
-            below = weight if i < 0 else right + i * right_step if side else left + i * left_step
-            if origins[below] == GIVEN and not needs[below]:
-                needs[below] = turn + 1
-            if needs[below]:
-                levels[slot] = max(levels[slot], levels[below] + 1)
-                done[slot] += 1
-                continue
-            path[height], height = below, height + 1
-            if origins[below] == UNDEFINED or done[below] >= 0:
-                return needs, levels, path[:height]
-            done[below] = 0
-    return needs, levels, path[:0]
+            if step:
+                known[first, 0], known[first, 1], known[first, 2] = step, count, level
+            levels[own] = max(levels[own], level)
+            stack[height - 1, 1], stack[height - 1, 2] = side + 1, -1
+            if side == 2:
+                levels[own] += not (left == right == ONE and terms == 1)
+                needs[own], height = turn, height - 1
+    return stack[:0, 0].copy()

@@ -22,12 +22,17 @@ from .chart import (
     SCALE,
     SHIFT,
     TANGENT,
+    TOP,
     add,
     exp,
     maximum,
 )
 from .jit import inline, routine
-from .lanes import exponent, if_above, load, spread, store, two_to
+from .lanes import all_above, exponent, if_above, load, spread, store, two_to
+
+# The rows of `marks`, for each slot: whether its rule used plain floats, and a run from it has them.
+IS_PLAIN, HAS_PLAIN = range(2)
+_ENOUGH = 1e-200  # What underflows in a sum of products cannot matter beside this.
 
 
 @inline
@@ -64,7 +69,7 @@ def _received(chart: ndarray, plane: int, rules: ndarray, index: int) -> Any:
 @inline
 def idle(rules: ndarray, index: int, lengths: tuple[int, ...]) -> bool:
     """Whether rows of these lengths, longest first, can do without a rule."""
-    if rules[index, field.KIND] == field.FINAL:
+    if rules[index, field.KIND] & field.FINAL:
         return rules[index, field.SHORTEST] not in lengths
     return rules[index, field.SHORTEST] > lengths[0]
 
@@ -76,6 +81,35 @@ def term(chart: ndarray, plain: bool, left: int, right: int, shift: Any) -> Any:
         return load(chart, PLAIN, left) * load(chart, PLAIN, right)
     digits = load(chart, DIGITS, left) * load(chart, DIGITS, right)
     return digits * two_to(_both(chart, POWER, left, right) - shift)
+
+
+@inline
+def dot(chart: ndarray, rule: tuple[int, ...]) -> Any:
+    """The sum of a rule's terms in plain floats. Four sums at once keep the processor busy."""
+    _, _, left, left_step, right, right_step, count = rule
+    a = b = c = d = spread(0.0)
+    for _ in range(count // 4):
+        a += term(chart, True, left, right, a)
+        b += term(chart, True, left + left_step, right + right_step, a)
+        c += term(chart, True, left + 2 * left_step, right + 2 * right_step, a)
+        d += term(chart, True, left + 3 * left_step, right + 3 * right_step, a)
+        left, right = left + 4 * left_step, right + 4 * right_step
+    for i in range(count % 4):
+        a += term(chart, True, left + i * left_step, right + i * right_step, a)
+    return (a + b) + (c + d)
+
+
+@routine
+def _align(chart: ndarray, first: int, count: int) -> None:
+    """Set a run's PLAIN, with its largest power taken out and kept in its first slot's TOP."""
+    top = spread(-np.inf)
+    for slot in range(first, first + count):
+        top = maximum(load(chart, POWER, slot), top)
+    for slot in range(first, first + count):
+        store(
+            chart, PLAIN, slot, load(chart, DIGITS, slot) * two_to(load(chart, POWER, slot) - top)
+        )
+    store(chart, TOP, first, top)
 
 
 @routine
@@ -95,23 +129,37 @@ def _soften(rules: ndarray, index: int, chart: ndarray) -> None:
 
 
 @routine
-def inside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, soft: bool) -> None:
+def inside(
+    rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray, soft: bool
+) -> None:
     """Fill each target's number, SHIFT and SCALE."""
+    for slot in range(marks.shape[1]):
+        marks[HAS_PLAIN, slot] = False
     for index in range(len(rules)):
         if idle(rules, index, lengths):
             continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
-        if rules[index, field.KIND] == field.INVERSE:
-            digits, power = load(chart, DIGITS, left), load(chart, POWER, left)
+        rule = target, weight, left, left_step, right, right_step, count = fields(rules, index)
+        if not count:
+            digits, power = load(chart, DIGITS, weight), load(chart, POWER, weight)
             store(chart, DIGITS, target, if_above(digits, 0.0, 1.0 / digits, 0.0))
             store(chart, POWER, target, if_above(digits, 0.0, 0.0 - power, -np.inf))
             continue
-        shift, total = spread(-np.inf), spread(0.0)
-        for i in range(count):
-            power = _both(chart, POWER, left + i * left_step, right + i * right_step)
-            shift = maximum(power, shift)
-        for i in range(count):
-            total += term(chart, False, left + i * left_step, right + i * right_step, shift)
+        shift, total, plain = spread(-np.inf), spread(0.0), False
+        if rules[index, field.KIND] & field.ALIGNED:
+            for first in left, right:
+                if not marks[HAS_PLAIN, first]:
+                    marks[HAS_PLAIN, first] = True
+                    _align(chart, first, count)
+            shift, total = _both(chart, TOP, left, right), dot(chart, rule)
+            plain = all_above(if_above(shift, -np.inf, total, 1.0), _ENOUGH)
+        marks[IS_PLAIN, target] = plain
+        if not plain:
+            shift, total = spread(-np.inf), spread(0.0)
+            for i in range(count):
+                power = _both(chart, POWER, left + i * left_step, right + i * right_step)
+                shift = maximum(power, shift)
+            for i in range(count):
+                total += term(chart, False, left + i * left_step, right + i * right_step, shift)
         store(chart, SHIFT, target, shift)
         store(chart, SCALE, target, if_above(total, 0.0, 1.0 / total, 0.0))
         if soft:
@@ -125,42 +173,35 @@ def inside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, soft: bool)
 
 
 @routine
-def outside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: bool) -> None:
+def outside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray) -> None:
     """Hand MASS down from the goals, by shares."""
     for index in range(len(rules) - 1, -1, -1):
         if idle(rules, index, lengths):
             continue
         target, weight, left, left_step, right, right_step, count = fields(rules, index)
         mass = _received(chart, MASS, rules, index)
-        if rules[index, field.KIND] == field.INVERSE:
-            add(chart, MASS, left, 0.0 - mass)
-            continue
-        add(chart, MASS, weight, mass)
+        add(chart, MASS, weight, mass if count else 0.0 - mass)
         mass *= load(chart, SCALE, target)
-        if plain:  # The commonest loop of all, with nothing to test and steps of 1.
-            for i in range(count):
-                part = mass * term(chart, True, left + i, right + i, mass)
-                add(chart, MASS, left + i, part)
-                add(chart, MASS, right + i, part)
-            continue
-        shift = load(chart, SHIFT, target)
+        plain = marks[IS_PLAIN, target]
+        shift = spread(0.0) if plain else load(chart, SHIFT, target)
         for _ in range(count):
-            part = mass * term(chart, False, left, right, shift)
+            part = mass * term(chart, plain, left, right, shift)
             add(chart, MASS, left, part)
             add(chart, MASS, right, part)
             left, right = left + left_step, right + right_step
 
 
 @routine
-def slopes(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: bool) -> None:
+def slopes(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray) -> None:
     """Carry TANGENT up from the leaves."""
     for index in range(len(rules)):
         if idle(rules, index, lengths):
             continue
         target, weight, left, left_step, right, right_step, count = fields(rules, index)
-        if rules[index, field.KIND] == field.INVERSE:
-            store(chart, TANGENT, target, 0.0 - load(chart, TANGENT, left))
+        if not count:
+            store(chart, TANGENT, target, 0.0 - load(chart, TANGENT, weight))
             continue
+        plain = marks[IS_PLAIN, target]
         shift, total = spread(0.0) if plain else load(chart, SHIFT, target), spread(0.0)
         for _ in range(count):
             total += term(chart, plain, left, right, shift) * _both(chart, TANGENT, left, right)
@@ -171,7 +212,7 @@ def slopes(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: bool
 
 @routine
 def changes(
-    rules: ndarray, lengths: tuple[int, ...], chart: ndarray, plain: bool, soft: bool
+    rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray, soft: bool
 ) -> None:
     """Hand CHANGE down. At the leaves it is the gradient of sum(MASS * TANGENT) by the scores."""
     for index in range(len(rules) - 1, -1, -1):
@@ -179,10 +220,8 @@ def changes(
             continue
         target, weight, left, left_step, right, right_step, count = fields(rules, index)
         change, mass = _received(chart, CHANGE, rules, index), _received(chart, MASS, rules, index)
-        if rules[index, field.KIND] == field.INVERSE:
-            add(chart, CHANGE, left, 0.0 - change)
-            continue
-        add(chart, CHANGE, weight, change)
+        add(chart, CHANGE, weight, change if count else 0.0 - change)
+        plain = marks[IS_PLAIN, target]
         shift = spread(0.0) if plain else load(chart, SHIFT, target)
         scale = load(chart, SCALE, target)
         base = change - mass * (load(chart, TANGENT, target) - load(chart, TANGENT, weight))

@@ -6,31 +6,56 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from . import chain, elimination, passes, tree
+from . import passes, tree
 from .chart import DIGITS, LOG, POWER, set_number
 from .jit import inline, routine
 from .lanes import LANES, if_above, pick, put, spread, store
-from .program import CELL, NEED, ONE, SLOT, TABLES, ZERO, Program
+from .program import CELL, NEED, ONE, SLOT, SOUND, SPOILT, ZERO, Program
 
 # How a chart is filled. Once a group of rows is too much for plain floats, the rest do not try.
 QUICK, EXTENDED, SOFT, BEST = range(4)
 
 
 class Tables(NamedTuple):
-    """Scores, or numbers laid out like them. Several rows of the batch may share a table's row."""
+    """Scores, or numbers laid out like them, end to end. Rows of the batch may share a table."""
 
-    arrays: tuple[ndarray, ...]  # TABLES of [M, cells]; M is 0 for a table that is left out
-    owners: ndarray  # [TABLES, B], which of its M rows belongs to each row of the batch
+    wide: ndarray  # in float64
+    narrow: ndarray  # or, if this is not empty, in float32
+    starts: ndarray  # [tables, B], where each row's cells begin; -1 for a table that is left out
 
 
-class Workspace(NamedTuple):
-    chart: ndarray  # [PLANES, slots, LANES]
-    spoilt: ndarray  # [TABLES, LANES], whether NaN or +inf lies in a real position
+@inline
+def get(tables: Tables, place: int) -> float:
+    at = np.uint64(place)
+    return tables.narrow[at] if len(tables.narrow) else tables.wide[at]
+
+
+@inline
+def gather(tables: Tables, starts: Any, cell: int) -> Any:
+    """One cell of four rows."""
+    found = spread(0.0)
+    for lane in range(LANES):
+        found = put(found, lane, get(tables, starts[lane] + cell))
+    return found
+
+
+@inline
+def scatter(tables: Tables, starts: Any, cell: int, amounts: Any) -> None:
+    for lane in range(LANES):
+        if len(tables.narrow):
+            tables.narrow[np.uint64(starts[lane] + cell)] += np.float32(pick(amounts, lane))
+        else:
+            tables.wide[np.uint64(starts[lane] + cell)] += pick(amounts, lane)
 
 
 @inline
 def four(values: ndarray, index: Any) -> tuple[int, int, int, int]:
     return values[index[0]], values[index[1]], values[index[2]], values[index[3]]
+
+
+@inline
+def lanes(numbers: Any) -> Any:
+    return put(put(put(spread(numbers[0]), 1, numbers[1]), 2, numbers[2]), 3, numbers[3])
 
 
 @inline
@@ -41,8 +66,8 @@ def group(order: ndarray, first: int) -> tuple[int, int, int, int]:
 
 
 @routine
-def reach(program: Program, table: int, length: int) -> int:
-    """Where the leaves of a table end that a row of this length can use."""
+def reach(program: Program, table: int, length: int) -> slice:
+    """Which of a table's leaves a row of this length can use."""
     low, high = program.bounds[table], program.bounds[table + 1]
     while low < high:
         middle = (low + high) // 2
@@ -50,33 +75,17 @@ def reach(program: Program, table: int, length: int) -> int:
             low = middle + 1
         else:
             high = middle
-    return low
+    return slice(program.bounds[table], low)
 
 
 @routine
-def reaches(program: Program, table: int, lengths: Any) -> tuple[int, int, int, int]:
-    a, b, c, d = lengths
-    first, second = reach(program, table, a), reach(program, table, b)
-    return first, second, reach(program, table, c), reach(program, table, d)
-
-
-@routine
-def _read(
-    program: Program, scores: Tables, table: int, rows: Any, lengths: Any, work: Workspace
-) -> None:
+def _read(leaves: ndarray, scores: Tables, starts: Any, lengths: Any, chart: ndarray) -> None:
     """Copy the rows' scores into LOG, with -inf for padding."""
-    array, leaves, chart = scores.arrays[table], program.leaves, work.chart
-    ends, owners = reaches(program, table, lengths), four(scores.owners[table], rows)
-    spoilt = spread(0.0)
-    for i in range(program.bounds[table], ends[0]):
-        cell, found = np.uint32(leaves[i, CELL]), spread(-np.inf)
-        for lane in range(LANES):
-            if i < ends[lane]:
-                found = put(found, lane, array[np.uint64(owners[lane]), cell])
-        spoilt = if_above(np.inf, found, spoilt, 1.0)
-        store(chart, LOG, leaves[i, SLOT], if_above(np.inf, found, found, 0.0))
-    for lane in range(LANES):
-        work.spoilt[table, lane] = pick(spoilt, lane) > 0.0
+    sizes = lanes(lengths)
+    for i in range(len(leaves)):
+        found = gather(scores, starts, leaves[i, CELL])
+        found = if_above(leaves[i, NEED], sizes, -np.inf, if_above(SPOILT, found, found, SPOILT))
+        store(chart, LOG, leaves[i, SLOT], found)
 
 
 @routine
@@ -85,51 +94,36 @@ def upward(
     scores: Tables,
     rows: Any,
     lengths: Any,
-    work: Workspace,
+    chart: ndarray,
+    marks: ndarray,
+    totals: ndarray,
     fresh: bool,
     mode: int,
-    chains: bool | None,
-    trees: bool | None,
-    spanning: bool | None,
 ) -> int:
-    """Read four rows and leave their totals in their goals' LOG. Return the mode that did it.
-
-    The last three say which quick passes suit the program. Numba compiles none that is None.
-    """
-    chart, read, packed = work.chart, np.int64(0), len(scores.arrays[1]) == 1
+    """Read four rows and write their totals. Return the mode that did it."""
     for slot, log in (ONE, 0.0), (ZERO, -np.inf):
         store(chart, LOG, slot, spread(log))
         set_number(chart, slot)
-    for table in range(TABLES):
-        whole = reach(program, table, lengths[-1]) == program.bounds[table + 1]
-        # A table that all rows share is still there, as the rows before were no shorter.
-        if fresh or not (table and whole and len(scores.arrays[table]) == 1):
-            _read(program, scores, table, rows, lengths, work)
-            read |= 1 << table
-    if mode == QUICK:
-        stands = False
-        if chains is not None:
-            stands = chain.inside(program, lengths, chart, read, packed)
-        if trees is not None:
-            leaves = program.leaves[: reach(program, np.int64(0), lengths[0])]
-            stands = tree.inside(program, leaves, lengths, chart)
-        if spanning is not None:
-            stands = elimination.inside(program, chart)
-        mode = QUICK if stands else EXTENDED
+    for table in range(len(scores.starts)):
+        starts, leaves = scores.starts[table], program.leaves[reach(program, table, lengths[0])]
+        whole = not len(leaves) or leaves[-1, NEED] <= lengths[-1]
+        if table and not fresh and whole and starts[0] == starts[-1]:
+            continue  # A table that all rows share is still there, as those before were no shorter.
+        _read(leaves, scores, four(starts, rows), lengths, chart)
+        if mode == QUICK and not tree.inside(program, leaves, rows, lengths, chart, marks, totals):
+            mode = EXTENDED
+        for i in range(len(leaves) if QUICK < mode < BEST else 0):
+            set_number(chart, np.int64(leaves[i, SLOT]))
     rules = program.rules[: program.stops[lengths[0]]]
     if mode == BEST:
         passes.maximise(rules, lengths, chart)
     elif mode != QUICK:
-        for table in range(TABLES):
-            for i in range(program.bounds[table], reach(program, table, lengths[0])):
-                set_number(chart, np.int64(program.leaves[i, SLOT]))
-        passes.inside(rules, lengths, chart, mode == SOFT)
+        passes.inside(rules, lengths, chart, marks, mode == SOFT)
     for lane in range(LANES):
-        goal = program.goals[lengths[lane]]
+        row, goal = rows[lane], program.goals[lengths[lane]]
         if mode == EXTENDED:
-            log = np.log(chart[DIGITS, goal, lane])
-            chart[LOG, goal, lane] = chart[POWER, goal, lane] * math.log(2) + log
-        for table in range(TABLES):
-            if work.spoilt[table, lane]:
-                chart[LOG, goal, lane] = np.nan
+            totals[row] = chart[POWER, goal, lane] * math.log(2) + np.log(chart[DIGITS, goal, lane])
+        elif mode != QUICK:
+            totals[row] = chart[LOG, goal, lane]
+        totals[row] = totals[row] if totals[row] < SOUND else np.nan
     return mode

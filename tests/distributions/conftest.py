@@ -8,9 +8,12 @@ import torch
 from enumeration import BY_NAME, FAMILIES
 
 DEVICE = os.environ.get("PYRO_NLP_DEVICE", "cpu")
-BACKENDS = os.environ.get("PYRO_NLP_BACKENDS", "compiled " * (DEVICE == "cpu") + "torch-struct")
+BACKENDS = os.environ.get(
+    "PYRO_NLP_BACKENDS", "compiled " * (DEVICE == "cpu") + "torch torch-struct"
+)
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 KINDS = "chain", "semi-markov", "tree", "projective"  # One of each is all that it has time for.
+NOT_ITS_OWN = "siblings", "alignment", "ctc", "grammar", "recurrence"
 
 
 @pytest.fixture(autouse=True)
@@ -29,11 +32,9 @@ def device(request):
 
 @pytest.fixture(params=BACKENDS.split())
 def backend(request):
-    if (
-        str(request.node.callspec.params.get("family")) == "grammar"
-        and request.param != BACKENDS.split()[0]
-    ):
-        pytest.skip("a grammar has one back end")
+    family = str(request.node.callspec.params.get("family"))
+    if request.param == "torch-struct" and "torch" in BACKENDS.split() and family in NOT_ITS_OWN:
+        pytest.skip("torch-struct lacks it, so that back end is the same as torch")
     return request.param
 
 

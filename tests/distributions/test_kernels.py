@@ -14,18 +14,28 @@ from enumeration import BY_NAME, gradients
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from pyro_nlp.distributions import _launch, warm_up
-from pyro_nlp.distributions._kernels import decoding, derivatives, direct, k_best, spanning
-from pyro_nlp.distributions._kernels.rows import Workspace
-from pyro_nlp.distributions._threads import in_threads
+from pyro_nlp.distributions import warm_up
+from pyro_nlp.distributions._engines import launch, lowering
+from pyro_nlp.distributions._engines import threads as sharing
+from pyro_nlp.distributions._engines.threads import in_threads
+from pyro_nlp.distributions._kernels import (
+    decoding,
+    derivatives,
+    direct,
+    elimination,
+    grid,
+    k_best,
+    ordering,
+    spanning,
+)
 
 pytestmark = pytest.mark.cpu
-KERNELS = decoding, derivatives, direct, k_best, spanning
+KERNELS = decoding, derivatives, direct, elimination, grid, k_best, ordering, spanning
 
 
 @pytest.fixture
 def threads(monkeypatch):
-    monkeypatch.setattr(_launch, "_TERMS_A_THREAD", 1)
+    monkeypatch.setattr(sharing, "_TERMS_A_THREAD", 1)
     yield torch.set_num_threads
     torch.set_num_threads(1)
 
@@ -60,18 +70,20 @@ def test_rows_are_shared_among_as_many_threads_as_torch_allows(threads, count):
             together.wait()
         return order.tolist()
 
-    shares = _launch.share_rows(task, torch.ones(40).long().numpy(), 1)
+    shares = sharing.share_rows(task, torch.ones(40).long().numpy(), 1)
     assert len(shares) == count and sorted(sum(shares, [])) == list(range(40))
 
 
 @pytest.mark.parametrize("junk", [np.inf, np.nan, -1e300])
 @pytest.mark.parametrize("lengths", [[1, 1], [4, 1, 3, 2, 1, 1]])
 def test_no_result_reads_a_slot_that_was_never_filled(family, monkeypatch, junk, lengths):
-    def workspace(chart, spoilt):
+    def workspace(*sizes, make=launch.workspace):
+        chart, marks = make(*sizes)
         chart.fill(junk)
-        return Workspace(chart, spoilt)
+        marks.fill(junk > 0)
+        return chart, marks
 
-    monkeypatch.setattr(_launch, "Workspace", workspace)
+    monkeypatch.setattr(launch, "workspace", workspace)
     for scale in 1.0, 1e3:
         tables = [t.requires_grad_() for t in family.scores(5, len(lengths), scale=scale)]
         crf = family.build(tables, torch.tensor(lengths))
@@ -157,4 +169,4 @@ def test_warming_leaves_no_kernel_to_compile(family):
 
 def test_a_long_trees_program_is_built_once():
     first, second = (BY_NAME["projective"].build([torch.zeros(300, 301)]) for _ in range(2))
-    assert first._scores.structure.program() is second._scores.structure.program()
+    assert lowering.program(first._scores.structure) is lowering.program(second._scores.structure)

@@ -9,7 +9,8 @@ import torch
 from enumeration import BY_NAME, Chain, Dependency, SemiMarkov, Tree, gradients
 from torch.testing import assert_close
 
-from pyro_nlp.distributions import TreeCRF, _triton
+from pyro_nlp.distributions import TreeCRF
+from pyro_nlp.distributions._engines import fused
 
 asked = pytest.mark.skipif(
     "triton" not in os.environ.get("PYRO_NLP_BACKENDS", ""), reason="needs `make triton`"
@@ -17,7 +18,8 @@ asked = pytest.mark.skipif(
 _COMPILE = """
 import itertools, triton
 from triton.backends.compiler import GPUTarget
-from pyro_nlp.distributions._triton import TILE, WARPS, kernel
+from pyro_nlp.distributions._engines import fused_kernel as kernel
+from pyro_nlp.distributions._engines.fused import TILE, WARPS
 
 for scores, (best, down), terms in zip(
     itertools.cycle(["*fp32", "*fp64"]), [(False, False), (False, True), (True, True)], [8, 32, 64]
@@ -51,7 +53,7 @@ def test_the_kernel_compiles_for_sm_90():
     ids=str,
 )
 def test_levels_and_rules_that_take_several_tiles(family, width, monkeypatch):
-    monkeypatch.setattr(_triton, "TILE", 128)
+    monkeypatch.setattr(fused, "TILE", 128)
     tables, results = [x.requires_grad_() for x in family.scores(width, 2, scale=3.0)], []
     for backend in "triton", "torch-struct":
         crf = family.build(tables, torch.tensor([width, width - 2]), backend=backend)
@@ -63,9 +65,9 @@ def test_levels_and_rules_that_take_several_tiles(family, width, monkeypatch):
 def test_it_says_what_it_lacks(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     spans = torch.zeros(2, 2, 1, device="cpu")
-    monkeypatch.setattr(_triton, "find_spec", lambda name: None)
+    monkeypatch.setattr(fused, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"\[triton\]"):
         TreeCRF(spans, backend="triton")
-    monkeypatch.setattr(_triton, "find_spec", lambda name: True)
+    monkeypatch.setattr(fused, "find_spec", lambda name: True)
     with pytest.raises(ValueError, match="scores are on cpu"):
         TreeCRF(spans, backend="triton")

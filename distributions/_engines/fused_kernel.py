@@ -17,6 +17,7 @@ RIGHT, RIGHT_STEP = tl.constexpr(field.RIGHT), tl.constexpr(field.RIGHT_STEP)
 COUNT, SHORTEST = tl.constexpr(field.COUNT), tl.constexpr(field.SHORTEST)
 CELL, SLOT, NEED = (tl.constexpr(x) for x in (field.CELL, field.SLOT, field.NEED))
 RULE, LEAF = tl.constexpr(field.TWIN + 1), tl.constexpr(field.GROUP + 1)  # numbers in each
+SPOILT, SOUND = tl.constexpr(field.SPOILT), tl.constexpr(field.SOUND)
 INF = tl.constexpr(float("inf"))
 
 
@@ -63,16 +64,15 @@ def run(
     block = tl.arange(0, RULES * TERMS)
 
     tl.store(chart + ONE, 0.0)
-    spoilt = tl.zeros([RULES * TERMS], tl.int32)
+    spoilt = tl.full([RULES * TERMS], SPOILT, tl.float64)
     done = 0
     while done < num_leaves:
         leaf, real = leaves + (done + block).to(tl.int64) * LEAF, done + block < num_leaves
         real = real & (tl.load(leaf + NEED, real, other=0) <= length)
         cell = row * cells + tl.load(leaf + CELL, real, other=0)
         score = tl.load(scores + cell, real, other=0.0).to(tl.float64)
-        spoilt = tl.where(score < INF, spoilt, 1)
         slot = tl.load(leaf + SLOT, real, other=0)
-        tl.store(chart + slot, tl.where(score < INF, score, 0.0), real)
+        tl.store(chart + slot, tl.where(score < spoilt, score, spoilt), real)
         done += RULES * TERMS
     tl.debug_barrier()
 
@@ -117,7 +117,7 @@ def run(
 
     goal = tl.load(goals + length)
     total = tl.load(chart + goal)
-    sound = tl.max(spoilt) == 0
+    sound = total < tl.full([], SOUND, tl.float64)
     tl.store(totals + row, tl.where(sound, total, float("nan")))
     if DOWN:
         tl.store(mass + goal, tl.where(total > -INF, 1.0, 0.0))
@@ -167,5 +167,6 @@ def run(
             slot = tl.load(leaf + SLOT, real, other=0)
             used = tl.load(mass + slot, real, other=0.0, volatile=True)
             cell = row * cells + tl.load(leaf + CELL, real, other=0)
-            tl.store(counts + cell, tl.where(sound, used, float("nan")), real)
+            used = tl.where(sound, used, float("nan"))
+            tl.atomic_add(counts + cell, used, real, sem="relaxed")  # A cell may have several.
             done += RULES * TERMS

@@ -1,4 +1,4 @@
-"""A dedicated kernel for chains with few tags and one shared transition matrix."""
+"""The shortcut for chains with few tags and one shared transition matrix."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,18 +8,42 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ._kernels import direct
-from ._kernels.lanes import LANES
-from ._launch import array, share_rows
-from ._transforms import gradients_through, needs_torch
+from .. import _memory
+from .._kernels import direct
+from .._kernels.lanes import LANES
+from .._structure import Scores
+from .._transforms import gradients_through, needs_torch
+from .base import Pass, Unfit
+from .launch import array
+from .threads import share_rows
 
 MOST_TAGS = 127  # With more, BLAS is quicker.
-BYTES_A_CELL = 32
 NO_TAGS = np.empty(0, np.int64)
 
 
-class Unfit(Exception):
-    """The fast path would underflow or met a bad input, so the caller must use the general one."""
+def suits(scores: Scores) -> bool:
+    emissions, *rest = scores.tables
+    size = emissions.size(-1)
+    shared = [x.numel() for x in rest] == [size * size, size, size]
+    return shared and size <= MOST_TAGS and emissions.shape[:-2] == scores.shape
+
+
+def lengths(scores: Scores) -> ndarray:
+    _memory.require(32 * scores.tables[0].numel(), scores)
+    return array(scores.flat_lengths(), np.int64)
+
+
+def shortcut(scores: Scores, kept: int, wanted: Sequence[bool]) -> Pass:
+    if kept > 1 or not suits(scores):
+        raise Unfit
+    chains, tables = Chains(scores.tables, lengths(scores)), scores.tables
+
+    def backward(weights: Tensor) -> list[Tensor]:
+        return list(map(_like, chains.gradients(array(weights).ravel()), tables))
+
+    found = chains.gradients(np.ones(len(chains.totals)))[:1] if kept else ()
+    marginals = [torch.from_numpy(x).view(tables[0].shape) for x in found]
+    return torch.from_numpy(chains.totals).view(scores.shape), marginals, backward
 
 
 class Chains:

@@ -1,17 +1,13 @@
-"""Semirings for torch-struct whose zero is a true -inf, where its own use -1e5 or -1e9."""
-
-from functools import cache
-from typing import Any
+"""Sums in log space. They serve as torch-struct's semirings, whose own zero is -1e5 or -1e9."""
 
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 from torch_struct import LogSemiring
 
+from . import _memory
+from ._transforms import anywhere
 
-@cache
-def without_side_effects(struct: type) -> Any:
-    """A torch-struct algorithm that does not set ``requires_grad`` when it reads a shape."""
-    return type(struct.__name__, (struct,), {"_get_dimension": lambda self, edge: edge.shape})
+_TOO_SMALL = 1e-200  # A sum of products under this may have lost terms to underflow.
 
 
 class Log(LogSemiring):
@@ -60,17 +56,19 @@ class Sampled(Log):
         return (total + (chosen - chosen.detach()).where(total > -torch.inf, 0.0)).squeeze(dim)
 
 
-class Soft(Log):
-    """Pairs (score, probe), both averaged under the softmax of the scores.
+def log_product(left: Tensor, right: Tensor) -> Tensor:
+    """A matrix product of float64 logarithms, by BLAS unless a sum may have underflowed."""
+    tops = left.detach().amax(-1, keepdim=True), right.detach().amax(-2, keepdim=True)
+    shifts = [top.where(top > -torch.inf, 0.0) for top in tops]
+    sums = (left - shifts[0]).exp() @ (right - shifts[1]).exp()
+    found = sums.clamp(min=_TOO_SMALL).log() + shifts[0] + shifts[1]
+    if not anywhere(small := sums < _TOO_SMALL):
+        return found
+    request = f"A sparse product of shape {list(sums.shape)}"
+    _memory.require(48 * sums.numel() * left.size(-1), request, left.device)
+    return found.where(~small, Log.matmul(left, right))
 
-    The gradient of the total's probe by the leaves' probes is the relaxed structure.
-    """
 
-    @staticmethod
-    def sum(xs: Tensor, dim: int = -1) -> Tensor:
-        closed = xs[:1] == -torch.inf
-        empty = closed.all(dim, keepdim=True)
-        score, probe = (xs[:1].masked_fill(empty, 0.0).softmax(dim) * xs.where(~closed, 0.0)).sum(
-            dim
-        )
-        return torch.stack([score.masked_fill(empty[0].squeeze(dim), -torch.inf), probe])
+def gumbel(shape: Size, like: Tensor) -> Tensor:
+    waits = torch.empty(shape, dtype=like.dtype, device=like.device).exponential_()
+    return -waits.clamp(min=torch.finfo(waits.dtype).tiny).log()

@@ -1,37 +1,39 @@
-"""The interface between the CRFs and their back ends.
+"""The interface between the CRFs and their back ends."""
 
-A structure writes its dynamic program as a ``Program``: rules that each fill one slot of a chart
-with a weight times a dot product of other slots. Leaves are the slots that hold scores, and goals
-are the slots that hold the partition function for each length.
-"""
-
+import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from numpy import ndarray
 from torch import Size, Tensor
 
-from .._kernels.program import Program
-from .._transforms import in_torch_func
-from .builder import Builder
+from ._graph import Graph
+from ._transforms import in_torch_func, outside_transforms
 
 T = TypeVar("T")
-_KEPT = {100_000: 128, 400_000: 24, 20_000_000: 2}  # how many programs, of up to so many slots
+_KEPT: dict["Structure", dict[Hashable, Any]] = {}  # from the least lately used to the most
+_MOST_KEPT, _MOST_BYTES = 512, 1e9
 
 
 @dataclass(frozen=True)
 class Structure:
     """A set of structures whose score is a sum over the cells of a few tables.
 
+    A subclass has a method ``recurrence(chart, *tables)``, which returns the totals by length.
+
     :param shapes: each table's shape, without batch axes. The first begins with the width, N.
     """
 
     shapes: tuple[tuple[int, ...], ...]
     nested: ClassVar[bool] = False  # Whether one structure may have all the parts of another.
+    softens: ClassVar[bool] = True  # If not, its relaxation is the marginals.
+    rough: ClassVar[bool] = False  # Whether its matrix products may be in float32.
+    torch_struct: ClassVar[Any] = None  # its total by torch-struct; see `_engines.reference`
+    shortcut: ClassVar[Any] = None  # a hand-written first-order pass; see `_engines.compiled`
 
     @property
     def width(self) -> int:
@@ -55,75 +57,57 @@ class Structure:
     def cells(self) -> int:
         return sum(self.sizes)
 
-    @cached_property
-    def slots(self) -> int:
-        """About how many slots the program has, without building it."""
-        return self.cells + self.nodes
-
     @property
-    def nodes(self) -> int:
-        """About how many slots are not leaves."""
-        raise NotImplementedError
+    def graph(self) -> Graph:
+        return self.kept("graph", self.trace)
 
-    @property
-    def terms(self) -> int:
-        """About how many products the program adds up."""
-        raise NotImplementedError
+    def trace(self) -> Graph:
+        recurrence = self.recurrence  # type: ignore[attr-defined]
+        names = list(inspect.signature(recurrence).parameters)[1:]
+        shapes = dict(zip(names, self.shapes, strict=True))
+        return Graph(type(self).__name__, shapes, lambda chart, x: recurrence(chart, **x))
 
-    @property
-    def states(self) -> int:
-        """The size of the matrices that torch-struct multiplies, or 0 if it uses none."""
-        return 0
+    def gauge(self) -> tuple[ndarray, float] | None:
+        """For a tree, its cells' groups and its growth, which ``_kernels.tree`` explains."""
+        return None
 
     def includes(self, other: "Structure") -> bool:
         """Whether each structure of ``other`` is one of these, given equal sizes."""
         return type(other) is type(self)
 
-    def needs(self) -> list[ndarray]:
-        """For each table, the least length at which each cell is not padding. They broadcast."""
-        raise NotImplementedError
-
-    def write(self, builder: Builder) -> Any:
-        """Add the tables and rules, and return the goals."""
-        raise NotImplementedError
-
-    def total(self, tables: Sequence[Tensor], lengths: Tensor, semiring: Any) -> Tensor:
-        """The semiring's sum ``[B]`` by torch-struct, for tables ``[B, ...]`` padded with 0.
-
-        Without this, the program runs in plain torch.
-        """
-        raise NotImplementedError
-
-    def program(self) -> Program:
-        return _program(self)
+    def needs(self, table: int) -> ndarray:
+        """The least length at which each of a table's cells is not padding, or 0 if none is."""
+        first, last = self.graph.bounds[table : table + 2]
+        return self.graph.order.needs[first:last].reshape(self.shapes[table])
 
     def real(self, lengths: Tensor, table: int = 0) -> Tensor:
         """False in a table's padding. It broadcasts against the table."""
-        needs = _needs(self)[table]
-        needs = torch.from_numpy(needs).to(lengths.device)
-        return needs <= lengths.reshape(*lengths.shape, *[1] * len(self.shapes[table]))
+
+        def make() -> Tensor:
+            needs = torch.tensor(self.needs(table), dtype=torch.int32, device=lengths.device)
+            return needs.where(needs > 0, self.width + 1)
+
+        needs = self.kept((table, lengths.device), make)
+        return needs <= lengths.reshape(*lengths.shape, *[1] * needs.dim())
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what ``make`` returned for this structure and key, if that is still in memory."""
+        own = _KEPT[self] = _KEPT.pop(self, {})
+        if key not in own:
+            with torch.inference_mode(False), torch.no_grad(), outside_transforms():
+                own[key] = make()
+            _forget()
+        return own[key]
 
 
-def remembered(make: Callable[..., T]) -> Callable[..., T]:
-    """Caches a function of a structure, and of any more arguments, in bounded memory."""
-    caches = {slots: lru_cache(count)(make) for slots, count in _KEPT.items()}
-
-    def find(structure: Structure, *more: Hashable) -> T:
-        own = structure.slots
-        return next((x for slots, x in caches.items() if own <= slots), make)(structure, *more)
-
-    return find
-
-
-@remembered
-def _program(structure: Structure) -> Program:
-    builder = Builder(structure.width, structure.needs())
-    return builder.finish(structure.write(builder))
-
-
-@remembered
-def _needs(structure: Structure) -> list[Any]:
-    return structure.needs()
+def _forget() -> None:
+    total = 0
+    for rank, (structure, own) in enumerate(list(_KEPT.items())[::-1]):
+        graph = own.get("graph")
+        total += 4 * structure.cells + sum(getattr(x, "nbytes", 0) for x in list(own.values()))
+        total += 20 * graph.size + 100 * len(graph.rules) if graph else 0
+        if rank >= _MOST_KEPT or (rank > 1 and total > _MOST_BYTES):
+            _KEPT.pop(structure, None)
 
 
 class Scores(NamedTuple):
@@ -140,6 +124,23 @@ class Scores(NamedTuple):
     def batch_shape(self, table: int) -> Size:
         shape = self.tables[table].shape
         return shape[: -len(self.structure.shapes[table])]
+
+    def flat(self, table: int, shared: bool = False) -> Tensor:
+        """A table as ``[rows, cells]``; if it may be ``shared`` and is, as ``[1, cells]``."""
+        scores, own, size = self.tables[table], self.batch_shape(table), self.structure.sizes[table]
+        if own != self.shape and not (shared and own.numel() == 1):
+            scores, own = scores.expand(*self.shape, *self.structure.shapes[table]), self.shape
+        return scores.reshape(own.numel(), size)
+
+    def flat_lengths(self) -> Tensor:
+        own = self.lengths
+        return (own if own.shape == self.shape else own.expand(self.shape)).flatten()
+
+    def by_row(self) -> "Scores":
+        """The same scores with one batch axis, which every table has."""
+        shapes, lengths = enumerate(self.structure.shapes), self.flat_lengths()
+        tables = tuple(self.flat(i).unflatten(1, shape) for i, shape in shapes)
+        return Scores(self.structure, tables, lengths, lengths.shape)
 
     def pick(self, table: int, cells: Tensor) -> Tensor:
         """A table's scores at the flat indices ``cells [..., n]``, in float64."""

@@ -13,10 +13,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy import ndarray
+
+from .._kernels.lanes import LANES
 
 _Worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _IMPORTED_IN = os.getpid()
+_TERMS_A_THREAD = 60_000  # Less work than this does not repay waking a thread.
 
 
 @cache
@@ -40,6 +45,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def in_threads(task: Callable[[int], Any], count: int) -> list[Any]:
     """``task(0)``, ..., ``task(count - 1)``, at once. They should release the GIL."""
+    if count == 1:
+        return [task(0)]
     results: list[Future[Any]] = [Future() for _ in range(count)]
     waiting = iter(range(count))
 
@@ -61,3 +68,18 @@ def in_threads(task: Callable[[int], Any], count: int) -> list[Any]:
             _pool(os.getpid()).submit(work)
         work()
     return [result.result() for result in results]
+
+
+def split_rows(lengths: ndarray, terms: float) -> list[ndarray]:
+    """Each thread's rows, longest first. A group of ``LANES`` rows costs about ``terms``."""
+    order, groups = (-lengths).argsort(kind="stable"), -(-len(lengths) // LANES)
+    threads = int(min(torch.get_num_threads(), groups, groups * terms / _TERMS_A_THREAD))
+    if threads < 2:
+        return [order]
+    turns = np.arange(len(order)) // LANES % threads
+    return [order[turns == index] for index in range(threads)]
+
+
+def share_rows(task: Callable[[ndarray], Any], lengths: ndarray, terms: float) -> list[Any]:
+    orders = split_rows(lengths, terms)
+    return in_threads(lambda index: task(orders[index]), len(orders))
