@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from ._structure import Structure
+from ._kernels import grammar
+from ._structure import Kernel, Structure
 from .chart import Chart, Totals, Weights
+
+_MOST_RULES = 2**21  # With more, a copy for each lane of the kernel takes too much memory.
 
 
 class _Parses(Structure):
@@ -51,6 +54,12 @@ class Derivations(_Parses):
             inside[: n - w, w] = below * spans[i, i + w, :a]
         return chart.by_length((inside[0] * root).sum(1), first=1)
 
+    def kernel(self, depth: int) -> Kernel | None:
+        if depth > 1 or self.sizes[3] > _MOST_RULES:
+            return None
+        layout = grammar.layout(self.width, self.sizes[2], self.shapes[1][1])
+        return Kernel(grammar.differentiate, layout, 2, layout[-1] + 2, self.width * self.sizes[3])
+
 
 class FactoredDerivations(_Parses):
     """The rules are head ``[A, R]``, and left and right ``[R, A + T]``.
@@ -74,8 +83,8 @@ class FactoredDerivations(_Parses):
         for w in range(1, n):
             i = np.arange(n - w)
             starting[: n - w, :, w - 1] = (below[: n - w, None] * left[:, symbols]).sum(2)
-            ending[w:, :, w - 1] = (below[1:, None] * right[:, symbols]).sum(2)
-            ranks = (starting[: n - w, :, :w] * ending[w:, :, w - 1 :: -1]).sum(2)
+            ending[w:, :, n - w] = (below[1:, None] * right[:, symbols]).sum(2)
+            ranks = (starting[: n - w, :, :w] * ending[w:, :, n - w :]).sum(2)
             inside[: n - w, w] = (ranks[:, None] * head).sum(2) * spans[i, i + w, :a]
             below, symbols = inside[: n - w, w], slice(a)
         return chart.by_length((inside[0] * root).sum(1), first=1)

@@ -19,6 +19,19 @@ _KEPT: dict["Structure", dict[Hashable, Any]] = {}  # from the least lately used
 _MOST_KEPT, _MOST_BYTES = 512, 1e9
 
 
+class Kernel(NamedTuple):
+    """A kernel with the arguments of ``derivatives.differentiate``, and the chart that it needs.
+
+    It gives a total of NaN to a row that it cannot vouch for.
+    """
+
+    function: Any
+    layout: Any  # its first argument
+    planes: int
+    slots: int
+    terms: int  # about how many products it adds up
+
+
 @dataclass(frozen=True)
 class Structure:
     """A set of structures whose score is a sum over the cells of a few tables.
@@ -33,7 +46,6 @@ class Structure:
     softens: ClassVar[bool] = True  # If not, its relaxation is the marginals.
     rough: ClassVar[bool] = False  # Whether its matrix products may be in float32.
     torch_struct: ClassVar[Any] = None  # its total by torch-struct; see `_engines.reference`
-    shortcut: ClassVar[Any] = None  # a hand-written first-order pass; see `_engines.compiled`
 
     @property
     def width(self) -> int:
@@ -66,6 +78,10 @@ class Structure:
         names = list(inspect.signature(recurrence).parameters)[1:]
         shapes = dict(zip(names, self.shapes, strict=True))
         return Graph(type(self).__name__, shapes, lambda chart, x: recurrence(chart, **x))
+
+    def kernel(self, depth: int) -> Kernel | None:
+        """A hand-written kernel for derivatives of this order, which the CPU tries first."""
+        return None
 
     def gauge(self) -> tuple[ndarray, float] | None:
         """For a tree, its cells' groups and its growth, which ``_kernels.tree`` explains."""

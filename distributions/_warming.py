@@ -3,6 +3,7 @@ import torch
 from .alignment import AlignmentCRF
 from .chain import LinearChainCRF
 from .dependency import DependencyCRF
+from .grammar import PCFG
 from .recurrence import Choice
 from .semi_markov import SemiMarkovCRF
 from .spans import SpanCRF
@@ -29,5 +30,6 @@ def _call_all(scores: torch.Tensor) -> None:
         values = crf.mode, crf.sample(), crf.top_k(1)[0]
         for result in (*map(crf.log_prob, values), crf.marginals):
             result.sum().backward(retain_graph=True)
+    PCFG(scores, scores.new_zeros(1, 3, 3), scores[0, 0, :1]).log_partition.sum().backward()
     spans = SpanCRF(scores, torch.tensor([2, 2]))
     spans.log_prob(spans.sample()).sum().backward()

@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -8,10 +6,8 @@ from torch import Tensor
 
 from ._checks import Check, as_lengths, as_scores, bad_shape, broadcast
 from ._crf import CRF, Backend
-from ._engines.base import Pass
-from ._engines.launch import Kernel, Launch
 from ._kernels import grid
-from ._structure import Scores, Structure
+from ._structure import Kernel, Structure
 from ._transforms import untraced
 from .chart import Chart, Totals, Weights
 
@@ -28,10 +24,10 @@ class Alignment(Structure):
         paths[1:, 1:] = (before * steps[1:, 1:]).sum(2)
         return chart.by_length(paths)
 
-    def shortcut(self, scores: Scores, kept: int, wanted: Sequence[bool]) -> Pass:
-        slots = self.cells + 2 * self.shapes[0][1]
-        kernel = Kernel(grid.differentiate, self.shapes[0][1], grid.PLANES, slots, 4 * self.cells)
-        return Launch(scores, kernel).first(kept, False, wanted)
+    def kernel(self, depth: int) -> Kernel | None:
+        side, slots = self.shapes[0][1], self.cells + 2 * self.shapes[0][1]
+        found = Kernel(grid.differentiate, side, grid.PLANES, slots, 4 * self.cells)
+        return found if depth == 1 else None
 
     @property
     def width(self) -> int:

@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -7,18 +8,22 @@ from torch import Size, Tensor
 
 from ._checks import as_scores, bad_shape, borders, broadcast
 from ._crf import CRF, Backend
-from ._engines import chains, reference
+from ._engines import reference, tagged
+from ._kernels import chain
 from ._sites import warn_of_steps
-from ._structure import Structure
-from ._transforms import transformed, untraced
+from ._structure import Kernel, Structure
+from ._transforms import untraced
 from .chart import Chart, Totals, Weights
+
+MOST_TAGS = 300  # With more, BLAS is quicker than the kernel.
+_NONE = np.empty((0, 0), np.int64)
 
 
 class Chain(Structure):
     """Tables: emissions ``[N, C]``, transitions ``[1 or N - 1, C, C]``, start and end ``[C]``."""
 
     rough = True
-    torch_struct, shortcut = staticmethod(reference.segmentation), staticmethod(chains.shortcut)
+    torch_struct = staticmethod(reference.segmentation)
 
     def recurrence(
         self, chart: Chart, emissions: Weights, transitions: Weights, start: Weights, end: Weights
@@ -27,6 +32,13 @@ class Chain(Structure):
         prefix[0] = start * emissions[0]
         prefix[1:] = (prefix[: self.width - 1, :, None] * transitions).sum(1) * emissions[1:]
         return chart.by_length((prefix * end).sum(1), first=1)
+
+    def kernel(self, depth: int, places: Any = _NONE, tags: Any = _NONE) -> Kernel | None:
+        (n, size), steps = self.shapes[0], self.shapes[1][0]
+        if steps > 1 or size > MOST_TAGS:
+            return None
+        layout, slots = (size, places, tags), max(n, size, 3) * (size | 1) | 1
+        return Kernel(chain.differentiate, layout, chain.PLANES, slots, n * size * size)
 
 
 class LinearChainCRF(CRF):
@@ -120,38 +132,24 @@ class LinearChainCRF(CRF):
             validate_args=self._validate_args,
         )
 
-    @property
-    @untraced
-    def log_partition(self) -> Tensor:
-        return self._directly(None) if self._is_direct() else super().log_partition
-
     @untraced
     def log_prob(self, value: Tensor) -> Tensor:
+        scores = self._scores
         plain = type(value) is Tensor and value.dtype == torch.long and value.is_cpu
-        if plain and value.shape == self._scores.tables[0].shape[:-1] and self._is_direct():
-            return self._directly(value)
-        return super().log_prob(value)
-
-    def _is_direct(self) -> bool:
-        scores = self._scores
-        return (
-            self.backend == "compiled" and chains.suits(scores) and not transformed(scores.tables)
-        )
-
-    def _directly(self, value: Tensor | None) -> Tensor:
-        """Compute log Z, or the log-probability of ``value`` if given, in one kernel call."""
-        scores = self._scores
+        if not (
+            plain
+            and self.backend == "compiled"
+            and value.shape == (*scores.shape, *self.event_shape)
+        ):
+            return super().log_prob(value)
 
         def general(*tables: Tensor) -> Tensor:
             crf = copy.copy(self)
             crf._scores, crf._provenance = scores._replace(tables=tables), frozenset()
             crf._batch_shape = scores.shape
-            return CRF.log_partition.fget(crf) if value is None else CRF.log_prob(crf, value)  # type: ignore[attr-defined]
+            return CRF.log_prob(crf, value)
 
-        wide = self._dtype == torch.float64
-        return self._result(
-            chains.totals(scores.tables, chains.lengths(scores), value, wide, general)
-        )
+        return self._result(tagged.log_prob(scores, value, general))
 
     def _well_formed(self, value: Tensor) -> Tensor:
         return value.new_ones((), dtype=torch.bool)

@@ -31,22 +31,25 @@ class Arcs(Structure):
 
 
 class Spans:
-    """A chart of spans, which is kept twice: by first or by last position, and then by width."""
+    """A chart of spans over n positions, kept twice so that a span's parts lie in runs: by first
+    position and width, and by last position and n - 1 - width."""
 
     def __init__(self, chart: Chart, name: str, n: int) -> None:
         self.starting, self.ending = (chart.new(f"{name} {by}", n, n) for by in ("from", "to"))
+        self.n = n
 
     def put(self, width: int, first: int, weights: Any) -> None:
         """Assign all the spans of one width that start at ``first`` or later."""
-        cells = slice(first, len(self.starting) - width), width
+        cells = slice(first, self.n - width), width
         self.starting[cells] = weights
-        self.ending[first + width :, width] = self.starting[cells]
+        self.ending[first + width :, self.n - 1 - width] = self.starting[cells]
 
     def join(self, other: "Spans", width: int, first: int, least: int = 0, gap: int = 0) -> Weights:
         """Sum over the ways to make those spans of one of ours, at ``least`` so wide, a ``gap`` and
         one of the ``other``'s."""
-        ours = self.starting[first : len(self.starting) - width, least : least + width]
-        return (ours * other.ending[first + width :, width - least - gap :: -1][:, :width]).sum(1)
+        ours = self.starting[first : self.n - width, least : least + width]
+        widest = self.n - 1 - width + least + gap
+        return (ours * other.ending[first + width :, widest : widest + width]).sum(1)
 
 
 class ProjectiveTree(Arcs):
@@ -66,7 +69,7 @@ class ProjectiveTree(Arcs):
             open_left.put(w, 1, halves * arcs[i - 1, j])
             # A single root has no earlier child.
             earlier = right.starting[0, : 1 if self.single_root else w]
-            before = (earlier * left.ending[w, w - 1 :: -1][: len(earlier)]).sum()
+            before = (earlier * left.ending[w, n - w :][: len(earlier)]).sum()
             open_right.starting[0, w] = before * arcs[w - 1, 0]
             right.put(w, 0, open_right.join(right, w, 0, least=1))
             left.put(w, 1, left.join(open_left, w, 1))

@@ -34,15 +34,19 @@ class SiblingTree(Structure):
             i = np.arange(int(self.single_root), n - w)[:, None]
             j, k = i + w, np.arange(1, w)  # The sibling lies at i + k.
             grown = (
-                open_right.starting[i, k] * halves.ending[j, w - k] * siblings[j - 1, i, i + k - 1]
+                open_right.starting[i, k]
+                * halves.ending[j, n - 1 - w + k]
+                * siblings[j - 1, i, i + k - 1]
             )
-            ways = left.ending[j[:, 0], w - 1] + grown.sum(1)
+            ways = left.ending[j[:, 0], n - w] + grown.sum(1)
             open_right.put(w, int(self.single_root), ways * arcs[j - 1, i][:, 0])
             if self.single_root:
-                open_right.starting[0, w] = left.ending[w, w - 1] * arcs[w - 1, 0]
+                open_right.starting[0, w] = left.ending[w, n - w] * arcs[w - 1, 0]
             i, j = i[i[:, 0] > 0], j[i[:, 0] > 0]
             grown = (
-                halves.starting[i, k] * open_left.ending[j, w - k] * siblings[i - 1, j, i + k - 1]
+                halves.starting[i, k]
+                * open_left.ending[j, n - 1 - w + k]
+                * siblings[i - 1, j, i + k - 1]
             )
             ways = right.starting[i[:, 0], w - 1] + grown.sum(1)
             open_left.put(w, 1, ways * arcs[i - 1, j][:, 0])

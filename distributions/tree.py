@@ -18,13 +18,14 @@ class Bracketing(Structure):
     torch_struct = staticmethod(reference.bracketing)
 
     def recurrence(self, chart: Chart, spans: Weights) -> Totals:
-        """CKY. The chart is kept twice, by a span's first or last word, and then its words less 1."""
+        """CKY. The chart is kept twice, so that a span's left and right children lie in runs: by
+        first word and then from narrow to wide, and by last word from wide to narrow."""
         n, labelled = self.width, spans.sum(2)
         starting, ending = chart.new("starting", n, n), chart.new("ending", n, n)
         for w in range(n):
-            below = (starting[: n - w, :w] * ending[w:, w - 1 :: -1]).sum(1) if w else 1
+            below = (starting[: n - w, :w] * ending[w:, n - w :]).sum(1) if w else 1
             starting[: n - w, w] = labelled[np.arange(n - w), np.arange(w, n)] * below
-            ending[w:, w] = starting[: n - w, w]
+            ending[w:, n - 1 - w] = starting[: n - w, w]
         return chart.by_length(starting[0], first=1)
 
     def gauge(self) -> tuple[np.ndarray, float]:

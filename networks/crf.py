@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from ..data.schemes import allowed_moves
 from ..distributions import LinearChainCRF
 from ..distributions._checks import first, refuse_tracing
-from ..distributions._engines import chains
+from ..distributions._engines import tagged
+from ..distributions._structure import Scores
 from ..distributions._transforms import anywhere, transformed, untraced
+from ..distributions.chain import Chain
 
 IGNORED = -100
 _START = 0.1  # A new score lies within this of 0.
@@ -109,10 +111,14 @@ class CRFLayer(nn.Module):
         def general(*tables: Tensor) -> Tensor:
             return self._log_likelihood(tables, tags, real)
 
-        on_cpu = all(x.is_cpu for x in (*tables, real))
-        if on_cpu and self.num_tags <= chains.MOST_TAGS and not transformed(tables):
+        if real.numel() and all(x.is_cpu for x in (*tables, real)) and not transformed(tables):
+            skipped, size = ~real.numpy(), self.num_tags
+            places = np.ascontiguousarray(skipped.argsort(1, kind="stable"))
+            structure = Chain(((real.size(1), size), (1, size, size), (size,), (size,)))
+            scores = Scores(structure, tuple(tables), real.sum(1), real.shape[:1])
             wide = torch.float64 in (tables[0].dtype, tables[1].dtype)
-            found = chains.totals(tables, np.ascontiguousarray(real.numpy()), tags, wide, general)
+            found = tagged.log_prob(scores, tags, general, places=places)
+            found = found if wide else found.float()
         else:
             found = general(*tables)
         if reduction == "token_mean":

@@ -13,10 +13,10 @@ from .tensors import Tensors
 
 class Compiled(Tensors):
     def first(self, scores: Scores, kept: int, soft: bool, wanted: Sequence[bool]) -> Pass:
-        """A structure's ``shortcut`` is tried first. It takes these arguments but ``soft``."""
-        if scores.structure.shortcut and not soft:
-            with suppress(Unfit):
-                return scores.structure.shortcut(scores, kept, wanted)
+        if not soft and (kernel := scores.structure.kernel(1)):
+            found = (launch := Launch(scores, kernel)).first(kept, soft, wanted)
+            if launch.stands:
+                return found
         with suppress(Unfit):
             return self.first_by_products(scores, kept, soft, wanted)
         return Launch(scores).first(kept, soft, wanted)
@@ -24,6 +24,10 @@ class Compiled(Tensors):
     def second(
         self, scores: Scores, soft: bool, wanted: Sequence[bool], total: Tensor, counts: Gradients
     ) -> Gradients:
+        if not soft and (kernel := scores.structure.kernel(2)):
+            found = (launch := Launch(scores, kernel)).second(soft, wanted, total, counts)
+            if launch.stands:
+                return found
         with suppress(Unfit):
             return self.by_products(scores, len(counts), soft, True).second(wanted, total, counts)
         return Launch(scores).second(soft, wanted, total, counts)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from .._kernels import decoding, derivatives, k_best
 from .._kernels.chart import PLANES
 from .._kernels.lanes import LANES
 from .._kernels.rows import Tables
-from .._structure import Scores
+from .._structure import Kernel, Scores
 from .base import Found, Gradients, Pass, counted
 from .lowering import program
 from .threads import in_threads, share_rows, split_rows
@@ -24,16 +24,6 @@ from .threads import in_threads, share_rows, split_rows
 _WIDE, _NARROW = np.empty(0), np.empty(0, np.float32)
 _CACHED_ROWS = 1024
 _SMALL = 2**20  # cells
-
-
-class Kernel(NamedTuple):
-    """A kernel with the arguments of ``derivatives.differentiate``, and what it needs."""
-
-    function: Any
-    layout: Any  # its first argument
-    planes: int
-    slots: int
-    terms: int  # about how many products it adds up
 
 
 def array(tensor: Tensor, dtype: Any = np.float64) -> ndarray:
@@ -72,8 +62,8 @@ class Launch:
     def __init__(self, scores: Scores, kernel: Kernel | None = None) -> None:
         self.scores, self.rows, structure = scores, math.prod(scores.shape), scores.structure
         self.reserved = 8 * sum(map(Tensor.numel, scores.tables)) + 64 * self.rows
-        self._reserve(8 * LANES * structure.cells)
         if kernel is None:
+            self._reserve(8 * LANES * structure.cells)  # Refuse before the slow work of tracing.
             found, terms = program(structure), structure.graph.terms
             kernel = Kernel(derivatives.differentiate, found, PLANES, len(found.origins), terms)
         threads, self.kernel = min(torch.get_num_threads(), -(-self.rows // LANES)), kernel
@@ -81,6 +71,10 @@ class Launch:
         self.lengths, self.totals = array(scores.flat_lengths(), np.int64), np.empty(self.rows)
         self.owns = tuple(map(scores.batch_shape, range(len(scores.tables))))
         self.tables = self._joined(scores.tables, self.owns)
+
+    @property
+    def stands(self) -> bool:
+        return not math.isnan(self.totals.max(initial=0.0))
 
     def _reserve(self, size: float) -> None:
         self.reserved += size
@@ -134,7 +128,7 @@ class Launch:
         larger than the scores. In that case the backward pass runs the kernel again."""
         scores, count = self.scores, len(self.owns)
         room = max(4 * sum(map(Tensor.numel, scores.tables)), _SMALL)
-        late = any(wanted) and self.rows * scores.structure.cells > room
+        late = any(wanted) and self.rows * sum(compress(scores.structure.sizes, wanted)) > room
         each = wanted if any(wanted) and not late else [i < kept for i in range(count)]
         dtype = np.float64 if kept or len(self.tables.wide) else np.float32
         options = int(any(each)), soft, np.ones(self.rows), self.tables

@@ -16,12 +16,12 @@ from torch import Size, Tensor
 from .. import _memory
 from .._kernels import elimination, spanning
 from .._semirings import Log
-from .._structure import Scores
+from .._structure import Kernel, Scores
 from .._transforms import anywhere, by_probes, transformed
 from .base import Engine, Found, Gradients, Pass, Sums, counted, shaped, weighed
 from .compiled import COMPILED, Compiled
 from .determinant import Determinant
-from .launch import Kernel, Launch, array, new_seed
+from .launch import Launch, array, new_seed
 from .reference import TORCH_STRUCT
 from .threads import share_rows
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy import ndarray
 
 from .chart import LOWEST, ROOM, add, fill, maximum, plain_exp, reciprocal
+from .dense import add_product, at, log
 from .jit import bare_kernel, inline, routine
 from .lanes import LANES, if_above, load, pick, put, spread, store
 from .rows import Tables, four, gather, group, lanes, scatter
@@ -22,49 +23,6 @@ from .rows import Tables, four, gather, group, lanes, scatter
 # three along a direction. The last plane has three numbers for each word.
 ARCS, PLAIN, MASS, SLOPES, TANGENT, CHANGE, WORDS = range(PLANES := 7)
 SCALE, ON_PIVOT, RATE = range(3)
-
-
-@inline
-def at(chart: ndarray, plane: int, slot: int) -> int:
-    """A slot of any plane, counted from the start of plane 0."""
-    return plane * chart.shape[1] + slot
-
-
-@inline
-def _step(chart: ndarray, sums: Any, factor: Any, cell: int, offsets: Any) -> Any:
-    """Add one term to each of four sums."""
-    w, x = load(chart, 0, cell + offsets[0]), load(chart, 0, cell + offsets[1])
-    y, z = load(chart, 0, cell + offsets[2]), load(chart, 0, cell + offsets[3])
-    return sums[0] + factor * w, sums[1] + factor * x, sums[2] + factor * y, sums[3] + factor * z
-
-
-@routine
-def _add_product(chart: ndarray, out: Any, vector: Any, matrix: Any, rows: int, count: int) -> None:
-    """out[r] += sum_k vector[k] * matrix[r, k]. It is quickest where r's step is 1.
-
-    The vectors are (first, step), and the matrix is (first, r's step, k's step).
-    """
-    (first, down, along), row, zero = matrix, 0, spread(0.0)
-    while row < rows:
-        cell, place, last = first + row * down, out[0] + row * out[1], rows - 1 - row
-        low = high = zero, zero, zero, zero
-        if down == 1 and last >= 7:  # Eight sums keep the processor busy.
-            for k in range(count):
-                factor = load(chart, 0, vector[0] + k * vector[1])
-                low = _step(chart, low, factor, cell + k * along, (0, 1, 2, 3))
-                high = _step(chart, high, factor, cell + k * along, (4, 5, 6, 7))
-            for i in range(4):
-                add(chart, 0, place + (i + 4) * out[1], high[i])
-            row += 4
-        else:  # Rows that are left over repeat the last.
-            offsets = 0, min(1, last) * down, min(2, last) * down, min(3, last) * down
-            for k in range(count):
-                factor = load(chart, 0, vector[0] + k * vector[1])
-                low = _step(chart, low, factor, cell + k * along, offsets)
-        for i in range(4):
-            if i <= last:
-                add(chart, 0, place + i * out[1], low[i])
-        row += 4
 
 
 @inline
@@ -77,17 +35,17 @@ def _add_detours(chart: ndarray, n: int, k: int, out: int, into: int, onward: in
     """Add to word k's row and column the paths through each later word."""
     side, row, later = n + 1, k * (n + 1), (k + 1) * (n + 1)
     vector, matrix = (into + row + k + 2, 1), (onward + later, 1, side)
-    _add_product(chart, (out + row, 1), vector, matrix, k + 1, n - 1 - k)
+    add_product(chart, (out + row, 1), vector, matrix, k + 1, n - 1 - k)
     column, block = (onward + later + k + 1, side), (into + k + 2, side, 1)
-    _add_product(chart, (out + k + 1, side), column, block, k, n - 1 - k)
+    add_product(chart, (out + k + 1, side), column, block, k, n - 1 - k)
 
 
 @routine
 def _add_uses(chart: ndarray, n: int, k: int, out: int, factors: int, gradient: int) -> None:
     """Add to word k's row and column the gradient that reaches them through earlier words' arcs."""
     side, row = n + 1, k * (n + 1)
-    _add_product(chart, (out + row, 1), (factors + k + 1, side), (gradient, 1, side), k + 1, k)
-    _add_product(chart, (out + k + 1, side), (factors + row, 1), (gradient, side, 1), k, k + 1)
+    add_product(chart, (out + row, 1), (factors + k + 1, side), (gradient, 1, side), k + 1, k)
+    add_product(chart, (out + k + 1, side), (factors + row, 1), (gradient, side, 1), k, k + 1)
 
 
 @routine
@@ -110,13 +68,8 @@ def _read(scores: Tables, starts: Any, side: int, sizes: Any, n: int, chart: nda
         for cell in range(row, row + n + 1):
             store(chart, ARCS, cell, load(chart, ARCS, cell) * scale)
             store(chart, PLAIN, cell, load(chart, ARCS, cell))
-        logs += top + _log(total)
+        logs += top + log(total)
     return logs
-
-
-@inline
-def _log(x: Any) -> Any:
-    return lanes((np.log(pick(x, 0)), np.log(pick(x, 1)), np.log(pick(x, 2)), np.log(pick(x, 3))))
 
 
 @routine
@@ -128,7 +81,7 @@ def _inside(n: int, single_root: int, chart: ndarray) -> Any:
         row, pivot = k * (n + 1), spread(0.0)
         for h in range(single_root if k else 0, k + 1):
             pivot += load(chart, PLAIN, row + h)
-        scale, logs = 1.0 / pivot, logs + _log(pivot)
+        scale, logs = 1.0 / pivot, logs + log(pivot)
         store(chart, WORDS, 3 * k + SCALE, scale)
         for h in range(k + 1):
             store(chart, PLAIN, row + h, load(chart, PLAIN, row + h) * scale)

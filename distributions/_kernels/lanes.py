@@ -112,37 +112,6 @@ def store(typer: Any, chart: Any, plane: Any, slot: Any, value: Any) -> Any:
     return types.none(chart, plane, slot, _LANES), lower
 
 
-def _run(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
-    """A pointer to four neighbours in an array of float32 or float64, and their type."""
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    kind = ir.VectorType(context.get_value_type(signature.args[0].dtype), LANES)
-    first = builder.gep(array.data, [values[1]], inbounds=True)
-    return builder.bitcast(first, kind.as_pointer()), kind
-
-
-@_intrinsic
-def load_at(typer: Any, array: Any, index: Any) -> Any:
-    """``array.flat[index : index + LANES]``."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, kind = _run(context, builder, signature, values)
-        found = builder.load(pointer, align=4)
-        return found if kind == _FLOATS else builder.fpext(found, _FLOATS)
-
-    return _LANES(array, types.intp), lower
-
-
-@_intrinsic
-def store_at(typer: Any, array: Any, index: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, kind = _run(context, builder, signature, values)
-        found = values[2] if kind == _FLOATS else builder.fptrunc(values[2], kind)
-        builder.store(found, pointer, align=4)
-        return context.get_dummy_value()
-
-    return types.none(array, types.intp, _LANES), lower
-
-
 @_intrinsic
 def spread(typer: Any, number: Any) -> Any:
     return _LANES(number), _lowering(lambda builder, x: x)

@@ -84,17 +84,28 @@ def term(chart: ndarray, plain: bool, left: int, right: int, shift: Any) -> Any:
 
 
 @inline
+def _is_even(rule: tuple[int, ...]) -> bool:
+    """Whether both strides are 1. Loops are twice as quick if they are compiled for that."""
+    return rule[3] == 1 and rule[5] == 1
+
+
+@inline
+def _even(rule: tuple[int, ...]) -> Any:
+    return rule[0], rule[1], rule[2], 1, rule[4], 1, rule[6]
+
+
+@inline
 def dot(chart: ndarray, rule: tuple[int, ...]) -> Any:
     """The sum of a rule's terms in plain floats. Four sums at once keep the processor busy."""
     _, _, left, left_step, right, right_step, count = rule
     a = b = c = d = spread(0.0)
-    for _ in range(count // 4):
-        a += term(chart, True, left, right, a)
-        b += term(chart, True, left + left_step, right + right_step, a)
-        c += term(chart, True, left + 2 * left_step, right + 2 * right_step, a)
-        d += term(chart, True, left + 3 * left_step, right + 3 * right_step, a)
-        left, right = left + 4 * left_step, right + 4 * right_step
-    for i in range(count % 4):
+    whole = count // 4 * 4 * _is_even(rule)
+    for i in range(0, whole, 4):
+        a += term(chart, True, left + i, right + i, a)
+        b += term(chart, True, left + i + 1, right + i + 1, a)
+        c += term(chart, True, left + i + 2, right + i + 2, a)
+        d += term(chart, True, left + i + 3, right + i + 3, a)
+    for i in range(whole, count):
         a += term(chart, True, left + i * left_step, right + i * right_step, a)
     return (a + b) + (c + d)
 
@@ -172,42 +183,71 @@ def inside(
         set_target(chart, POWER, rules, index, if_above(total, 0.0, power, -np.inf))
 
 
+@inline
+def _hand_down(chart: ndarray, plain: bool, rule: tuple[int, ...], mass: Any) -> None:
+    target, _, left, left_step, right, right_step, count = rule
+    shift = mass if plain else load(chart, SHIFT, target)
+    for _ in range(count):
+        part = mass * term(chart, plain, left, right, shift)
+        add(chart, MASS, left, part)
+        add(chart, MASS, right, part)
+        left, right = left + left_step, right + right_step
+
+
 @routine
 def outside(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray) -> None:
     """Hand MASS down from the goals, by shares."""
     for index in range(len(rules) - 1, -1, -1):
         if idle(rules, index, lengths):
             continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
+        rule = target, weight, _, _, _, _, count = fields(rules, index)
         mass = _received(chart, MASS, rules, index)
         add(chart, MASS, weight, mass if count else 0.0 - mass)
         mass *= load(chart, SCALE, target)
-        plain = marks[IS_PLAIN, target]
-        shift = spread(0.0) if plain else load(chart, SHIFT, target)
-        for _ in range(count):
-            part = mass * term(chart, plain, left, right, shift)
-            add(chart, MASS, left, part)
-            add(chart, MASS, right, part)
-            left, right = left + left_step, right + right_step
+        if marks[IS_PLAIN, target] and _is_even(rule):
+            _hand_down(chart, True, _even(rule), mass)
+        else:
+            _hand_down(chart, marks[IS_PLAIN, target], rule, mass)
+
+
+@inline
+def _slope(chart: ndarray, plain: bool, rule: tuple[int, ...]) -> Any:
+    target, weight, left, left_step, right, right_step, count = rule
+    shift, total = spread(0.0) if plain else load(chart, SHIFT, target), spread(0.0)
+    for _ in range(count):
+        total += term(chart, plain, left, right, shift) * _both(chart, TANGENT, left, right)
+        left, right = left + left_step, right + right_step
+    own = load(chart, TANGENT, weight)
+    return total * load(chart, SCALE, target) + own if count else 0.0 - own
 
 
 @routine
 def slopes(rules: ndarray, lengths: tuple[int, ...], chart: ndarray, marks: ndarray) -> None:
     """Carry TANGENT up from the leaves."""
     for index in range(len(rules)):
-        if idle(rules, index, lengths):
-            continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
-        if not count:
-            store(chart, TANGENT, target, 0.0 - load(chart, TANGENT, weight))
-            continue
-        plain = marks[IS_PLAIN, target]
-        shift, total = spread(0.0) if plain else load(chart, SHIFT, target), spread(0.0)
-        for _ in range(count):
-            total += term(chart, plain, left, right, shift) * _both(chart, TANGENT, left, right)
-            left, right = left + left_step, right + right_step
-        total *= load(chart, SCALE, target)
-        set_target(chart, TANGENT, rules, index, total + load(chart, TANGENT, weight))
+        if not idle(rules, index, lengths):
+            rule, plain = fields(rules, index), marks[IS_PLAIN, rules[index, field.TARGET]]
+            quick = plain and _is_even(rule)
+            found = _slope(chart, True, _even(rule)) if quick else _slope(chart, plain, rule)
+            set_target(chart, TANGENT, rules, index, found)
+
+
+@inline
+def _change(
+    chart: ndarray, plain: bool, soft: bool, rule: tuple[int, ...], mass: Any, change: Any
+) -> None:
+    target, weight, left, left_step, right, right_step, count = rule
+    shift, scale = mass if plain else load(chart, SHIFT, target), load(chart, SCALE, target)
+    base = change - mass * (load(chart, TANGENT, target) - load(chart, TANGENT, weight))
+    for _ in range(count):
+        share = scale * term(chart, plain, left, right, shift)
+        rate = base + mass * _both(chart, TANGENT, left, right)
+        if soft:
+            gap = _both(chart, LOG, left, right) - load(chart, MEAN, target)
+            rate += if_above(share, 0.0, change * gap, 0.0)
+        add(chart, CHANGE, left, share * rate)
+        add(chart, CHANGE, right, share * rate)
+        left, right = left + left_step, right + right_step
 
 
 @routine
@@ -218,22 +258,13 @@ def changes(
     for index in range(len(rules) - 1, -1, -1):
         if idle(rules, index, lengths):
             continue
-        target, weight, left, left_step, right, right_step, count = fields(rules, index)
+        rule = target, weight, _, _, _, _, count = fields(rules, index)
         change, mass = _received(chart, CHANGE, rules, index), _received(chart, MASS, rules, index)
         add(chart, CHANGE, weight, change if count else 0.0 - change)
-        plain = marks[IS_PLAIN, target]
-        shift = spread(0.0) if plain else load(chart, SHIFT, target)
-        scale = load(chart, SCALE, target)
-        base = change - mass * (load(chart, TANGENT, target) - load(chart, TANGENT, weight))
-        for _ in range(count):
-            share = scale * term(chart, plain, left, right, shift)
-            rate = base + mass * _both(chart, TANGENT, left, right)
-            if soft:
-                gap = _both(chart, LOG, left, right) - load(chart, MEAN, target)
-                rate += if_above(share, 0.0, change * gap, 0.0)
-            add(chart, CHANGE, left, share * rate)
-            add(chart, CHANGE, right, share * rate)
-            left, right = left + left_step, right + right_step
+        if marks[IS_PLAIN, target] and _is_even(rule) and not soft:
+            _change(chart, True, False, _even(rule), mass, change)
+        else:
+            _change(chart, marks[IS_PLAIN, target], soft, rule, mass, change)
 
 
 @routine

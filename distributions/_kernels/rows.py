@@ -40,12 +40,17 @@ def gather(tables: Tables, starts: Any, cell: int) -> Any:
 
 
 @inline
+def add_one(tables: Tables, place: int, amount: float) -> None:
+    if len(tables.narrow):
+        tables.narrow[np.uint64(place)] += np.float32(amount)
+    else:
+        tables.wide[np.uint64(place)] += amount
+
+
+@inline
 def scatter(tables: Tables, starts: Any, cell: int, amounts: Any) -> None:
     for lane in range(LANES):
-        if len(tables.narrow):
-            tables.narrow[np.uint64(starts[lane] + cell)] += np.float32(pick(amounts, lane))
-        else:
-            tables.wide[np.uint64(starts[lane] + cell)] += pick(amounts, lane)
+        add_one(tables, starts[lane] + cell, pick(amounts, lane))
 
 
 @inline

@@ -19,10 +19,11 @@ from pyro_nlp.distributions._engines import launch, lowering
 from pyro_nlp.distributions._engines import threads as sharing
 from pyro_nlp.distributions._engines.threads import in_threads
 from pyro_nlp.distributions._kernels import (
+    chain,
     decoding,
     derivatives,
-    direct,
     elimination,
+    grammar,
     grid,
     k_best,
     ordering,
@@ -30,7 +31,7 @@ from pyro_nlp.distributions._kernels import (
 )
 
 pytestmark = pytest.mark.cpu
-KERNELS = decoding, derivatives, direct, elimination, grid, k_best, ordering, spanning
+KERNELS = decoding, derivatives, chain, grammar, elimination, grid, k_best, ordering, spanning
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from enumeration import BY_NAME, gradients
 from torch.testing import assert_close
 
 from pyro_nlp.distributions import LinearChainCRF, LowRankChainCRF
-from pyro_nlp.distributions._engines import chains, compiled
+from pyro_nlp.distributions._engines import launch
 
 LENGTHS = [7, 1, 4, 7, 2, 5]
 
@@ -37,7 +37,7 @@ def chain(emissions, transitions, start, end):
 @pytest.fixture
 def no_program(monkeypatch):
     """What is tested must not be the general kernel's answer."""
-    monkeypatch.setattr(compiled, "Launch", None)
+    monkeypatch.setattr(launch, "program", None)
 
 
 def assert_exact(tables, **rounding):
@@ -96,7 +96,7 @@ def test_one_score_in_float64_makes_all_the_results_that_exact():
 
 
 def test_products_have_higher_derivatives_and_keep_a_graph(monkeypatch):
-    monkeypatch.setattr(chains, "MOST_TAGS", 0)
+    monkeypatch.setattr("pyro_nlp.distributions.chain.MOST_TAGS", 0)
     tables, results = drawn(3), []
     for total in chain(*tables).log_partition, in_log_space(*tables):
         results.append([*gradients(total, tables), *gradients(total, tables)])
