@@ -147,7 +147,8 @@ class Exact(TorchDistribution):
     @untraced
     def log_partition(self) -> Tensor:
         """log Z, ``[...]``. It is ``-inf`` for a row that allows no structure."""
-        return self._result(self._engine.expectations(self._scores, 0)[0])
+        scores = Scores(*self._scores[:4], self._dtype)
+        return self._result(self._engine.expectations(scores, 0)[0])
 
     @property
     @untraced

@@ -133,6 +133,7 @@ class Scores(NamedTuple):
     tables: tuple[Tensor, ...]
     lengths: Tensor
     shape: Size
+    dtype: torch.dtype = torch.float64  # A back end may round the totals to this.
 
     def __str__(self) -> str:
         return f"A CRF with scores {[*self.shape, *self.structure.shapes[0]]}"

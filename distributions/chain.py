@@ -11,11 +11,11 @@ from ._crf import CRF, Backend
 from ._engines import reference, tagged
 from ._kernels import chain
 from ._sites import warn_of_steps
-from ._structure import Kernel, Structure
+from ._structure import Kernel, Scores, Structure
 from ._transforms import untraced
 from .chart import Chart, Totals, Weights
 
-MOST_TAGS = 300  # With more, BLAS is quicker than the kernel.
+MOST_TAGS = 127  # With more, BLAS is quicker than the kernel.
 _NONE = np.empty((0, 0), np.int64)
 
 
@@ -149,7 +149,7 @@ class LinearChainCRF(CRF):
             crf._batch_shape = scores.shape
             return CRF.log_prob(crf, value)
 
-        return self._result(tagged.log_prob(scores, value, general))
+        return self._result(tagged.log_prob(Scores(*scores[:4], self._dtype), value, general))
 
     def _well_formed(self, value: Tensor) -> Tensor:
         return value.new_ones((), dtype=torch.bool)

@@ -115,10 +115,9 @@ class CRFLayer(nn.Module):
             skipped, size = ~real.numpy(), self.num_tags
             places = np.ascontiguousarray(skipped.argsort(1, kind="stable"))
             structure = Chain(((real.size(1), size), (1, size, size), (size,), (size,)))
-            scores = Scores(structure, tuple(tables), real.sum(1), real.shape[:1])
-            wide = torch.float64 in (tables[0].dtype, tables[1].dtype)
+            dtype = torch.promote_types(tables[0].dtype, tables[1].dtype)
+            scores = Scores(structure, tuple(tables), real.sum(1), real.shape[:1], dtype)
             found = tagged.log_prob(scores, tags, general, places=places)
-            found = found if wide else found.float()
         else:
             found = general(*tables)
         if reduction == "token_mean":

@@ -124,7 +124,7 @@ class _Infer(torch.autograd.Function):
     def forward(ctx: Any, request: Any, *tables: Tensor) -> Any:
         engine, scores, kept, soft, wanted = request
         total, counts, backward = engine.first(scores, kept, soft, [] if kept else wanted)
-        ctx.request = engine, scores._replace(tables=()), soft, wanted
+        ctx.request = engine, scores.structure, scores.lengths, scores.shape, soft, wanted
         ctx.first = None if kept else backward
         ctx.save_for_backward(*tables)
         ctx.set_materialize_grads(False)
@@ -132,8 +132,11 @@ class _Infer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        (engine, scores, soft, wanted), (total, *counts) = ctx.request, grads
-        scores, backward, ctx.first = scores._replace(tables=ctx.saved_tensors), ctx.first, None
+        (engine, structure, lengths, shape, soft, wanted), (total, *counts) = ctx.request, grads
+        scores, backward = Scores(structure, ctx.saved_tensors, lengths, shape), ctx.first
+        ctx.first = None  # Free the forward pass after one use.
+        if backward and total is not None and not needs_torch(total):
+            return None, *backward(total)
         plain = all(grad is None for grad in counts)
 
         def taped(*tables: Tensor) -> list[Tensor]:
@@ -154,7 +157,7 @@ class _Infer(torch.autograd.Function):
         if needs_torch(*grads):
             return None, *gradients_through(taped, scores.tables, grads)
         if plain:
-            return None, *(backward or engine.first(scores, 0, soft, wanted)[2])(total)
+            return None, *engine.first(scores, 0, soft, wanted)[2](total)
         total = (
             scores.lengths.new_zeros(scores.shape, dtype=torch.float64) if total is None else total
         )

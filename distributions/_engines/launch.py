@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,13 +16,13 @@ from .._kernels.chart import PLANES
 from .._kernels.lanes import LANES
 from .._kernels.rows import Tables
 from .._structure import Kernel, Scores
-from .base import Found, Gradients, Pass, counted
+from .base import Found, Gradients, Pass
 from .lowering import program
 from .threads import in_threads, share_rows, split_rows
 
 _WIDE, _NARROW = np.empty(0), np.empty(0, np.float32)
 _CACHED_ROWS = 1024
-_SMALL = 2**20  # cells
+_SMALL = 2**20  # bytes that are not worth checking, or cells that are not worth saving
 
 
 def array(tensor: Tensor, dtype: Any = np.float64) -> ndarray:
@@ -41,27 +40,53 @@ def workspace(planes: int, slots: int) -> tuple[ndarray, ndarray]:
     return space[skip : skip - LANES].reshape(planes, slots, LANES), np.empty((2, slots), bool)
 
 
-@lru_cache(256)
-def _starts(owns: tuple[Size | None, ...], sizes: tuple[int, ...], shape: Size) -> ndarray:
-    """Where each row's cells begin, in tables with these batch shapes that lie end to end."""
-    starts, first = np.full((len(owns), *shape), -1), 0
-    for table, (own, size) in enumerate(zip(owns, sizes, strict=True)):
-        if own is not None:
-            starts[table] = first + size * np.arange(own.numel()).reshape(own)
-            first += size * own.numel()
-    return starts.reshape(len(owns), -1)
+class _Layout(NamedTuple):
+    """Some of the tables, end to end."""
+
+    starts: ndarray  # as in `Tables`
+    parts: list[tuple[slice, Size] | None]  # each one's place and shape
+    size: int
+    sizes: ndarray  # the cells of a row
+    shared: bool  # whether rows share any
+
+    def of(self, flat: ndarray) -> Tables:
+        wide = flat.itemsize == 8
+        return Tables(flat if wide else _WIDE, _NARROW if wide else flat, self.starts)
+
+    def split(self, flat: ndarray) -> list[Any]:
+        return [x and torch.from_numpy(flat[x[0]].reshape(x[1])) for x in self.parts]
 
 
-def _tables(flat: ndarray, starts: ndarray) -> Tables:
-    return Tables(flat, _NARROW, starts) if flat.itemsize == 8 else Tables(_WIDE, flat, starts)
+def _layout(cells: Any, shapes: Any, shape: Size, present: tuple[bool, ...]) -> _Layout:
+    """:param shapes: the tables' whole shapes, or None if they have each row's ``cells``."""
+    starts, parts, first = np.full((len(cells), *shape), -1), list[Any](), 0
+    sizes, shared = np.array([math.prod(own) for own in cells]), False
+    for table, own in enumerate(shapes or [shape + own for own in cells]):
+        if table < len(present) and present[table]:
+            rows = own[: -len(cells[table])]
+            starts[table] = first + sizes[table] * np.arange(rows.numel()).reshape(rows)
+            parts.append((slice(first, first := first + own.numel()), own))
+            shared |= rows != shape
+        else:
+            parts.append(None)
+    return _Layout(starts.reshape(len(cells), -1), parts, first, sizes, shared)
+
+
+_cached_layout = lru_cache(512)(_layout)
+
+
+def _joined(tensors: Gradients) -> ndarray:
+    parts = [x.numpy(force=True) for x in tensors if x is not None]
+    return np.concatenate(parts, None) if len(parts) > 1 else parts[0].ravel()
 
 
 class Launch:
     """One batch on one kernel, which is by default the general one."""
 
     def __init__(self, scores: Scores, kernel: Kernel | None = None) -> None:
-        self.scores, self.rows, structure = scores, math.prod(scores.shape), scores.structure
-        self.reserved = 8 * sum(map(Tensor.numel, scores.tables)) + 64 * self.rows
+        self.scores, self.rows, structure = scores, scores.shape.numel(), scores.structure
+        self.shapes = tuple([table.shape for table in scores.tables])
+        self.reserved = 8 * sum(map(Size.numel, self.shapes)) + 64 * self.rows
         if kernel is None:
             self._reserve(8 * LANES * structure.cells)  # Refuse before the slow work of tracing.
             found, terms = program(structure), structure.graph.terms
@@ -69,87 +94,75 @@ class Launch:
         threads, self.kernel = min(torch.get_num_threads(), -(-self.rows // LANES)), kernel
         self._reserve(8 * LANES * kernel.planes * kernel.slots * threads)
         self.lengths, self.totals = array(scores.flat_lengths(), np.int64), np.empty(self.rows)
-        self.owns = tuple(map(scores.batch_shape, range(len(scores.tables))))
-        self.tables = self._joined(scores.tables, self.owns)
+        self.tables = self._layout(False, (True,) * len(self.shapes)).of(_joined(scores.tables))
 
     @property
     def stands(self) -> bool:
-        return not math.isnan(self.totals.max(initial=0.0))
+        return not (self.rows and math.isnan(self.totals[self.totals.argmax()]))  # It finds NaN.
 
     def _reserve(self, size: float) -> None:
         self.reserved += size
-        _memory.require(self.reserved, self.scores)
+        if self.reserved > _SMALL:
+            _memory.require(self.reserved, self.scores)
 
-    def _starts(self, owns: Sequence[Size | None], present: Sequence[Any]) -> ndarray:
-        find = _starts if self.rows <= _CACHED_ROWS else _starts.__wrapped__
-        kept = [own if on else None for own, on in zip(owns, present, strict=False)]
-        sizes = tuple(self.scores.structure.sizes)
-        return find((*kept, *[None] * (len(sizes) - len(kept))), sizes, self.scores.shape)
-
-    def _joined(self, tensors: Gradients, owns: Sequence[Size]) -> Tables:
-        parts = [array(x, None).ravel() for x in tensors if x is not None]
-        flat = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return _tables(flat, self._starts(owns, [x is not None for x in tensors]))
+    def _layout(self, by_row: bool, present: Sequence[bool]) -> _Layout:
+        find, scores = _cached_layout if self.rows <= _CACHED_ROWS else _layout, self.scores
+        return find(
+            scores.structure.shapes, None if by_row else self.shapes, scores.shape, tuple(present)
+        )
 
     def _run(self, function: Any, order: ndarray, *arguments: Any) -> None:
         _, layout, planes, slots, _ = self.kernel
         room = workspace(planes, slots)
         function(layout, self.tables, self.lengths, order, *room, self.totals, *arguments)
 
-    def _differentiate(
-        self,
-        wanted: Sequence[bool],
-        owns: Sequence[Size],
-        dtype: Any,
-        *options: Any,
-    ) -> list[ndarray | None]:
-        """Return the ``wanted`` tables' results, summed to the batch shapes ``owns``."""
-        sizes = self.scores.structure.sizes
-        counts = [on * own.numel() * n for on, own, n in zip(wanted, owns, sizes, strict=False)]
-        orders = split_rows(self.lengths, self.kernel.terms)
-        shared = any(own != self.scores.shape for own in compress(owns, wanted))
-        copies = len(orders) if shared else 1  # Threads that share a table each add to their own.
-        self._reserve(16 * copies * sum(counts))
-        out, starts = np.zeros((copies, sum(counts)), dtype), self._starts(owns, wanted)
-
-        def task(i: int) -> None:
-            self._run(self.kernel.function, orders[i], *options, _tables(out[i % copies], starts))
-
-        in_threads(task, len(orders))
-        flat = out.sum(0) if copies > 1 else out[0]
-        parts = zip(wanted, owns, sizes, accumulate(counts), counts, strict=False)
-        return [
-            flat[end - n : end].reshape(own.numel(), size) if on else None
-            for on, own, size, end, n in parts
-        ]
+    def _differentiate(self, layout: _Layout, dtype: Any, *options: Any) -> ndarray:
+        orders, function = split_rows(self.lengths, self.kernel.terms), self.kernel.function
+        copies = len(orders) if layout.shared else 1  # Threads that share a table each have a copy.
+        self._reserve(16 * copies * layout.size)
+        out = np.zeros((copies, layout.size), dtype)
+        in_threads(
+            lambda i: self._run(function, orders[i], *options, layout.of(out[i % copies])),
+            len(orders),
+        )
+        return out.sum(0) if copies > 1 else out[0]
 
     def first(self, kept: int, soft: bool, wanted: Sequence[bool]) -> Pass:
         """See ``Engine``. The gradient is found at once, unless a copy for each row would be much
         larger than the scores. In that case the backward pass runs the kernel again."""
-        scores, count = self.scores, len(self.owns)
-        room = max(4 * sum(map(Tensor.numel, scores.tables)), _SMALL)
-        late = any(wanted) and self.rows * sum(compress(scores.structure.sizes, wanted)) > room
-        each = wanted if any(wanted) and not late else [i < kept for i in range(count)]
-        dtype = np.float64 if kept or len(self.tables.wide) else np.float32
-        options = int(any(each)), soft, np.ones(self.rows), self.tables
-        found = self._differentiate(each, [scores.shape] * count, dtype, *options)
-        counts = [None if x is None else torch.from_numpy(x) for x in found]
-        total, parts, backward = counted(scores, torch.from_numpy(self.totals.copy()), counts, kept)
-        return total, parts, (lambda on: self.second(soft, wanted, on, ())) if late else backward
+        scores, narrow = self.scores, len(self.tables.narrow)
+        each = self._layout(True, (True,) * kept or wanted)
+        late = not kept and each.size > max(4 * (narrow + len(self.tables.wide)), _SMALL)
+        each = self._layout(True, ()) if late else each
+        options = int(each.size > 0), soft, np.ones(self.rows), self.tables
+        counts = self._differentiate(
+            each, np.float32 if narrow and not kept else np.float64, *options
+        )
+
+        def backward(weights: Tensor) -> Gradients:
+            if late:
+                return self.second(soft, wanted, weights, ())
+            own = self._layout(False, wanted)
+            out, given = np.zeros(own.size, counts.dtype), np.array(weights.numpy(), np.float64)
+            derivatives.weigh(each.of(counts), given.reshape(-1), each.sizes, own.of(out))
+            return own.split(out)
+
+        total = self.totals.astype(np.float64 if scores.dtype == torch.float64 else np.float32)
+        return (
+            torch.from_numpy(total.reshape(scores.shape)),
+            each.split(counts)[:kept] if kept else [],
+            backward,
+        )
 
     def second(
         self, soft: bool, wanted: Sequence[bool], total: Tensor, counts: Gradients
     ) -> Gradients:
-        directions = (
-            self._joined(counts, [self.scores.shape] * len(counts)) if counts else self.tables
+        own, weights = self._layout(False, wanted), np.array(total.numpy(), np.float64).reshape(-1)
+        present = [x is not None for x in counts]
+        directions = self._layout(True, present).of(_joined(counts)) if counts else self.tables
+        return own.split(
+            self._differentiate(own, np.float64, 1 + bool(counts), soft, weights, directions)
         )
-        options = 1 + bool(counts), soft, array(total).reshape(-1).copy(), directions
-        found = zip(
-            self._differentiate(wanted, self.owns, np.float64, *options),
-            self.scores.tables,
-            strict=True,
-        )
-        return [None if x is None else torch.from_numpy(x).view(table.shape) for x, table in found]
 
     def _choices(self, count: int) -> tuple[int, ndarray]:
         structure = self.scores.structure

@@ -95,6 +95,7 @@ def _lowered(structure: Structure) -> Program:
     place = used.cumsum(dtype=np.int32) - 1
     for side in _RUNS:
         rules[:, side + 1] = place[rules[:, side] + rules[:, side + 1]] - place[rules[:, side]]
+        rules[rules[:, COUNT] == 1, side + 1] = 1  # The kernels' quickest loops take that stride.
     columns = [TARGET, WEIGHT, LEFT, RIGHT, field.TWIN]
     rules[:, columns] = place[rules[:, columns]]
 

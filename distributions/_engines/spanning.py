@@ -47,7 +47,7 @@ def _arranged(scores: Scores) -> tuple[Tensor, Tensor, Tensor]:
     """
     structure: Any = scores.structure
     _memory.require(40 * math.prod(scores.shape) * structure.cells, scores, scores.lengths.device)
-    _, (arcs,), lengths, _ = scores.by_row()
+    (arcs,), lengths = scores.by_row()[1:3]
     real, nodes = structure.real(lengths), torch.arange(structure.width + 1, device=lengths.device)
     words, swap = nodes[1:] <= lengths[:, None], nodes.expand(len(lengths), -1)
     filler = ~words[..., None] & (nodes == (nodes[1:, None] > 1))
@@ -112,7 +112,7 @@ def _stably(scores: Scores, kept: int, compute: Callable[[Scores, int, bool], Su
 def _search(kernel: Any, scores: Scores, terms: float, *results: np.ndarray) -> None:
     structure: Any = scores.structure
     _memory.require(8 * (math.prod(scores.shape) + 8) * structure.cells, scores)
-    _, (table,), sizes, _ = scores.by_row()
+    (table,), sizes = scores.by_row()[1:3]
     arcs, lengths, options = array(table), array(sizes, np.int64), (structure.single_root, *results)
     share_rows(lambda order: kernel(arcs, lengths, order, *options), lengths, terms)
 
@@ -170,7 +170,7 @@ class Spanning(Engine):
             x.reshape(-1, *y.shape[1:]).index_copy(0, index, y)
             for x, y in zip(counts, parts, strict=True)
         ]
-        return shaped(scores, total.flatten().index_copy(0, index, again), counts)
+        return shaped(scores, total.flatten().double().index_copy(0, index, again), counts)
 
     def decode(self, scores: Scores, count: int | None) -> Found:
         structure: Any = scores.structure

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .chart import LOWEST, maximum, plain_exp
+from .chart import LOWEST, add, maximum, plain_exp
 from .dense import add_matrix, add_packed_product, add_product, at, log
 from .jit import bare_kernel, inline, routine
 from .lanes import LANES, all_above, if_above, load, pick, put, spread, store
@@ -41,14 +41,19 @@ def _token(tables: Tables, rows: Any, places: ndarray, t: int, size: int) -> Any
 
 
 @inline
-def _score(tables: Tables, rows: Any, token: Any, j: int, t: int, sizes: Any, ends: bool) -> Any:
-    """A tag's entry with those of the start and the end, in those of the tables that are there."""
-    found = gather(tables, token, j) if tables.starts[0, 0] >= 0 else spread(0.0)
-    if not t and tables.starts[2, 0] >= 0:
-        found += gather(tables, four(tables.starts[2], rows), j)
-    if ends and tables.starts[3, 0] >= 0:
-        found += if_above(sizes, t + 1, 0.0, gather(tables, four(tables.starts[3], rows), j))
-    return if_above(sizes, t, found, 0.0)
+def _entries(
+    tables: Tables, rows: Any, token: Any, t: int, sizes: Any, chart: ndarray, out: int, size: int
+) -> None:
+    """Copy a token's entries, plus those of the start and the end, from the tables that are there."""
+    there, ending = tables.starts[0, 0] >= 0, if_above(sizes, t + 1, 0.0, if_above(sizes, t, 1, 0))
+    for j in range(size):
+        found = gather(tables, token, j) if there else spread(0.0)
+        store(chart, 0, out + j, if_above(sizes, t, found, 0.0))
+    for table, marks in (2, spread(t == 0)), (3, ending):
+        if tables.starts[table, 0] >= 0 and not all_above(0.5, marks):
+            for j in range(size):
+                found = gather(tables, four(tables.starts[table], rows), j)
+                add(chart, 0, out + j, if_above(marks, 0.5, found, 0.0))
 
 
 @routine
@@ -88,12 +93,15 @@ def _forward(
     logs, product, reach = spread(0.0), spread(1.0), at(chart, VECTORS, REACH * side)
     for t in range(lengths[0]):
         here, token, top = t * side, _token(scores, rows, places, t, size), spread(LOWEST)
+        _entries(scores, rows, token, t, sizes, chart, at(chart, RATIOS, here), size)
+        spoilt, first = spread(0.0), spread(0.0 if t else 1.0)
         for j in range(size):
-            score = _score(scores, rows, token, j, t, sizes, t + 1 >= lengths[-1])
+            score = load(chart, RATIOS, here + j)
             score += load(chart, VECTORS, TOPS * side + j) if t else spread(0.0)
-            top, logs = maximum(score, top), if_above(np.inf, score, logs, np.nan)
+            top, spoilt = maximum(score, top), spoilt + if_above(np.inf, score, 0.0, 1.0)
             store(chart, RATIOS, here + j, score)
-            store(chart, 0, reach + j, spread(0.0 if t else 1.0))
+            store(chart, 0, reach + j, first)
+        top = if_above(spoilt, 0.0, np.nan, top)
         if t:
             _times(chart, reach, at(chart, SHARES, here - side), size, moves, False)
         total, risk = spread(0.0), spread(0.0)
@@ -144,12 +152,12 @@ def _slopes(
             _times(chart, out, out - side, size, moves, False)
         if t and moved:
             _times(chart, out, at(chart, SHARES, here - side), size, MOVED, False)
+        _entries(directions, rows, token, t, sizes, chart, at(chart, RATES, here), size)
         total = spread(0.0)
         for j in range(size):
-            along = _score(directions, rows, token, j, t, sizes, True)
+            along = load(chart, RATES, here + j)
             own = load(chart, 0, out + j) * load(chart, RATIOS, here + j)
             store(chart, 0, out + j, own + load(chart, SHARES, here + j) * along)
-            store(chart, RATES, here + j, along)
             total += load(chart, 0, out + j)
         slope = if_above(sizes, t, total, slope)
     return slope
@@ -192,12 +200,12 @@ def _backward(
             if second:
                 found = later * load(chart, SLOPES, here + j) + own * share
                 store(chart, RATES, here + j, ratio * (own + later * load(chart, RATES, here + j)))
-            if out.starts[0, 0] >= 0:
-                scatter(out, token, j, found)
-            if not t and out.starts[2, 0] >= 0:
-                scatter(out, four(out.starts[2], rows), j, found)
-            if t + 1 >= lengths[-1] and out.starts[3, 0] >= 0:
-                scatter(out, four(out.starts[3], rows), j, if_above(sizes, t + 1, 0.0, found))
+            store(chart, 0, future + j, found)
+        for j in range(size if out.starts[0, 0] >= 0 else 0):
+            scatter(out, token, j, load(chart, 0, future + j))
+        for table, marks in (2, spread(t == 0)), (3, if_above(sizes, t + 1, 0.0, 1.0)):
+            for j in range(size if out.starts[table, 0] >= 0 and not all_above(0.5, marks) else 0):
+                scatter(out, four(out.starts[table], rows), j, marks * load(chart, 0, future + j))
     if out.starts[1, 0] < 0 or n < 2:
         return
     pairs, starts, one = at(chart, PAIRS, 0), four(out.starts[1], rows), np.int64(1)

@@ -34,7 +34,7 @@ _TINY = 1e-300
 ROOM = 640.0  # exp(-ROOM) is 1e22 times _TINY.
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LN2_LOW = 1.9082149292705877e-10  # ln 2 - _LN2_HIGH
-_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_SERIES = tuple(1 / math.factorial(n) for n in range(13))
 
 
 @inline
@@ -65,9 +65,11 @@ def exp(x: Any) -> tuple[Any, Any]:
     power = nearest(x * (1 / math.log(2)))
     rest = x - power * _LN2_HIGH - power * _LN2_LOW
     rest = maximum(if_above(rest, 0.5, 0.5, rest), spread(-0.5))  # Huge scores leave only noise.
-    digits = spread(0.0)
-    for coefficient in _SERIES:
-        digits = digits * rest + coefficient
+    c, square = _SERIES, rest * rest  # Estrin's scheme keeps the chain of dependent steps short.
+    low = (c[0] + c[1] * rest) + (c[2] + c[3] * rest) * square
+    middle = (c[4] + c[5] * rest) + (c[6] + c[7] * rest) * square
+    high, fourth = (c[8] + c[9] * rest) + (c[10] + c[11] * rest) * square, square * square
+    digits = (low + middle * fourth) + (high + c[12] * fourth) * (fourth * fourth)
     return if_above(power, -np.inf, digits, 0.0), power
 
 

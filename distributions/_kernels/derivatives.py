@@ -71,3 +71,16 @@ def differentiate(
             for i in range(len(leaves) if starts[0] >= 0 else 0):
                 found = factor * load(chart, MASS if depth == 1 else CHANGE, leaves[i, SLOT])
                 scatter(out, starts, leaves[i, CELL], found)
+
+
+@bare_kernel
+def weigh(counts: Tables, weights: ndarray, sizes: ndarray, out: Tables) -> None:
+    """Add each row's ``counts``, times its weight, to its place in ``out``."""
+    for table in range(len(sizes)):
+        for row in range(len(weights) if len(weights) and counts.starts[table, 0] >= 0 else 0):
+            source, target = np.uint64(counts.starts[table, row]), np.uint64(out.starts[table, row])
+            wide, narrow = weights[row], np.float32(weights[row])
+            for cell in range(np.uint64(sizes[table] if len(out.wide) else 0)):
+                out.wide[target + cell] += wide * counts.wide[source + cell]
+            for cell in range(np.uint64(0 if len(out.wide) else sizes[table])):
+                out.narrow[target + cell] += narrow * counts.narrow[source + cell]
