@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import product
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ _TRIALS, _PAIRS, _MIXED = 16, 64, 4  # random draws; pairs of draws, and draws f
 _MOST_LISTED, _MOST_CELLS = 5000, 4_000_000  # derivations, and the cells of all their values
 _MOST_TERMS = 20_000  # of a recurrence that is searched beyond its random draws
 _SMALL_SIZES = 2, 3, 4, 6, 8
+_SEARCHED, _REMEMBERED = WeakKeyDictionary[type, list[Mapping[str, int]]](), 32  # sizes, by class
 
 
 def only(scores: Scores, marks: Tensor) -> Scores:
@@ -83,6 +85,9 @@ def search_by_size(
 
     If it is not, also search smaller sizes, with at most one axis left unchanged.
     """
+    searched = _SEARCHED.setdefault(structure.kind, [])
+    if structure.graph.terms > _MOST_TERMS and any(_is_like(sizes, other) for other in searched):
+        return False
     if _search(structure):
         return True
     for most, kept in product(_SMALL_SIZES, ["", *sizes]):
@@ -94,7 +99,16 @@ def search_by_size(
             continue
         if worthwhile:
             _search(other)
+    searched[:] = [*searched[-_REMEMBERED:], sizes]
     return False
+
+
+def _is_like(sizes: Mapping[str, int], searched: Mapping[str, int]) -> bool:
+    """Whether no axis is much longer than in a search that found nothing."""
+    return all(
+        n <= searched[axis] * (1 + (searched[axis] >= _SMALL_SIZES[-1]))
+        for axis, n in sizes.items()
+    )
 
 
 @lru_cache(1024)

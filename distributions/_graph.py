@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,9 @@ class Graph:
         for step, rules in zip(self.steps, self.by_step(self.rules), strict=True):
             for column, field in enumerate(step):
                 rules[..., column] = field
-        single = np.array(chart._single, np.int32).reshape(-1, len(Step._fields))
+        single = np.fromiter(map(int, chain.from_iterable(chart._single)), np.int32).reshape(
+            -1, len(Step._fields)
+        )
         self.rules = np.concatenate([self.rules, single])
         self.order = schedule(self.rules, self.size, bounds[-1], self.goals)
         self._check(chart)

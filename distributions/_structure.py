@@ -44,7 +44,7 @@ class Structure:
     shapes: tuple[tuple[int, ...], ...]
     nested: ClassVar[bool] = False  # Whether one structure may have all the parts of another.
     softens: ClassVar[bool] = True  # If not, its relaxation is the marginals.
-    rough: ClassVar[bool] = False  # Whether its matrix products may be in float32.
+    looped: ClassVar[bool] = False  # Whether it is a chain that `_engines.many_states` can run.
     torch_struct: ClassVar[Any] = None  # its total by torch-struct; see `_engines.reference`
 
     @property

@@ -22,7 +22,7 @@ _NONE = np.empty((0, 0), np.int64)
 class Chain(Structure):
     """Tables: emissions ``[N, C]``, transitions ``[1 or N - 1, C, C]``, start and end ``[C]``."""
 
-    rough = True
+    looped = True
     torch_struct = staticmethod(reference.segmentation)
 
     def recurrence(

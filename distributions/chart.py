@@ -130,7 +130,8 @@ class Weights:
         """Represent a product of at most three factors, or at most one times a dot product."""
         self._chart, self._factors, self._run = chart, factors, run
         for factor in factors:
-            shape = _joint(shape, factor.shape)
+            if factor.ndim:
+                shape = _joint(shape, factor.shape)
         self.shape: tuple[int, ...] = shape
 
     def __len__(self) -> int:
@@ -151,6 +152,8 @@ class Weights:
 
     def _select(self, index: Any) -> Any:
         for part in index if isinstance(index, tuple) else (index,):
+            if type(part) is int and part >= 0:
+                continue
             for bound in (part.start, part.stop) if isinstance(part, slice) else (part,):
                 if bound is None or bound is ...:
                     continue
@@ -174,9 +177,12 @@ class Weights:
         if not self._assignable:
             raise TypeError("Assign only to an array from chart.new, with all its indices at once.")
         targets, value = self._select(index), self._chart._weights(value)
-        sizes = zip(value.shape[::-1], targets.shape[::-1], strict=False)
         if value.shape != targets.shape and (
-            len(value.shape) > targets.ndim or any(size not in (1, room) for size, room in sizes)
+            len(value.shape) > targets.ndim
+            or any(
+                a not in (1, b)
+                for a, b in zip(value.shape[::-1], targets.shape[::-1], strict=False)
+            )
         ):
             raise ValueError(
                 f"Weights of shape {list(value.shape)} do not fit in {list(targets.shape)} cells "

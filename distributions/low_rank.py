@@ -22,7 +22,7 @@ from .chart import Chart, Totals, Weights
 class FactoredChain(Structure):
     """Tables: emissions ``[N, C]``, left ``[C, R]``, right ``[R, C]``, start and end ``[C]``."""
 
-    rough = True
+    looped = True
 
     def recurrence(
         self,

@@ -3,7 +3,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, count
 from typing import Any, ClassVar, Self
 
 import torch
@@ -18,6 +18,7 @@ from ._written import Written, unpack
 from .chart import Chart, Weights
 
 _AXIS = re.compile(r"([^\W\d]\w*)([+-]\d+)?|(\d+)")
+_SEARCH_EVERY = 100  # instances of one size
 
 
 class RecurrenceCRF(CRF):
@@ -48,8 +49,9 @@ class RecurrenceCRF(CRF):
     def recurrence(*arguments: Any, **tables: Any) -> Any:
         """Return the total weight of all structures, given a ``Chart`` and each table by name.
 
-        To support ragged batches, return a dict of totals keyed by length. This runs once for each
-        class and size, and at some smaller sizes, so an option needs a subclass.
+        To support ragged batches, return a dict of totals keyed by length, or ``chart.by_length``.
+        This runs once for each class and size, and at some smaller sizes, so an option needs a
+        subclass.
         """
         raise NotImplementedError("Write the static method recurrence(chart, *tables).")
 
@@ -92,8 +94,12 @@ class RecurrenceCRF(CRF):
         return unpack(self._layouts[index], self._usable(index))[name]
 
     def _search(self) -> None:
+        """On a device, and beside matrix products, a search would take many times the call."""
+        structure = self._scores.structure
         if self._validate_args and not (self._sound or transformed(self._scores.tables)):
-            search_under(self._scores)
+            cheap = self._is_local and not self._engine.multiplies(self._scores)
+            if cheap or next(structure.kept("searches", count)) % _SEARCH_EVERY == 0:
+                search_under(self._scores)
 
     def constrain(self, allowed: Tensor) -> Self:
         given = super().constrain(allowed)
@@ -110,7 +116,7 @@ class RecurrenceCRF(CRF):
         """How often each cell of each table is used, in expectation; differentiable."""
         counts = self._engine.expectations(self._scores, len(self._layouts))[1]
         parts = map(unpack, self._layouts, map(self._result, counts))
-        return {name: count for part in parts for name, count in part.items() if name}
+        return {name: x for part in parts for name, x in part.items() if name}
 
     def _well_formed(self, value: Tensor) -> Tensor:
         return is_structure(self._engine, self._scores, value)

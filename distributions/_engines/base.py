@@ -93,12 +93,16 @@ def shaped(scores: Scores, total: Tensor, counts: Sequence[Any]) -> Sums:
 
 
 def weighed(scores: Scores, counts: Gradients, weights: Tensor | None) -> Gradients:
-    """Turn each row's ``counts [rows, cells]``, times its weight, into the tables' gradients."""
+    """Turn each row's ``counts [rows, cells]``, times its weight, into the tables' gradients.
+
+    Counts that are already as few as their table's cells are only reshaped.
+    """
     found: list[Tensor | None] = []
     for count, table, cells in zip(counts, scores.tables, scores.structure.shapes, strict=True):
         if count is not None:
             count = count if weights is None else count.mul_(weights.reshape(-1, 1).to(count.dtype))
-            count = count.view(*scores.shape, *cells).sum_to_size(_ranked(table, cells))
+            if count.numel() != table.numel():
+                count = count.view(*scores.shape, *cells).sum_to_size(_ranked(table, cells))
         found.append(None if count is None else count.view(table.shape))
     return found
 

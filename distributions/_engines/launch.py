@@ -22,6 +22,7 @@ from .threads import in_threads, share_rows, split_rows
 
 _WIDE, _NARROW = np.empty(0), np.empty(0, np.float32)
 _CACHED_ROWS = 1024
+_ROOMS, _MOST_KEPT = list[ndarray](), 2**28  # charts between calls, and their bytes
 _SMALL = 2**20  # bytes that are not worth checking, or cells that are not worth saving
 
 
@@ -34,10 +35,16 @@ def new_seed() -> int:
 
 
 def workspace(planes: int, slots: int) -> tuple[ndarray, ndarray]:
-    """An empty chart, and room for its marks."""
-    space = np.empty(planes * slots * LANES + LANES)
-    skip = -space.__array_interface__["data"][0] // 8 % LANES  # Aligns the vectors.
-    return space[skip : skip - LANES].reshape(planes, slots, LANES), np.empty((2, slots), bool)
+    """A chart that may hold anything, and its room. Fresh memory is slow, so rooms are reused."""
+    size = planes * slots * LANES
+    try:
+        room = _ROOMS.pop()
+    except IndexError:
+        room = _WIDE
+    if len(room) < size:
+        room = np.empty(size + LANES)
+        room = room[-room.__array_interface__["data"][0] // 8 % LANES :]  # Aligns the vectors.
+    return room[:size].reshape(planes, slots, LANES), room
 
 
 class _Layout(NamedTuple):
@@ -113,8 +120,10 @@ class Launch:
 
     def _run(self, function: Any, order: ndarray, *arguments: Any) -> None:
         _, layout, planes, slots, _ = self.kernel
-        room = workspace(planes, slots)
-        function(layout, self.tables, self.lengths, order, *room, self.totals, *arguments)
+        (chart, room), marks = workspace(planes, slots), np.empty((2, slots), bool)
+        function(layout, self.tables, self.lengths, order, chart, marks, self.totals, *arguments)
+        if room.nbytes * (len(_ROOMS) + 1) <= _MOST_KEPT:
+            _ROOMS.append(room)
 
     def _differentiate(self, layout: _Layout, dtype: Any, *options: Any) -> ndarray:
         orders, function = split_rows(self.lengths, self.kernel.terms), self.kernel.function

@@ -18,7 +18,9 @@ from .._kernels.program import COUNT, LEFT, NOWHERE, ONE, RIGHT, TARGET, WEIGHT,
 from .._structure import Structure
 from ..chart import Step
 
-LEAST_PRODUCT = 128**2  # terms of a row, in a wavefront that is worth a matrix product
+# A row's terms in a wavefront that is worth a product and the check that it needs; and in one that
+# is worth it if there is such a check in any case.
+LARGE, _SMALL = 128**2, 512
 _TERMS_AT_ONCE, _MOST_INDEXED = 2**18, 2**21  # in one stage; in a plan that keeps its indices
 
 
@@ -27,19 +29,24 @@ class Operand(NamedTuple):
 
     plane: int
     cells: slice | Tensor
-    shape: tuple[int, ...]  # as they lie, which is with the last two axes swapped if `flipped`
-    flipped: bool = False
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] = ()  # within a slice
 
     def read(self, planes: Any) -> Tensor:
-        found = planes[self.plane][:, self.cells].unflatten(1, self.shape)
-        return found.mT if self.flipped else found
+        plane = planes[self.plane]
+        if not isinstance(self.cells, slice):
+            return plane.index_select(1, self.cells).view(len(plane), *self.shape)
+        down, along = plane.stride()
+        strides, first = [down, *[along * x for x in self.strides]], along * self.cells.start
+        return plane.as_strided(
+            (plane.size(0), *self.shape), strides, plane.storage_offset() + first
+        )
 
     def add(self, planes: Any, amounts: Tensor) -> None:
-        plane, amounts = planes[self.plane], amounts.mT if self.flipped else amounts
-        amounts = amounts.sum_to_size(len(plane), *self.shape)
         if isinstance(self.cells, slice):
-            plane[:, self.cells].unflatten(1, self.shape).add_(amounts)
+            self.read(planes).add_(amounts)
         else:
+            plane = planes[self.plane]
             plane.index_add_(1, self.cells, amounts.flatten(1).to(plane.dtype))
 
 
@@ -50,13 +57,14 @@ class Product(NamedTuple):
     weight: Operand
     left: Operand
     right: Operand
+    weighted: bool  # If not, the weight is one cell that holds 1.
 
 
 class Gather(NamedTuple):
-    """Any rules of one level. ``index [3, R, K]`` has the columns of each term's three factors."""
+    """Any rules of one level. ``index [3, K, R]`` has the columns of each term's three factors."""
 
     target: Tensor
-    thrice: Tensor  # [3, R, 1], the same
+    thrice: Tensor  # [3, 1, R], the same
     rules: Tensor
     count: int
     index: Tensor | None
@@ -66,7 +74,7 @@ class Plan(NamedTuple):
     leaves: list[Operand]  # each table's cells in the chart
     columns: int
     stages: list[Gather | Product]
-    goals: Tensor  # [goals, 3, 1, K], like a Gather's index, for the last column
+    goals: Tensor  # [goals, 3, K, 1], like a Gather's index, for the last column
     last: Tensor  # [3, 1, 1], that column
     place: Tensor  # each slot's column
     terms: int  # of a row, in the stages that gather
@@ -77,22 +85,27 @@ class Plan(NamedTuple):
 
 
 def _index(rules: Tensor, count: int, place: Tensor) -> Tensor:
-    _, weight, left, left_step, right, right_step, counts = rules.T[..., None]
-    k = torch.arange(count, device=rules.device)
-    slots = torch.stack([weight.expand(-1, count), left + k * left_step, right + k * right_step])
+    _, weight, left, left_step, right, right_step, counts = rules.T
+    k = torch.arange(count, device=rules.device)[:, None]
+    slots = torch.stack([weight.expand(count, -1), left + k * left_step, right + k * right_step])
     return place[slots.where(k < counts, ZERO)]
 
 
 def _wavefronts(step: Step, levels: ndarray, rules: ndarray) -> Iterator[tuple[int, Step, ndarray]]:
     """Split a step along its first axes until each part has one level and is a large product."""
     runs = (np.broadcast(*pair).size for pair in (step[2:4], step[4:6]))
-    if levels.size * step.terms < LEAST_PRODUCT or step.terms < 2 or min(runs) == levels.size:
+    if (
+        not levels.ndim
+        or levels.size * step.terms < min(_SMALL, LARGE)
+        or step.terms < 2
+        or min(runs) == levels.size
+    ):
         return
     if levels.min() == levels.max():
         if levels.min() > 0 and np.all(step.left_step) and np.all(step.right_step):
             yield int(levels.min()), step, rules
         return
-    for i in range(len(levels)):
+    for i in range(len(levels) if levels[0].size * step.terms >= min(_SMALL, LARGE) else 0):
         own = (x[min(i, len(x) - 1)] if np.ndim(x) == levels.ndim else x for x in step)
         yield from _wavefronts(Step(*own), levels[i], rules[i])
 
@@ -103,8 +116,11 @@ def products(structure: Structure) -> list[tuple[int, Step, ndarray]]:
     def find() -> list[Any]:
         graph = structure.graph
         levels = graph.order.levels[graph.rules[:, TARGET]] * ~graph.final
+        if all(x.target.size * x.terms < LARGE for x in graph.steps):
+            return []
         parts = graph.steps, graph.by_step(levels), graph.by_step(np.arange(len(levels)))
-        return [x for own in zip(*parts, strict=True) for x in _wavefronts(*own)]
+        found = [x for own in zip(*parts, strict=True) for x in _wavefronts(*own)]
+        return found if any(rules.size * step.terms >= LARGE for _, step, rules in found) else []
 
     return structure.kept("products", find)
 
@@ -135,9 +151,11 @@ class _Planner:
 
     def _operand(self, plane: int, cells: ndarray) -> Operand:
         first = int(cells.flat[0]) if cells.size else 0
-        for flipped, own in (False, cells), (True, cells.mT if cells.ndim > 1 else cells):
+        for own in cells, cells.mT if cells.ndim > 1 else cells:
             if np.array_equal(own.ravel(), np.arange(first, first + own.size, dtype=own.dtype)):
-                return Operand(plane, slice(first, first + own.size), own.shape, flipped)
+                laid = np.empty(own.shape, bool)
+                strides = (laid if own is cells else laid.mT).strides
+                return Operand(plane, slice(first, first + own.size), cells.shape, strides)
         return Operand(plane, self._tensor(cells.ravel()), cells.shape)
 
     def _located(self, slots: ndarray, direct: bool) -> Any:
@@ -153,7 +171,9 @@ class _Planner:
         """The four operands, of which those in the chart are still slots."""
         rank, bounds = step.target.ndim, self.graph.bounds
         runs = [np.broadcast_arrays(np.array(a, ndmin=rank), b) for a, b in (step[2:4], step[4:6])]
-        runs.sort(key=lambda run: NOWHERE < self.home[run[0].flat[0]] < bounds[-1])  # tables last
+        in_table = [NOWHERE < self.home[first.flat[0]] < bounds[-1] for first, _ in runs]
+        if (in_table[0], runs[0][0].size) > (in_table[1], runs[1][0].size):
+            runs.reverse()  # Only the right operand may be read from its table, and so be shared.
         varies = np.array([run[0].shape for run in runs]) > 1
         kinds = np.where(varies[0], ~varies[1], 2)  # both vary, the left, or else the right
         order = np.argsort(kinds, kind="stable")
@@ -163,8 +183,9 @@ class _Planner:
             return x.transpose(order).reshape(sizes)
 
         found = [laid(step.target, 0, 1, 2)]
-        weight = np.broadcast_to(
-            step.weight, step.target.shape if np.ndim(step.weight) else [1] * rank
+        plain = np.all(step.weight == ONE)
+        weight = (
+            np.full([1] * rank, ONE) if plain else np.broadcast_to(step.weight, step.target.shape)
         )
         found.append(self._located(laid(weight, 0, 1, 2), True))
         for side, run in enumerate(runs, 1):
@@ -203,8 +224,11 @@ class _Planner:
         tables = np.split(cells, np.searchsorted(cells, graph.bounds[1:-1]))
         leaves = [self._operand(i + 1, x - graph.bounds[i]) for i, x in enumerate(tables)]
         for i, (level, own) in enumerate(stages):
-            found = (x if isinstance(x, Operand) else self._operand(0, place[x]) for x in own)
-            stages[i] = level, Product(*found)
+            found: Any = (x if isinstance(x, Operand) else self._operand(0, place[x]) for x in own)
+            stages[i] = (
+                level,
+                Product(*found, weighted=isinstance(own[1], Operand) or (own[1] != ONE).any()),
+            )
 
         levels, terms = graph.order.levels[rest[:, TARGET]], int(rest[:, COUNT].sum(dtype=np.int64))
         columns, order = torch.from_numpy(place).to(self.device), np.argsort(levels, kind="stable")
@@ -213,12 +237,12 @@ class _Planner:
                 part, count = self._tensor(own), int(own[:, COUNT].max())
                 index = _index(part, count, columns).long() if terms <= _MOST_INDEXED else None
                 target = self._tensor(place[own[:, TARGET]])
-                stage = Gather(target, target[:, None].expand(3, -1, 1), part, count, index)
+                stage = Gather(target, target.expand(3, 1, -1), part, count, index)
                 stages.append((levels[level[0]], stage))
         goals = _index(self._tensor(ends), int(ends[:, COUNT].max()), columns).long()
         size = 4 * graph.size + 64 * len(rest) + 30 * terms * (terms <= _MOST_INDEXED)
         stages.sort(key=lambda stage: stage[0])
-        goals = goals.transpose(0, 1)[:, :, None].contiguous()
+        goals = goals.permute(2, 0, 1)[..., None].contiguous()
         last, ordered = goals.new_full((3, 1, 1), len(slots)), [stage for _, stage in stages]
         return Plan(
             leaves, len(slots) + 1, ordered, goals, last, columns, terms, size + goals.nbytes

@@ -26,10 +26,6 @@ NOTHING, DEAD = -1e200, -1e150  # Finite, -inf makes no NaN. A total under the s
 _MOST_SAVED = 2**26  # terms, past which the pass down gathers them again
 
 
-def cleaned(logs: Tensor) -> Tensor:
-    return logs.nan_to_num(SPOILT, SPOILT).clamp(min=NOTHING)
-
-
 class Sweeps:
     """One batch. The first ``kept`` tables get counts for each row, even if the rows share them.
 
@@ -51,7 +47,8 @@ class Sweeps:
         self.goal = found.goals[scores.flat_lengths()].flatten(1)
         self.stages: list[Any] = [*found.stages, None]  # The last is each row's goal.
         self.saved: dict[int, Any] = {}
-        self.chart = self._chart(cleaned(self._leaves(self.tables)), NOTHING)
+        leaves = self._leaves(self.tables).nan_to_num(SPOILT, SPOILT).clamp(min=NOTHING)
+        self.chart = self._chart(leaves, NOTHING)
         for number, stage in enumerate(self.stages):
             self._up(number, stage)
 
@@ -65,15 +62,16 @@ class Sweeps:
         return F.pad(F.pad(leaves, (0, 1), value=zero), (0, rest))
 
     def _terms(self, plane: Tensor, stage: Gather | None) -> Tensor:
-        """``[rows, R, K]``: the sum of each term's three factors."""
+        """``[rows, K, R]``: the sum of each term's three factors."""
         if stage is None:
             return plane.gather(1, self.goal).unflatten(1, self.plan.goals.shape[1:]).sum(1)
-        return plane[:, self.plan.index(stage)].sum(1)
+        index = self.plan.index(stage)
+        return plane.index_select(1, index.view(-1)).unflatten(1, index.shape).sum(1)
 
     def _spread(
         self, plane: Tensor, stage: Gather | None, parts: Tensor, reduce: str = ""
     ) -> Tensor:
-        """Add ``parts [..., rows, 3, R, K]`` to the factors of the terms, or ``reduce`` them."""
+        """Add ``parts [..., rows, 3, K, R]`` to the factors of the terms, or ``reduce`` them."""
         parts, index = (
             parts.flatten(-3),
             self.goal if stage is None else self.plan.index(stage).view(-1),
@@ -88,7 +86,7 @@ class Sweeps:
         )
 
     def _above(self, plane: Tensor, stage: Gather | None) -> Tensor:
-        """``[..., rows, 3, R, 1]``: each target's entry, once for each factor."""
+        """``[..., rows, 3, 1, R]``: each target's entry, once for each factor."""
         return plane[..., self.plan.last if stage is None else stage.thrice]
 
     def _up(self, number: int, stage: Gather | None) -> None:
@@ -96,9 +94,9 @@ class Sweeps:
         if self.saving:
             self.saved[number] = terms
         if self.mode == "soft":
-            logs = (terms.softmax(-1) * terms).sum(-1)
+            logs = (terms.softmax(-2) * terms).sum(-2)
         else:
-            logs = terms.logsumexp(-1) if self.mode == "sum" else terms.amax(-1)
+            logs = terms.logsumexp(-2) if self.mode == "sum" else terms.amax(-2)
         if stage is None:
             self.logs = logs[:, 0]
         else:
@@ -135,9 +133,9 @@ class Sweeps:
         if draws is not None:
             terms = terms + gumbel(torch.Size([draws, *terms.shape]), terms)
         if draws is None and self.mode != "max":
-            shares = terms.softmax(-1)
+            shares = terms.softmax(-2)
         else:
-            shares = torch.zeros_like(terms).scatter_(-1, terms.argmax(-1, keepdim=True), 1.0)
+            shares = torch.zeros_like(terms).scatter_(-2, terms.argmax(-2, keepdim=True), 1.0)
         parts = self._above(self.masses, stage) * shares.unsqueeze(-3)
         self.masses = self._spread(self.masses, stage, parts)
 
@@ -152,16 +150,18 @@ class Sweeps:
     def counts(self, table: int) -> Tensor:
         return self._table(self.masses, table)
 
-    def gradients(self, wanted: Sequence[bool], weights: Tensor) -> Gradients:
-        counts = [self.counts(i) if on else None for i, on in enumerate(wanted)]
-        return weighed(self.scores, counts, weights)
+    def gradients(self, wanted: Sequence[bool], weights: Tensor | None) -> Gradients:
+        """Those of ``weights @ log Z``; or, with no weights, those that ``second`` has found."""
+        plane = self.changes if weights is None else self.masses
+        found = [self._table(plane, i) if on else None for i, on in enumerate(wanted)]
+        return weighed(self.scores, found, weights)
 
     def max_marginals(self) -> Tensor:
         """The best total through each cell of the first table, by a max-plus pass down."""
         best = self._seeded(self.logs, NOTHING)
         for number, stage in self._downward():
             terms = self._saved(number, stage)
-            gaps = (terms - terms.amax(-1, keepdim=True)).unsqueeze(1)
+            gaps = (terms - terms.amax(-2, keepdim=True)).unsqueeze(1)
             best = self._spread(best, stage, self._above(best, stage) + gaps, "amax")
         found = self._table(best, 0, NOTHING)
         return found.where(found > DEAD, -torch.inf).masked_fill(found > SOUND, torch.nan)
@@ -182,22 +182,18 @@ class Sweeps:
         self.changes = self._seeded(self._live(0.0, total.flatten().double()))
         for number, stage in self._downward():
             self._change(number, stage)
-        return self._changed(wanted)
-
-    def _changed(self, wanted: Sequence[bool]) -> Gradients:
-        found = [self._table(self.changes, i) if on else None for i, on in enumerate(wanted)]
-        return weighed(self.scores, found, None)
+        return self.gradients(wanted, None)
 
     def _slope(self, number: int, stage: Gather | None) -> None:
         if stage is not None:
-            parts = self._saved(number, stage).softmax(-1) * self._terms(self.slopes, stage)
-            self.slopes.index_copy_(1, stage.target, parts.sum(-1))
+            parts = self._saved(number, stage).softmax(-2) * self._terms(self.slopes, stage)
+            self.slopes.index_copy_(1, stage.target, parts.sum(-2))
 
     def _change(self, number: int, stage: Gather | None) -> None:
         terms, slopes = self._saved(number, stage), self._terms(self.slopes, stage)
-        shares, change = terms.softmax(-1), self._above(self.changes, stage)
-        gaps = slopes - (shares * slopes).sum(-1, keepdim=True)
+        shares, change = terms.softmax(-2), self._above(self.changes, stage)
+        gaps = slopes - (shares * slopes).sum(-2, keepdim=True)
         rates = change + self._above(self.masses, stage) * gaps.unsqueeze(1)
         if self.mode == "soft":
-            rates = rates + change * (terms - (shares * terms).sum(-1, keepdim=True)).unsqueeze(1)
+            rates = rates + change * (terms - (shares * terms).sum(-2, keepdim=True)).unsqueeze(1)
         self.changes = self._spread(self.changes, stage, rates * shares.unsqueeze(1))

@@ -16,14 +16,13 @@ from .sweeps import Sweeps
 _DRAWN_AT_ONCE = 2**24  # numbers in the masses, or in the terms of all stages
 
 
-def _may_be_narrow(scores: Scores) -> bool:
-    """Return whether float32 products are exact enough, which a torch setting can change."""
-    if any(not table.is_cpu or table.dtype != torch.float32 for table in scores.tables):
-        return False
-    try:
-        return scores.structure.rough and torch.get_float32_matmul_precision() == "highest"
-    except RuntimeError:  # It was set for one back end.
-        return False
+def precisions(scores: Scores, kept: int) -> list[torch.dtype]:
+    """The types to try for products. A torch setting can make those in float32 too coarse."""
+    with suppress(RuntimeError):  # It was set for one back end.
+        narrow = kept < 2 and all(x.is_cpu and x.dtype == torch.float32 for x in scores.tables)
+        if narrow and torch.get_float32_matmul_precision() == "highest":
+            return [torch.float32, torch.float64]
+    return [torch.float64]
 
 
 def _passed(sweeps: Sweeps, kept: int, wanted: Sequence[bool]) -> Pass:
@@ -33,36 +32,34 @@ def _passed(sweeps: Sweeps, kept: int, wanted: Sequence[bool]) -> Pass:
 
 
 class Tensors(Engine):
-    def by_products(self, scores: Scores, kept: int, soft: bool, counted: bool) -> Products:
-        if soft or not self.multiplies(scores):
-            raise Unfit
-        return Products(scores, kept, torch.float64, counted)
-
     def multiplies(self, scores: Scores) -> bool:
         return bool(products(scores.structure))
 
-    def first_by_products(
-        self, scores: Scores, kept: int, soft: bool, wanted: Sequence[bool]
-    ) -> Pass:
-        counted = kept > 0 or any(wanted)
-        if kept < 2 and not soft and _may_be_narrow(scores) and self.multiplies(scores):
-            with suppress(Unfit):
-                return _passed(Products(scores, kept, torch.float32, counted), kept, wanted)
-        return _passed(self.by_products(scores, kept, soft, counted), kept, wanted)
-
     def first(self, scores: Scores, kept: int, soft: bool, wanted: Sequence[bool]) -> Pass:
-        with suppress(Unfit):
-            return self.first_by_products(scores, kept, soft, wanted)
+        for dtype in precisions(scores, kept) if not soft and self.multiplies(scores) else ():
+            with suppress(Unfit):
+                return _passed(Products(scores, kept, dtype, kept > 0 or any(wanted)), kept, wanted)
+        return self.exact_first(scores, kept, soft, wanted)
+
+    def second(
+        self, scores: Scores, soft: bool, wanted: Sequence[bool], total: Tensor, counts: Gradients
+    ) -> Gradients:
+        if not soft and self.multiplies(scores):
+            with suppress(Unfit):
+                return Products(scores, len(counts), torch.float64, True).second(
+                    wanted, total, counts
+                )
+        return self.exact_second(scores, soft, wanted, total, counts)
+
+    def exact_first(self, scores: Scores, kept: int, soft: bool, wanted: Sequence[bool]) -> Pass:
         sweeps = Sweeps(scores, kept, "soft" if soft else "sum")
         if kept or any(wanted):
             sweeps.down()
         return _passed(sweeps, kept, wanted)
 
-    def second(
+    def exact_second(
         self, scores: Scores, soft: bool, wanted: Sequence[bool], total: Tensor, counts: Gradients
     ) -> Gradients:
-        with suppress(Unfit):
-            return self.by_products(scores, len(counts), soft, True).second(wanted, total, counts)
         sweeps = Sweeps(scores, len(counts), "soft" if soft else "sum")
         sweeps.down()
         return sweeps.second(wanted, total, counts)

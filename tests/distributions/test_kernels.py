@@ -79,10 +79,9 @@ def test_rows_are_shared_among_as_many_threads_as_torch_allows(threads, count):
 @pytest.mark.parametrize("lengths", [[1, 1], [4, 1, 3, 2, 1, 1]])
 def test_no_result_reads_a_slot_that_was_never_filled(family, monkeypatch, junk, lengths):
     def workspace(*sizes, make=launch.workspace):
-        chart, marks = make(*sizes)
+        chart, room = make(*sizes)
         chart.fill(junk)
-        marks.fill(junk > 0)
-        return chart, marks
+        return chart, room
 
     monkeypatch.setattr(launch, "workspace", workspace)
     for scale in 1.0, 1e3:
