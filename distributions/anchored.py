@@ -15,7 +15,7 @@ from torch.distributions.constraints import Constraint
 
 from ._checks import as_lengths, expanded, require_structure
 from ._kernels import anchored
-from ._kernels.anchored import Chart, Rules, Tables
+from ._kernels.anchored import Chart, Pairs, Rules, Tables
 from ._launch import new_seed
 from ._transforms import untraced
 
@@ -27,6 +27,14 @@ def cell(first: Any, last: Any) -> Any:
 def span_ends(width: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
     last, first = torch.tril_indices(width, width, device=device)
     return first, last
+
+
+def _pairs(kinds: np.ndarray, shared: np.ndarray, other: np.ndarray) -> Pairs:
+    pairs, number = np.unique(np.stack([kinds, shared, other], 1), axis=0, return_inverse=True)
+    groups, starts = np.unique(pairs[:, :2], axis=0, return_index=True)
+    ends = np.searchsorted(groups[:, 0], [1, 2, 3])
+    columns = number.ravel(), pairs[:, 2], groups[:, 1], np.append(starts, len(pairs)), ends
+    return Pairs(*(column.astype(np.uint32) for column in columns))
 
 
 class Grammar:
@@ -47,24 +55,17 @@ class Grammar:
         self.phrases, self.symbols = phrases, phrases + tags
         self.binary = sorted(map(tuple, binary), key=lambda r: (r[2] >= phrases, r[2], r))
         self.numbers = {rule: number for number, rule in enumerate(self.binary)}
-        kinds: dict[tuple[int, ...], int] = {}
-        for rule in self.binary:
-            kinds.setdefault(rule[:2], 2 if rule[1] >= phrases else int(rule[2] >= phrases))
-        pairs = {pair: q for q, pair in enumerate(sorted(kinds, key=lambda p: (kinds[p], p)))}
-        columns = (
-            *zip(*self.binary, strict=True),
-            [pairs[rule[:2]] for rule in self.binary],
-            *zip(*pairs, strict=True),
-            *zip(*unary, strict=True),
-        )
+        columns = *zip(*self.binary, strict=True), *zip(*unary, strict=True)
+        parent, left, *_ = arrays = [np.array(column, np.uint32) for column in columns]
+        wide = {rule[:2] for rule in self.binary if rule[2] < phrases}
+        kinds = np.array([2 if b >= phrases else (a, b) not in wide for a, b, _ in self.binary])
         sizes = (
             phrases,
             sum(rule[2] < phrases for rule in self.binary),
-            sum(kind == 0 for kind in kinds.values()),
-            sum(kind <= 1 for kind in kinds.values()),
             sum(bottom < phrases for _, bottom in unary),
         )
-        self.rules = Rules._make([*(np.array(column, np.uint32) for column in columns), *sizes])
+        pairs = _pairs(kinds, parent, left), _pairs(kinds, left, parent)
+        self.rules = Rules._make([*arrays, *pairs, *sizes])
 
     def parts(self, tree: np.ndarray, length: int) -> list[list[int]] | None:
         """Return the cells that a tree uses in each flattened table, or None if it is invalid."""
@@ -152,8 +153,9 @@ class AnchoredCRF(TorchDistribution):
         for (weights, chart, _), marked in zip(self._charts(), spans.cpu().numpy(), strict=True):
             slots = np.where(marked, marked.cumsum() - 1, -1)
             found.append(np.zeros((marked.sum(), len(weights.unaries))))
-            counts = Tables(*map(np.zeros_like, weights))
-            anchored.outside(self.grammar.rules, weights, chart, counts, slots, found[-1])
+            kept = weights._replace(spans=weights.spans[:0], tops=weights.tops[:0])
+            counts, on_top = Tables(*map(np.zeros_like, kept)), np.zeros(chart.top.shape)
+            anchored.outside(self.grammar.rules, weights, chart, on_top, counts, slots, found[-1])
         return torch.from_numpy(np.concatenate(found)).to(self.tables[0])
 
     def _charts(self, best: bool = False) -> Iterator[tuple[Tables, Chart, float]]:
@@ -162,12 +164,12 @@ class AnchoredCRF(TorchDistribution):
         for row, n in enumerate(self.lengths):
             sizes = n, cell(0, n), n, cell(0, n), None, None
             parts = zip(tables, sizes, strict=True)
-            weights = Tables(
-                *(t[row, :size].double().exp().contiguous().numpy() for t, size in parts)
-            )
-            top, bottom = np.zeros((2, cell(0, n), self.grammar.symbols))
+            weights = Tables(*(_weights(t[row, :size]) for t, size in parts))
+            top, bottom = np.zeros((2, cell(0, n) + anchored.ROWS, self.grammar.symbols))
             chart = Chart(top, bottom, np.zeros(len(top)))
-            yield weights, chart, anchored.inside(self.grammar.rules, weights, chart, best)
+            total = anchored.inside(self.grammar.rules, weights, chart, best)
+            # A maximum may pass over a NaN.
+            yield weights, chart, total if all(x.max() < np.inf for x in weights) else np.nan
 
     @untraced
     def _decode(self, count: int, best: bool) -> Tensor:
@@ -180,6 +182,11 @@ class AnchoredCRF(TorchDistribution):
         return torch.from_numpy(trees).to(self.device)
 
 
+def _weights(scores: Tensor) -> np.ndarray:
+    """NumPy allocates them, since it asks for huge pages, which fill several times faster."""
+    return torch.from_numpy(np.empty(scores.shape)).copy_(scores).exp_().numpy()
+
+
 class _Inside(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, crf: AnchoredCRF, graph: bool, *tables: Tensor) -> Tensor:
@@ -189,7 +196,8 @@ class _Inside(torch.autograd.Function):
             totals.append(total)
             if graph and np.isfinite(total):
                 counts, slots = Tables(*map(np.zeros_like, weights)), np.full(len(chart.top), -1)
-                anchored.outside(crf.grammar.rules, weights, chart, counts, slots, np.zeros((0, 0)))
+                on_top, asked = np.zeros(chart.top.shape), np.zeros((0, 0))
+                anchored.outside(crf.grammar.rules, weights, chart, on_top, counts, slots, asked)
                 for table, own in zip(found, counts, strict=True):
                     # Subnormal numbers would slow every later product.
                     table[row, : len(own)] = torch.from_numpy(own * (own > 1e-20))

@@ -117,6 +117,67 @@ def test_marginals_of_the_best_trees_parts():
         assert_close(found, scores.softmax(0) @ ((values == best) & (best > 0)).double())
 
 
+def textbook(tables, n, total):
+    """CKY on scores, one rule at a time. ``total`` is logsumexp or amax."""
+    words, spans, splits, tops, unaries, root = tables
+    (parent, left, right), (top, bottom) = (torch.tensor(x).T for x in (GRAMMAR.binary, UNARY))
+    chart, nothing = {}, torch.full((2,), -1e9).double()
+
+    def by_symbol(scores, symbols):
+        return total(scores.where(symbols == torch.arange(4)[:, None], -1e9), -1)
+
+    for k in range(n):
+        for i in range(k, -1, -1):
+            c, below = cell(i, k), torch.cat([nothing, words[i]])
+            if i < k:
+                found = [
+                    splits[j] + chart[i, j - 1][left] + chart[j, k][right]
+                    for j in range(i + 1, k + 1)
+                ]
+                below = by_symbol(total(torch.stack(found), 0) + spans[c, parent], parent)
+            chart[i, k] = by_symbol(
+                below[bottom] + unaries + tops[c, top % 2] * (top != bottom), top
+            )
+    return total(chart[0, n - 1] + root, 0)
+
+
+def long_tables(n, scale):
+    cells = cell(0, n)
+    shapes = (n, 2), (cells, 2), (n, len(BINARY)), (cells, 2), (len(UNARY),), (4,)
+    return [scale * torch.randn(1, *shape, dtype=torch.float64) for shape in shapes]
+
+
+@pytest.mark.parametrize("scale", [1.0, 30.0])
+@pytest.mark.parametrize("n", [5, 10, 16, 27])
+def test_sentences_too_long_to_list_agree_with_textbook_cky(n, scale):
+    """They fill several bands and tiles of the kernels, and some of their spans are barred."""
+    tables = long_tables(n, scale)
+    for k in range(2, n):
+        tables[1][0, cell(torch.randint(1, k, ()), k)] = -math.inf
+    crf = AnchoredCRF(GRAMMAR, [t.requires_grad_() for t in tables], torch.tensor([n]))
+    own = [table[0].clamp(min=-1e9) for table in tables]
+    found, expected = crf.log_partition[0], textbook(own, n, torch.logsumexp)
+    assert_close(found, expected)
+    gradients = torch.autograd.grad(expected, tables)
+    assert_close(torch.autograd.grad(found, tables), gradients)
+    assert_close(crf.log_prob(crf.mode)[0] + found, textbook(own, n, torch.amax))
+    marginals = crf.unary_marginals(torch.ones(1, cell(0, n), dtype=torch.bool))
+    assert_close(marginals.sum(0), gradients[4][0])
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize("table", [0, 1, 2])
+def test_a_score_that_is_no_number_is_refused(table, bad):
+    tables = long_tables(13, 1.0)
+    tables[table][0, 7] = bad
+    crf = AnchoredCRF(GRAMMAR, tables, torch.tensor([13]))
+    assert crf.log_partition.isnan()
+    with pytest.raises(ValueError, match="NaN"):
+        crf.sample()
+    with pytest.raises(ValueError, match="NaN"):
+        _ = crf.mode
+
+
 def test_a_flat_tree_counts_once():
     """Of three words, with one label: 2^3 choices for the words, and 3 for a pair."""
     crf = SpanCRF(torch.zeros(1, 6, 1), torch.tensor([3]))
