@@ -7,6 +7,7 @@ from ...distributions.anchored import Grammar, span_ends
 from ...networks.encoders import WordEmbedding
 
 _COMMON = 200  # words that have sparse features
+_SPANS = 4096  # scored at once, so that a long sentence's hidden layer stays in the cache
 _LENGTHS = 1, 2, 3, 4, 5, 7, 10, 15, 20, 30  # the upper ends of the bins of span lengths
 
 
@@ -56,22 +57,26 @@ class AnchorScorer(nn.Module):
         vectors = F.pad(self.embedding(text), (0, 0, 2, 2)).where(real[..., None], self.edge)
         windows = torch.cat([vectors[:, i : i + width + 1] for i in range(4)], -1)
         starts, ends, splits = self.boundary(windows).chunk(3, -1)
-        first, last = span_ends(width, real.device)
-
-        def at_spans(opening: Tensor, closing: Tensor) -> Tensor:
-            return opening.index_select(1, first) + closing.index_select(1, last + 1)
-
-        lengths = self.length(torch.bucketize(last - first + 1, self.bins))
-        spans, splits = self.span((at_spans(starts, ends) + lengths).relu()), splits.relu()
+        splits, sparse = splits.relu(), None
         weight = self.rule.weight + F.embedding_bag(self.symbols, self.shared, mode="sum")
         rules = F.linear(splits[:, :-1], weight, self.rule.bias)
         if self.sparse:
             ids = F.pad(text.ids, (1, 1)).clamp(max=_COMMON - 1)  # The last stands for the rest.
             touching = torch.stack([ids[:, :-1], ids[:, 1:] + _COMMON], -1)
-            spans = spans + at_spans(*_summed(touching, self.span_words).chunk(2, -1))
+            sparse = _summed(touching, self.span_words).chunk(2, -1)
             rules = rules + _summed(touching[:, :-1], self.rule_words)
+
+        def scores(first: Tensor, last: Tensor) -> Tensor:
+            def at_spans(opening: Tensor, closing: Tensor) -> Tensor:
+                return opening.index_select(1, first) + closing.index_select(1, last + 1)
+
+            lengths = self.length(torch.bucketize(last - first + 1, self.bins))
+            dense = self.span((at_spans(starts, ends) + lengths).relu())
+            return dense + at_spans(*sparse) if sparse else dense
+
+        first, last = (x.split(_SPANS) for x in span_ends(width, real.device))
+        binary, unary = torch.cat(list(map(scores, first, last)), 1).chunk(2, -1)
         words = self.tag(torch.cat([splits[:, :-1], splits[:, 1:]], -1))
-        binary, unary = spans.chunk(2, -1)
         root = self.root.masked_fill(self.barred, -torch.inf)
         return words, binary, rules, unary, self.unaries.expand(size, -1), root.expand(size, -1)
 
