@@ -8,6 +8,7 @@ from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Size, Tensor
 from torch.distributions import Categorical, Distribution, Independent
 from torch.distributions.constraints import Constraint
+from torch.distributions.utils import probs_to_logits
 
 from ._belief_propagation import normalise
 from ._checks import as_lengths, as_scores, bad_shape, broadcast, expanded, first
@@ -15,7 +16,7 @@ from ._crf import Backend
 from ._predictive import aligned_distribution
 from ._semirings import Log
 from ._sites import warn_of_steps
-from ._transforms import anywhere, beneath, untraced
+from ._transforms import anywhere, beneath, in_torch_func, untraced
 from .chain import LinearChainCRF
 
 _ANY_LENGTH = 2**62
@@ -152,14 +153,19 @@ class HiddenMarkov(TorchDistribution):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         (width, *event), size = self.event_shape, self.initial.size(-1)
         states = self._chain(self.initial.new_zeros(width, 1)).sample(sample_shape)
-        if self.by_step:
-            each = self.observations.expand((*self.batch_shape, width, size))
-            drawn = each.sample(Size(sample_shape))
-        else:
-            each = self.observations.expand((*self.batch_shape, size))
-            drawn = each.sample(Size([width, *sample_shape])).movedim(0, -1 - self.event_dim)
-        index = states.view(*states.shape, *[1] * self.event_dim)
-        drawn = drawn.take_along_dim(index, -self.event_dim).squeeze(-self.event_dim)
+        each = self.observations
+        while isinstance(each, MaskedDistribution):
+            each = each.base_dist
+        if isinstance(each, Categorical) and each.batch_shape:
+            drawn = _drawn(_logits(each), states, self.by_step)
+        else:  # Each state draws at each step, and the one that was chosen is kept.
+            if self.by_step:
+                drawn = each.expand((*self.batch_shape, width, size)).sample(Size(sample_shape))
+            else:
+                drawn = each.expand((*self.batch_shape, size)).sample(Size([width, *sample_shape]))
+                drawn = drawn.movedim(0, -1 - self.event_dim)
+            index = states.view(*states.shape, *[1] * self.event_dim)
+            drawn = drawn.take_along_dim(index, -self.event_dim).squeeze(-self.event_dim)
         return drawn.where(self._real(width)[..., *[None] * len(event)], torch.zeros_like(drawn))
 
     def _real(self, width: int) -> Tensor:
@@ -222,6 +228,10 @@ class HiddenMarkov(TorchDistribution):
 
 def _scored(dist: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     """Compute ``_readings`` for a value that has an axis of size 1 in place of the states."""
+    if isinstance(dist, MaskedDistribution):
+        scores, fits = _scored(dist.base_dist, value, gaps)
+        mask = torch.as_tensor(dist._mask, device=value.device)
+        return scores.where(mask, 0.0), fits | ~mask
     if isinstance(dist, Independent) and anywhere(gaps):  # Components may be missing one by one.
         scores, fits = _scored(dist.base_dist, value, gaps)
         axis = -dist.reinterpreted_batch_ndims
@@ -240,13 +250,39 @@ def _scored(dist: Any, value: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     if support is not None and not constraints.is_dependent(support):
         usable = usable & support.check(value)
     if isinstance(dist, Categorical) and dist.batch_shape[-1:]:
-        scores = _looked_up(dist.logits, value.where(usable, 0)[..., 0].long())
+        scores = _looked_up(_logits(dist), value.where(usable, 0)[..., 0].long())
     elif anywhere(~usable):
         with torch.random.fork_rng(devices=[]):  # Replace unusable values by valid ones.
             scores = dist.log_prob(value.where(usable[..., *within], dist.sample()))
     else:
         return dist.log_prob(value), usable
     return scores.where(usable, torch.where(gaps, 0.0, -torch.inf).to(scores)), usable | gaps
+
+
+def _logits(dist: Categorical) -> Tensor:
+    """Its logits, without the copies that ``expand`` has made of them."""
+    given = dist.logits if "logits" in vars(dist) else dist.probs
+    if 0 in given.stride()[:-1] and not in_torch_func():
+        sizes = [
+            n if step else 1 for n, step in zip(given.shape[:-1], given.stride(), strict=False)
+        ]
+        # From the tensor that was expanded, so that the gradient is not of the expanded size.
+        base = given._base if given.grad_fn and given._base is not None else given
+        given = base.as_strided((*sizes, given.size(-1)), given.stride(), given.storage_offset())
+    return given if "logits" in vars(dist) else probs_to_logits(given)
+
+
+def _drawn(logits: Tensor, states: Tensor, by_step: bool) -> Tensor:
+    """A word from each state ``[..., N]``, by one search of all the rows' cumulative sums."""
+    *rows, size, count = logits.shape
+    sums = logits.double().softmax(-1).cumsum(-1).view(-1, count)
+    numbers = torch.arange(len(sums), device=states.device)
+    own = numbers[::size].view((*rows, *[1] * (not by_step))) + states * (size > 1)
+    places = own + torch.rand(own.shape, dtype=sums.dtype, device=own.device).clamp(max=1 - 1e-9)
+    found = torch.searchsorted(
+        (sums / sums[:, -1:] + numbers[:, None]).flatten(), places, right=True
+    )
+    return found - own * count
 
 
 def _looked_up(logits: Tensor, words: Tensor) -> Tensor:

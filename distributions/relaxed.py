@@ -22,6 +22,8 @@ from ._semirings import gumbel
 from ._sites import refuse_infer_discrete
 from ._transforms import anywhere, untraced
 
+_ROUNDING = 1e-6  # by which a marginal may exceed 1
+
 
 def positive(name: str, number: float | Tensor) -> Any:
     value = number.detach().tolist() if isinstance(number, Tensor) else number
@@ -124,7 +126,7 @@ class Parts(TorchDistribution):
         value, origin = crf._unwrap(value, self.event_shape)
         value = value.double().where(crf._usable(0), 0.0)
         if self._validate_args:
-            fits = ((value >= 0) & (value <= 1)).flatten(-self.event_dim).all(-1)
+            fits = ((value >= 0) & (value <= 1 + _ROUNDING)).flatten(-self.event_dim).all(-1)
             if anywhere(~fits):
                 raise ValueError(
                     f"value{first(~fits)} is outside the support; parts are from 0 to 1."

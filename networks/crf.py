@@ -4,15 +4,15 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from ..data.schemes import allowed_moves
-from ..distributions import LinearChainCRF
-from ..distributions._checks import first, refuse_tracing
+from ..distributions._checks import Check, first, insist
 from ..distributions._engines import tagged
-from ..distributions._structure import Scores
 from ..distributions._transforms import anywhere, transformed, untraced
-from ..distributions.chain import Chain
+from . import crf_operators as operators
 
 IGNORED = -100
 _START = 0.1  # A new score lies within this of 0.
@@ -87,7 +87,6 @@ class CRFLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"num_tags={self.num_tags}"
 
-    @untraced
     def forward(
         self,
         emissions: Tensor,
@@ -101,119 +100,190 @@ class CRFLayer(nn.Module):
         """
         if reduction not in ("none", "sum", "mean", "token_mean"):
             raise ValueError(f"invalid reduction: {reduction}; use none, sum, mean or token_mean.")
-        given, (emissions, real) = emissions, self._by_row(emissions, mask)
+        given, (emissions, real, checks) = emissions, self._by_row(emissions, mask)
         _check_positions("tags", tags, given)
         if tags.is_floating_point():
             raise ValueError(f"tags is {tags.dtype}; pass whole numbers.")
         tags = tags.long() if self.batch_first else tags.long().T
         tables, real = self._tables(emissions), real & (tags != IGNORED)
-
-        def general(*tables: Tensor) -> Tensor:
-            return self._log_likelihood(tables, tags, real)
-
-        if real.numel() and all(x.is_cpu for x in (*tables, real)) and not transformed(tables):
-            skipped, size = ~real.numpy(), self.num_tags
-            places = np.ascontiguousarray(skipped.argsort(1, kind="stable"))
-            structure = Chain(((real.size(1), size), (1, size, size), (size,), (size,)))
-            dtype = torch.promote_types(tables[0].dtype, tables[1].dtype)
-            scores = Scores(structure, tuple(tables), real.sum(1), real.shape[:1], dtype)
-            found = tagged.log_prob(scores, tags, general, places=places)
+        if operators.is_recorded() or not all(x.is_cpu for x in (*tables, real)):
+            found = self._log_likelihood(tables, tags, real, checks)
         else:
-            found = general(*tables)
+            found = self._in_one_call(tables, tags, real, checks)
         if reduction == "token_mean":
             return found.sum() / real.sum().clamp(min=1)
         return found if reduction == "none" else found.sum() if reduction == "sum" else found.mean()
 
-    @untraced
-    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
-        """Each row's best tags, one for each position that ``mask`` keeps."""
-        emissions, real = self._by_row(emissions, mask)
-        filled, counts = real.any(1), real.sum(1).tolist()
-        if not any(counts):
-            return [[] for _ in counts]
-        with torch.no_grad():
-            crf, _ = _closed_up(self._tables(emissions[filled]), real[filled])
-            best = iter(crf.mode.tolist())
-        return [next(best)[:count] if count else [] for count in counts]
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Any:
+        """Each row's best tags, as a list with one for each position that ``mask`` keeps.
 
-    @untraced
+        A graph cannot return lists, so under export or tracing this returns ``best_tags``.
+        """
+        found = self.best_tags(emissions, mask)
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            return found
+        return _as_lists(found if self.batch_first else found.T)
+
+    def best_tags(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The best tags, shaped like the mask, with -100 at masked positions."""
+        emissions, real, checks = self._by_row(emissions, mask)
+        tables, found = self._tables(emissions), real.long()
+        if torch.compiler.is_exporting():
+            found = operators.viterbi(tables, real)
+        elif torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+            raise NotImplementedError("To export a CRFLayer to ONNX, pass dynamo=True.")
+        elif _has_positions(real):
+            _insist(checks)
+            tables, lengths, order = _closed_up(tables, real)
+            found = operators.mode(tables, lengths).gather(1, order.argsort(1))
+        found = found.where(real, IGNORED)
+        return found if self.batch_first else found.T
+
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Each tag's probability, shaped like ``emissions``; 0 at masked positions."""
-        emissions, real = self._by_row(emissions, mask)
+        emissions, real, checks = self._by_row(emissions, mask)
         found, *_ = tables = self._tables(emissions)
-        if real.size(1):
-            crf, order = _closed_up(tables, real)
-            found = crf.marginals.take_along_dim(order.argsort(1)[..., None], 1) * real[..., None]
+        if _has_positions(real):
+            _insist(checks)
+            tables, lengths, order = _closed_up(tables, real)
+            found = _reordered(operators.sums(tables, lengths, marginals=True), order.argsort(1))
+        found = found.to(_result_type(tables))
         return found if self.batch_first else found.transpose(0, 1)
 
-    def _by_row(self, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        refuse_tracing()
+    def _by_row(self, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, list[Check]]:
         if not isinstance(emissions, Tensor):
             raise TypeError(f"emissions is a {type(emissions).__name__}; pass a torch tensor.")
         if emissions.dim() != 3:
             raise ValueError(f"emissions must have dimension of 3, got {emissions.dim()}")
-        if emissions.size(2) != self.num_tags:
+        if not torch.jit.is_tracing() and emissions.size(2) != self.num_tags:
             raise ValueError(
                 f"expected last dimension of emissions is {self.num_tags}, got {emissions.size(2)}"
             )
         if mask is None:
             mask = torch.ones(emissions.shape[:2], dtype=torch.bool, device=emissions.device)
         _check_positions("mask", mask, emissions)
-        if (real := mask.bool()) is not mask and anywhere(wrong := real != mask):
-            raise ValueError(f"mask{first(wrong)} is neither 0 nor 1; mark real positions with 1.")
-        return (emissions, real) if self.batch_first else (emissions.transpose(0, 1), real.T)
+        real, checks = mask.bool(), []
+        if mask.dtype != torch.bool:
+            checks.append(
+                _refused(real != mask, "mask{} is neither 0 nor 1; mark real positions with 1.")
+            )
+        return (
+            (emissions, real, checks)
+            if self.batch_first
+            else (emissions.transpose(0, 1), real.T, checks)
+        )
 
     def _tables(self, emissions: Tensor) -> list[Tensor]:
         tables = [emissions, self.transitions, self.start_transitions, self.end_transitions]
         tables = [x if x.dtype in (torch.float32, torch.float64) else x.float() for x in tables]
         if self.barred is not None:
             barred = self.barred.to(tables[1].device)
+            if not operators.is_recorded() and not torch.is_inference(barred):
+                self.barred = barred  # so that it moves once
             parts = zip(tables[1:], (barred[1:, 1:], barred[0, 1:], barred[1:, 0]), strict=True)
-            tables[1:] = (table.masked_fill(own, -torch.inf) for table, own in parts)
+            tables[1:] = [table.masked_fill(own, -torch.inf) for table, own in parts]
         return tables
 
-    def _log_likelihood(self, tables: Sequence[Tensor], tags: Tensor, real: Tensor) -> Tensor:
-        def place(wrong: Tensor) -> str:
-            return first(wrong if self.batch_first else wrong.T)
+    @untraced
+    def _in_one_call(
+        self, tables: list[Tensor], tags: Tensor, real: Tensor, checks: list[Check]
+    ) -> Tensor:
+        def general(*tables: Tensor) -> Tensor:
+            return self._log_likelihood(list(tables), tags, real, [])
 
-        if anywhere(wrong := real & ((tags < 0) | (tags >= self.num_tags))):
-            raise ValueError(
-                f"tags{place(wrong)} is not from 0 to {self.num_tags - 1}; mask that position, or "
-                f"give it {IGNORED}."
-            )
-        if not real.size(1):
+        _insist(checks)
+        if not real.numel() or transformed(tables):
+            return general(*tables)
+        places = np.ascontiguousarray((~real.numpy()).argsort(1, kind="stable"))
+        scores = operators.scores_of(tables, real.sum(1), _result_type(tables))
+        return tagged.log_prob(scores, tags, general, places=places)
+
+    def _log_likelihood(
+        self, tables: list[Tensor], tags: Tensor, real: Tensor, checks: list[Check]
+    ) -> Tensor:
+        def refused(wrong: Tensor, message: str) -> Check:
+            return _refused(wrong if self.batch_first else wrong.T, message)
+
+        if not _has_positions(real):
             return tables[0].sum((1, 2))
-        crf, order = _closed_up(tables, real)
-        tags, filled = tags.where(real, 0).gather(1, order), real.any(1)
-        found = crf.log_prob(tags).where(filled, 0.0)
-        if self.barred is not None and anywhere(found == -torch.inf):
-            kept = real.gather(1, order)
-            path = nn.functional.pad((tags + 1) * kept, (1, 1))
+        wrong = real & ((tags < 0) | (tags >= self.num_tags))
+        advice = f"mask that position, or give it {IGNORED}"
+        checks = [
+            *checks,
+            refused(wrong, f"tags{{}} is not from 0 to {self.num_tags - 1}; {advice}."),
+        ]
+        closed, lengths, order = _closed_up(tables, real)
+        tags, kept = tags.where(real & ~wrong, 0).gather(1, order), real.gather(1, order)
+        # Tags count from 1 here, and 0 stands for the edge of the sentence.
+        path, (emissions, transitions, start, end) = F.pad((tags + 1) * kept, (1, 1)), closed
+        if self.barred is not None:
             breaks = self.barred.to(tags.device)[path[:, :-1], path[:, 1:]]
-            wrong = breaks[:, :-1] | (breaks[:, 1:] & (path[:, 2:] == 0))
-            if anywhere(wrong := (wrong & kept).gather(1, order.argsort(1))):
-                raise ValueError(
-                    f"tags{place(wrong)} breaks the constraints. Correct it, or name the scheme "
-                    "that the tags are in."
+            wrong = (breaks[:, :-1] | (breaks[:, 1:] & (path[:, 2:] == 0))) & kept
+            advice = "Correct it, or name the scheme that the tags are in"
+            checks.append(
+                refused(
+                    wrong.gather(1, order.argsort(1)), f"tags{{}} breaks the constraints. {advice}."
                 )
-        return found
+            )
+        _insist(checks)
+        moves = torch.cat([F.pad(start, (1, 0))[None], torch.cat([end[:, None], transitions], 1)])
+        emitted = emissions.gather(2, tags[..., None]).double().sum((1, 2))
+        score = emitted + moves[path[:, :-1], path[:, 1:]].double().sum(1)
+        found = (score - operators.sums(closed, lengths)).masked_fill(
+            score == -torch.inf, -torch.inf
+        )
+        return found.to(_result_type(tables))
 
 
-def _closed_up(tables: Sequence[Tensor], real: Tensor) -> tuple[LinearChainCRF, Tensor]:
-    """Return a CRF with each row's real positions moved to the front, and that permutation."""
-    emissions, transitions, start, end = tables
+def _result_type(tables: Sequence[Tensor]) -> torch.dtype:
+    return torch.promote_types(tables[0].dtype, tables[1].dtype)
+
+
+def _has_positions(real: Tensor) -> bool:
+    return torch.jit.is_tracing() or real.size(1) > 0
+
+
+def _refused(wrong: Tensor, message: str) -> Check:
+    def explain() -> None:
+        if anywhere(wrong):
+            raise ValueError(message.format(first(wrong)))
+
+    return ~wrong, explain
+
+
+def _insist(checks: Sequence[Check]) -> None:
+    if not operators.is_recorded():
+        return insist(checks, Distribution._validate_args)
+    for fine, _ in checks:
+        torch._assert_async(
+            fine.all(), "A CRFLayer got a bad tag or mask; run it eagerly to see it."
+        )
+    return None
+
+
+@untraced
+def _as_lists(tags: Tensor) -> list[list[int]]:
+    return [[tag for tag in row if tag != IGNORED] for row in tags.tolist()]
+
+
+def _reordered(scores: Tensor, order: Tensor) -> Tensor:
+    return scores.gather(1, order[..., None].expand_as(scores))
+
+
+def _closed_up(tables: Sequence[Tensor], real: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Move each row's real positions to the front. Return the tables, lengths and permutation."""
     order = (~real).byte().argsort(dim=1, stable=True)
-    emissions = emissions.where(real[..., None], 0.0).take_along_dim(order[..., None], 1)
-    lengths = real.sum(1).clamp(min=1)
-    return LinearChainCRF(
-        emissions, transitions, lengths, start=start, end=end, validate_args=False
-    ), order
+    return (
+        [_reordered(tables[0].where(real[..., None], 0.0), order), *tables[1:]],
+        real.sum(1),
+        order,
+    )
 
 
 def _check_positions(name: str, given: Tensor, emissions: Tensor) -> None:
     if not isinstance(given, Tensor):
         raise TypeError(f"{name} is a {type(given).__name__}; pass a torch tensor.")
-    if given.shape != emissions.shape[:2]:
+    if not torch.jit.is_tracing() and given.shape != emissions.shape[:2]:
         raise ValueError(
             f"the first two dimensions of emissions and {name} must match, got "
             f"{tuple(emissions.shape[:2])} and {tuple(given.shape)}"

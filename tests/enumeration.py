@@ -19,7 +19,7 @@ from pyro_nlp.distributions import (
     SiblingDependencyCRF,
     TreeCRF,
 )
-from pyro_nlp.distributions._checks import as_scores, is_clean
+from pyro_nlp.distributions._checks import as_scores
 
 
 class Family:
@@ -294,7 +294,7 @@ class Grammar(Family):
 
     def planted(self, grammar, spans):
         spans, origin = extract_provenance(as_scores("spans", spans))
-        spans = spans if is_clean(spans) else spans.where(grammar._usable(0), 0.0)
+        spans = spans if 0 in spans.stride() else spans.where(grammar._usable(0), 0.0)
         shape = torch.broadcast_shapes(grammar.batch_shape, spans.shape[:-3])
         tables, grammar = (spans, *grammar._scores.tables[1:]), grammar.expand(shape)
         grammar._scores = grammar._scores._replace(tables=tables, shape=shape)

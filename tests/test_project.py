@@ -9,6 +9,7 @@ import sys
 import zipfile
 from collections import defaultdict
 from dataclasses import fields
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from operator import attrgetter
 from pathlib import Path
@@ -106,6 +107,21 @@ def test_a_module_that_serves_one_family_lies_in_its_folder():
         rest = [of_recipes[rest[1]], *rest[2:]] if rest[0] == "recipes" and rest[2:] else rest
         if layer in ("tasks", "networks", "data", "catalogue") and len(families) == 1:
             assert families == {"all"} or module in shown or [*families] == rest[:-1], module
+
+
+def test_the_distributions_import_each_other_in_no_circle():
+    own = (path for path in SOURCES if path.relative_to(ROOT).parts[0] == "distributions")
+    paths = {
+        ".".join(["pyro_nlp", *path.relative_to(ROOT).with_suffix("").parts]): path for path in own
+    }
+    needs = {
+        module: {
+            x for name, _ in imports(path) for x in (name, name.rpartition(".")[0]) if x in paths
+        }
+        for module, path in paths.items()
+    }
+    assert "pyro_nlp.distributions._exact" in needs["pyro_nlp.distributions._crf"]
+    TopologicalSorter(needs).prepare()
 
 
 def test_distributions_load_nothing_else():

@@ -1,5 +1,6 @@
 """``HiddenMarkov`` against a sum over every path of states, and against Pyro's ``DiscreteHMM``."""
 
+import itertools
 import math
 import pickle
 
@@ -147,3 +148,29 @@ def test_bad_arguments():
     ]:
         with pytest.raises(ValueError, match=message):
             make()
+
+
+def test_a_masked_or_expanded_vocabulary_is_never_copied_for_each_token():
+    """A copy for each of these tokens would take 400 GB."""
+    logits, words = torch.randn(5, 20_000, requires_grad=True), torch.randint(20_000, (1000, 1000))
+    mask, chain = torch.rand(1000, 1000, 1) < 0.8, (torch.zeros(5), torch.zeros(5, 5))
+    words_of = pyro.distributions.Categorical(logits=logits, validate_args=False)
+    found = HiddenMarkov(*chain, words_of.mask(mask)).log_prob(words)
+    each = logits.softmax(-1).mean(0).log()[words]  # The states are uniform and independent.
+    expected = each.where(mask[..., 0], 0.0).sum(1)
+    assert_close(found, expected)
+    slopes = (torch.autograd.grad(x.mean(), logits) for x in (found, expected))
+    assert_close(*slopes, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("by_step", [False, True])
+def test_words_are_drawn_from_their_own_row_and_state(by_step):
+    probs, count = torch.rand(2, *[3] * by_step, 2, 4).double(), 4000
+    probs[..., 0, 3] = probs[..., 1, 0] = 0.0
+    probs /= probs.sum(-1, keepdim=True)
+    switch, words = (1 - torch.eye(2)).log(), torch.distributions.Categorical(probs)
+    hmm = HiddenMarkov(switch[1], switch, words, torch.tensor([3, 3]), by_step=by_step)
+    drawn = hmm.sample([count])
+    for row, step in itertools.product(range(2), range(3)):
+        chances = (probs[row, step] if by_step else probs[row])[step % 2]
+        assert_frequencies(drawn[:, row, step].bincount(minlength=4), count, chances)

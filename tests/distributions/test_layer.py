@@ -140,12 +140,6 @@ def test_rows_with_no_position(size):
     assert pairs.decode(torch.zeros(2, 2, 2), torch.tensor([[0, 0], [1, 1]])) == [[], [0, 1]]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*")
-def test_tracing_is_refused_since_it_would_freeze_the_tags():
-    with pytest.raises(NotImplementedError, match="torch.jit"):
-        torch.jit.trace(CRFLayer(2), (torch.zeros(1, 1, 2), torch.zeros(1, 1).long()))
-
-
 def call(tags, **options):
     tags = torch.tensor(tags)
     return CRFLayer(3, True, **options)(torch.zeros(*tags.shape, 3), tags)

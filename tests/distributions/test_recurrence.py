@@ -169,3 +169,40 @@ def test_bad_arguments():
     ]:
         with pytest.raises(ValueError, match=message):
             make()
+
+
+def test_an_array_of_totals_by_length(backend):
+    def lattice(chart, down, across):
+        (n, m), paths = across.shape, chart.new("paths", len(across), across.shape[1] + 1)
+        paths[0, 0], paths[1:, 0] = 1, paths[: n - 1, 0] * down[:, 0]
+        paths[0, 1:] = paths[0, :m] * across[0]
+        paths[1:, 1:] = paths[: n - 1, 1:] * down[:, 1:] + paths[1:, :m] * across[1:]
+        return chart.by_length(paths)
+
+    kind = written(lattice, ("down", "across"), down="N, M+1", across="N+1, M")
+    n, m = torch.arange(6)[:, None], torch.arange(4)
+    crf = kind(torch.zeros(5, 4), torch.zeros(6, 3), (n, m), backend=backend)
+    expected = [[math.comb(i + j, i) for j in range(4)] for i in range(6)]
+    assert crf.log_partition.exp().round().tolist() == expected
+    assert torch.equal(crf.sample().sum(-1), (n + m).float())
+
+
+@pytest.mark.parametrize("size", [6, 140])
+@pytest.mark.parametrize("scale", [1.0, 300.0])
+def test_a_dense_step_is_a_matrix_product(backend, size, scale):
+    def tagging(chart, emissions, transitions):
+        prefix = chart.new("prefix", emissions.shape)
+        prefix[0] = emissions[0]
+        for t in range(1, len(prefix)):
+            prefix[t] = (transitions * prefix[t - 1, :, None]).sum(0) * emissions[t]
+        return chart.by_length(prefix.sum(1), first=1)
+
+    tables = [
+        (scale * torch.randn(s)).double().requires_grad_() for s in ((5, 4, size), (size, size))
+    ]
+    lengths, results = torch.tensor([4, 1, 3, 4, 2]), []
+    ours = written(tagging, emissions="N, C", transitions="C, C")(*tables, lengths, backend=backend)
+    for crf in ours, LinearChainCRF(*tables, lengths):
+        found = crf.log_partition, crf.entropy()
+        results.append([*found, *(x for y in found for x in gradients(y, tables))])
+    assert_close(*results)
