@@ -26,7 +26,7 @@ class StructureOptions(TrainingOptions):
     attention: Literal["structured", "softmax", "sigmoid"] = "structured"  # the layer's kind
     latent: bool = False  # draw the structure at a sample site, in place of its marginals
     samples: Size = 4  # structures drawn for each example under --latent
-    backend: Literal["auto", "compiled", "torch-struct"] = "auto"  # the CRF's back end
+    backend: Literal["auto", "compiled", "torch", "torch-struct"] = "auto"  # the CRF's back end
 
     def __post_init__(self) -> None:
         super().__post_init__()
