@@ -12,7 +12,7 @@ _MOST_RULES = 2**21  # With more, a copy for each lane of the kernel takes too m
 class _Parses(Structure):
     """Tables: spans ``[N, N, A + T]``, terminals ``[N, T]``, root ``[A]``, and then the rules.
 
-    The chart ``inside`` holds the A nonterminals by first word, and then by the span's words less 1.
+    The chart ``inside`` holds the A nonterminals by first word, then by words less 1.
     """
 
     softens = False

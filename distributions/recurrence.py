@@ -76,7 +76,8 @@ class RecurrenceCRF(CRF):
         if "" in shapes:
             tables[""] = tables[groups[0][0]].new_zeros(1)
         rows = {name: table.shape[: -len(shapes[name])] for name, table in tables.items()}
-        each, numbers = _goals(structure, lengths, tables[groups[0][0]].device, checks := [])
+        checks: list[Any] = []
+        each, numbers = _goals(structure, lengths, tables[groups[0][0]].device, checks)
         broadcast({**rows, "lengths": numbers.shape})
         joined = {", ".join(group): _pack(group, tables, rows) for group in groups}
         numbers = track_provenance(numbers, get_provenance(lengths))

@@ -18,7 +18,7 @@ class Segmentation(Structure):
     def recurrence(
         self, chart: Chart, segments: Weights, transitions: Weights, start: Weights, end: Weights
     ) -> Totals:
-        """``before`` a segment with this first token and label, and ``after`` one with this last."""
+        """``before`` a segment with this first token and label, ``after`` one with this last."""
         n, longest, size = segments.shape
         before, after = chart.new("before", n, size), chart.new("after", n, size)
         before[0] = start

@@ -105,7 +105,7 @@ def mode(tables: list[Tensor], lengths: Tensor) -> Tensor:
 
 
 def viterbi(tables: list[Tensor], real: Tensor) -> Tensor:
-    """The best tags at the ``real`` positions, as two scans of standard operators, which ONNX has."""
+    """The best tags at the ``real`` positions, as two scans of operators that ONNX has."""
     from torch._higher_order_ops import scan
 
     emissions, transitions, start, end = (x.detach().to(tables[0].dtype) for x in tables)

@@ -1,4 +1,4 @@
-"""Calls to the compiled kernels: converting scores, checking memory and splitting rows by thread."""
+"""Calls to the compiled kernels: converting scores, checking memory and sharing out rows."""
 
 import math
 from collections.abc import Sequence
@@ -93,7 +93,7 @@ class Launch:
     def __init__(self, scores: Scores, kernel: Kernel | None = None) -> None:
         self.scores, self.rows, structure = scores, scores.shape.numel(), scores.structure
         self.shapes = tuple([table.shape for table in scores.tables])
-        self.reserved = 8 * sum(map(Size.numel, self.shapes)) + 64 * self.rows
+        self.reserved: float = 8 * sum(map(Size.numel, self.shapes)) + 64 * self.rows
         if kernel is None:
             self._reserve(8 * LANES * structure.cells)  # Refuse before the slow work of tracing.
             found, terms = program(structure), structure.graph.terms

@@ -57,7 +57,7 @@ class _Loop:
             factor = factor.double() + tops[:, None] if tops.dim() else factor.to(dtype)
             tops = factor.amax(0)
             weights = (factor - tops.clamp(min=torch.finfo(tops.dtype).min)).to(dtype).exp_()
-            self.matrices.append(F.threshold_(weights, self.tiny, 0.0))
+            self.matrices.append(torch.threshold_(weights, self.tiny, 0.0))
 
         # Each term loses its own best score first, so that float32 rounds only small numbers.
         packed = scores.flat(0).reshape(-1, size).index_select(0, self.places).to(dtype)
@@ -67,7 +67,7 @@ class _Loop:
             best = extra.double().max()
             packed[part] += (extra.double() - best).to(dtype).flatten()
             logs[part] += best
-        self.packed = F.threshold_(packed.exp_(), self.tiny * enough, 0.0)
+        self.packed = torch.threshold_(packed.exp_(), self.tiny * enough, 0.0)
         self.weights = self.packed.split(self.counts)
 
         self.inputs: list[list[Tensor]] = [[] for _ in factors]  # of each product, step by step
@@ -81,7 +81,7 @@ class _Loop:
                 reaches.append(reach)
                 weights = weights * reach
             self.totals.append(weights.sum(1, keepdim=True))
-            self.shares.append(F.threshold_(weights / self.totals[-1], self.tiny, 0.0))
+            self.shares.append(torch.threshold_(weights / self.totals[-1], self.tiny, 0.0))
 
         totals = torch.cat(self.totals)
         logs += totals[:, 0].double().log()
@@ -104,7 +104,7 @@ class _Loop:
                 future = F.pad(future, (0, 0, 0, ending), value=1.0)
             steps.append(self.shares[t] * future)
             if t:
-                future = F.threshold_(
+                future = torch.threshold_(
                     (future * self.weights[t]).div_(self.totals[t]), self.tiny, 0.0
                 )
                 for own, matrix in zip(outputs[::-1], self.matrices[::-1], strict=True):

@@ -61,27 +61,28 @@ class Product(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """Any rules of one level. ``index [3, K, R]`` has the columns of each term's three factors."""
+    """Any rules of one level. ``columns [3, K, R]`` are those of each term's three factors."""
 
     target: Tensor
     thrice: Tensor  # [3, 1, R], the same
     rules: Tensor
-    count: int
-    index: Tensor | None
+    terms: int
+    columns: Tensor | None
 
 
 class Plan(NamedTuple):
     leaves: list[Operand]  # each table's cells in the chart
     columns: int
     stages: list[Gather | Product]
-    goals: Tensor  # [goals, 3, K, 1], like a Gather's index, for the last column
+    goals: Tensor  # [goals, 3, K, 1], like a Gather's columns, for the last column
     last: Tensor  # [3, 1, 1], that column
     place: Tensor  # each slot's column
     terms: int  # of a row, in the stages that gather
     nbytes: int
 
-    def index(self, stage: Gather) -> Tensor:
-        return _index(stage.rules, stage.count, self.place) if stage.index is None else stage.index
+    def factors(self, stage: Gather) -> Tensor:
+        kept = stage.columns
+        return _index(stage.rules, stage.terms, self.place) if kept is None else kept
 
 
 def _index(rules: Tensor, count: int, place: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ def _index(rules: Tensor, count: int, place: Tensor) -> Tensor:
     return place[slots.where(k < counts, ZERO)]
 
 
-def _wavefronts(step: Step, levels: ndarray, rules: ndarray) -> Iterator[tuple[int, Step, ndarray]]:
+def _wavefronts(step: Any, levels: ndarray, rules: ndarray) -> Iterator[tuple[int, Step, ndarray]]:
     """Split a step along its first axes until each part has one level and is a large product."""
     runs = (np.broadcast(*pair).size for pair in (step[2:4], step[4:6]))
     if (
@@ -225,20 +226,18 @@ class _Planner:
         leaves = [self._operand(i + 1, x - graph.bounds[i]) for i, x in enumerate(tables)]
         for i, (level, own) in enumerate(stages):
             found: Any = (x if isinstance(x, Operand) else self._operand(0, place[x]) for x in own)
-            stages[i] = (
-                level,
-                Product(*found, weighted=isinstance(own[1], Operand) or (own[1] != ONE).any()),
-            )
+            weighted = isinstance(own[1], Operand) or (own[1] != ONE).any()
+            stages[i] = level, Product._make([*found, weighted])
 
         levels, terms = graph.order.levels[rest[:, TARGET]], int(rest[:, COUNT].sum(dtype=np.int64))
         columns, order = torch.from_numpy(place).to(self.device), np.argsort(levels, kind="stable")
-        for level in np.split(order, np.flatnonzero(np.diff(levels[order])) + 1) if terms else ():
-            for own in (rest[level[x]] for x in _by_count(rest[level, COUNT])):
+        for peers in np.split(order, np.flatnonzero(np.diff(levels[order])) + 1) if terms else ():
+            for own in (rest[peers[x]] for x in _by_count(rest[peers, COUNT])):
                 part, count = self._tensor(own), int(own[:, COUNT].max())
                 index = _index(part, count, columns).long() if terms <= _MOST_INDEXED else None
                 target = self._tensor(place[own[:, TARGET]])
                 stage = Gather(target, target.expand(3, 1, -1), part, count, index)
-                stages.append((levels[level[0]], stage))
+                stages.append((levels[peers[0]], stage))
         goals = _index(self._tensor(ends), int(ends[:, COUNT].max()), columns).long()
         size = 4 * graph.size + 64 * len(rest) + 30 * terms * (terms <= _MOST_INDEXED)
         stages.sort(key=lambda stage: stage[0])

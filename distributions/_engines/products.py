@@ -1,7 +1,7 @@
 """Sweeps whose large wavefronts are matrix products.
 
-Each vector loses its largest logarithm and is exponentiated. Entries that would underflow are raised
-to a tiny number, so every sum is an upper bound, and the masses then bound the error of log Z. If
+Each vector loses its largest logarithm and is exponentiated. Entries that would underflow are
+raised to a tiny number, so every sum is an upper bound, and the masses bound the error of log Z. If
 that is more than rounding, the caller starts again without products.
 """
 
@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .._kernels.program import SPOILT
@@ -33,7 +32,7 @@ def times(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _outer(pairs: Pairs, weights: Tensor, scale: Tensor | None = None) -> Tensor:
-    """The gradient at the logarithms of a right operand, from rows that are each times ``scale``."""
+    """The gradient at a right operand's logarithms, from rows that are each times ``scale``."""
     above, beside = (torch.cat(x, 2) if len(x) > 1 else x[0] for x in zip(*pairs, strict=True))
     above = above if scale is None else above * scale.reshape(-1, 1, 1, 1).to(above.dtype)
     if weights.dim() == 2 or len(weights) < len(above):
@@ -117,7 +116,7 @@ class Products(Sweeps):
         if isinstance(stage, Product):
             left, right, sums = self.saved[number]
             self.errors.append(
-                rates := F.threshold_(self._over(self.masses, stage, sums), self.tiny, 0.0)
+                rates := torch.threshold_(self._over(self.masses, stage, sums), self.tiny, 0.0)
             )
             stage.left.add([self.masses], times(rates, right).mul_(left))
             self._to_right(self.masses, stage, right, [(rates, left)], self.pairs)

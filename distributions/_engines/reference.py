@@ -1,4 +1,4 @@
-"""The torch-struct back end, for the structures that it has. Each quantity is a gradient of a total.
+"""The torch-struct back end, for the structures that it has. Each quantity is a total's gradient.
 
 Torch-struct needs a full-length row and at least two tokens, and a short row corrupts a semi-Markov
 batch. The rows of chains are therefore made full: an extra first step enters the first label from a

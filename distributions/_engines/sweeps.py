@@ -65,7 +65,7 @@ class Sweeps:
         """``[rows, K, R]``: the sum of each term's three factors."""
         if stage is None:
             return plane.gather(1, self.goal).unflatten(1, self.plan.goals.shape[1:]).sum(1)
-        index = self.plan.index(stage)
+        index = self.plan.factors(stage)
         return plane.index_select(1, index.view(-1)).unflatten(1, index.shape).sum(1)
 
     def _spread(
@@ -74,7 +74,7 @@ class Sweeps:
         """Add ``parts [..., rows, 3, K, R]`` to the factors of the terms, or ``reduce`` them."""
         parts, index = (
             parts.flatten(-3),
-            self.goal if stage is None else self.plan.index(stage).view(-1),
+            self.goal if stage is None else self.plan.factors(stage).view(-1),
         )
         if reduce:
             return plane.scatter_reduce(-1, index.expand_as(parts), parts, reduce)

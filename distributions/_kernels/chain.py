@@ -44,7 +44,7 @@ def _token(tables: Tables, rows: Any, places: ndarray, t: int, size: int) -> Any
 def _entries(
     tables: Tables, rows: Any, token: Any, t: int, sizes: Any, chart: ndarray, out: int, size: int
 ) -> None:
-    """Copy a token's entries, plus those of the start and the end, from the tables that are there."""
+    """Copy a token's entries, plus the start's and the end's, from the tables that are there."""
     there, ending = tables.starts[0, 0] >= 0, if_above(sizes, t + 1, 0.0, if_above(sizes, t, 1, 0))
     for j in range(size):
         found = gather(tables, token, j) if there else spread(0.0)

@@ -1,7 +1,7 @@
 """Matrices and vectors of plain floats in a chart, for the hand-written kernels.
 
-A vector is (first slot, step) and a matrix (first slot, row's step, column's step). Slots are counted
-from the start of plane 0.
+A vector is (first slot, step) and a matrix (first slot, row's step, column's step). Slots are
+counted from the start of plane 0.
 """
 
 from typing import Any

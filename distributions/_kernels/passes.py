@@ -30,7 +30,7 @@ from .chart import (
 from .jit import inline, routine
 from .lanes import all_above, exponent, if_above, load, spread, store, two_to
 
-# The rows of `marks`, for each slot: whether its rule used plain floats, and a run from it has them.
+# The rows of `marks`, by slot: whether its rule used plain floats, and a run from it has them.
 IS_PLAIN, HAS_PLAIN = range(2)
 _ENOUGH = 1e-200  # What underflows in a sum of products cannot matter beside this.
 
