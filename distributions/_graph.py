@@ -35,9 +35,10 @@ def is_copy(rules: ndarray) -> ndarray:
     return (rules[:, LEFT] == ONE) & (rules[:, RIGHT] == ONE) & (rules[:, COUNT] == 1)
 
 
-def homes(rules: ndarray, size: int) -> ndarray:
-    """For each slot, the one that it is a copy of, or else itself."""
-    found, copies = np.arange(size, dtype=np.int32), rules[is_copy(rules)]
+def homes(rules: ndarray, needs: ndarray) -> ndarray:
+    """For each slot that a goal needs, the one that it is a copy of; or else itself."""
+    found = np.arange(len(needs), dtype=np.int32)
+    copies = rules[is_copy(rules) & (needs[rules[:, TARGET]] > 0)]
     targets, sources = copies[:, TARGET], copies[:, WEIGHT]
     while (found[targets] != sources).any():
         found[targets] = sources

@@ -194,7 +194,8 @@ class Weights:
         first, second = self, self._chart._weights(other)
         if not first._run:
             first, second = second, first
-        factors = first._factors + ((second._slots(),) if second._run else second._factors)
+        more = (second._slots(),) if second._run else second._factors  # This may change `first`.
+        factors = first._factors + more
         while len(factors) > (1 if first._run else 3):
             factors = Weights(self._chart, *factors[:3])._slots(), *factors[3:]
         return Weights(self._chart, *factors, run=first._run, shape=first.shape)

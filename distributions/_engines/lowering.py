@@ -71,7 +71,7 @@ def _lowered(structure: Structure) -> Program:
     extra[: len(graph.rules), 0] = field.FINAL * graph.final
     extra[aligned, 0] |= field.ALIGNED
     extra[:, 1], extra[:, 2] = order.needs[rules[:, TARGET]], NOWHERE
-    home = homes(rules, size)
+    home = homes(rules, order.needs)
     rules, goals = np.hstack([rules, extra])[extra[:, 1] > 0], home[graph.goals]
 
     # A copy of a score is one more leaf, and the first copy of a rule's target is its twin.

@@ -21,7 +21,7 @@ from ..chart import Step
 # A row's terms in a wavefront that is worth a product and the check that it needs; and in one that
 # is worth it if there is such a check in any case.
 LARGE, _SMALL = 128**2, 512
-_TERMS_AT_ONCE, _MOST_INDEXED = 2**18, 2**21  # in one stage; in a plan that keeps its indices
+_TERMS_AT_ONCE, _MOST_INDEXED = 2**18, 2**22  # in one stage; in a plan that keeps its indices
 
 
 class Operand(NamedTuple):
@@ -61,10 +61,11 @@ class Product(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """Any rules of one level. ``columns [3, K, R]`` are those of each term's three factors."""
+    """Any rules of one level. ``columns [F, K, R]`` are those of each term's three factors, or of
+    two if every weight is 1."""
 
     target: Tensor
-    thrice: Tensor  # [3, 1, R], the same
+    repeated: Tensor  # [F, 1, R], the same
     rules: Tensor
     terms: int
     columns: Tensor | None
@@ -81,15 +82,16 @@ class Plan(NamedTuple):
     nbytes: int
 
     def factors(self, stage: Gather) -> Tensor:
-        kept = stage.columns
-        return _index(stage.rules, stage.terms, self.place) if kept is None else kept
+        if stage.columns is not None:
+            return stage.columns
+        return _index(stage.rules, stage.terms, self.place, len(stage.repeated))
 
 
-def _index(rules: Tensor, count: int, place: Tensor) -> Tensor:
+def _index(rules: Tensor, count: int, place: Tensor, factors: int = 3) -> Tensor:
     _, weight, left, left_step, right, right_step, counts = rules.T
     k = torch.arange(count, device=rules.device)[:, None]
-    slots = torch.stack([weight.expand(count, -1), left + k * left_step, right + k * right_step])
-    return place[slots.where(k < counts, ZERO)]
+    slots = [weight.expand(count, -1), left + k * left_step, right + k * right_step]
+    return place[torch.stack(slots[-factors:]).where(k < counts, ZERO)].long()
 
 
 def _wavefronts(step: Any, levels: ndarray, rules: ndarray) -> Iterator[tuple[int, Step, ndarray]]:
@@ -144,7 +146,7 @@ def _by_count(counts: ndarray) -> Iterator[ndarray]:
 
 class _Planner:
     def __init__(self, graph: Graph, device: torch.device) -> None:
-        self.graph, self.device, self.home = graph, device, homes(graph.rules, graph.size)
+        self.graph, self.device, self.home = graph, device, homes(graph.rules, graph.order.needs)
         self.in_chart, self.operands = np.zeros(graph.size, bool), dict[Any, Any]()
 
     def _tensor(self, numbers: ndarray) -> Tensor:
@@ -234,11 +236,12 @@ class _Planner:
         for peers in np.split(order, np.flatnonzero(np.diff(levels[order])) + 1) if terms else ():
             for own in (rest[peers[x]] for x in _by_count(rest[peers, COUNT])):
                 part, count = self._tensor(own), int(own[:, COUNT].max())
-                index = _index(part, count, columns).long() if terms <= _MOST_INDEXED else None
+                factors = 2 + int((own[:, WEIGHT] != ONE).any())
+                index = _index(part, count, columns, factors) if terms <= _MOST_INDEXED else None
                 target = self._tensor(place[own[:, TARGET]])
-                stage = Gather(target, target.expand(3, 1, -1), part, count, index)
+                stage = Gather(target, target.expand(factors, 1, -1), part, count, index)
                 stages.append((levels[peers[0]], stage))
-        goals = _index(self._tensor(ends), int(ends[:, COUNT].max()), columns).long()
+        goals = _index(self._tensor(ends), int(ends[:, COUNT].max()), columns)
         size = 4 * graph.size + 64 * len(rest) + 30 * terms * (terms <= _MOST_INDEXED)
         stages.sort(key=lambda stage: stage[0])
         goals = goals.permute(2, 0, 1)[..., None].contiguous()

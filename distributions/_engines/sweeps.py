@@ -62,7 +62,7 @@ class Sweeps:
         return F.pad(F.pad(leaves, (0, 1), value=zero), (0, rest))
 
     def _terms(self, plane: Tensor, stage: Gather | None) -> Tensor:
-        """``[rows, K, R]``: the sum of each term's three factors."""
+        """``[rows, K, R]``: the sum of each term's factors."""
         if stage is None:
             return plane.gather(1, self.goal).unflatten(1, self.plan.goals.shape[1:]).sum(1)
         index = self.plan.factors(stage)
@@ -71,7 +71,7 @@ class Sweeps:
     def _spread(
         self, plane: Tensor, stage: Gather | None, parts: Tensor, reduce: str = ""
     ) -> Tensor:
-        """Add ``parts [..., rows, 3, K, R]`` to the factors of the terms, or ``reduce`` them."""
+        """Add ``parts [..., rows, F, K, R]`` to the factors of the terms, or ``reduce`` them."""
         parts, index = (
             parts.flatten(-3),
             self.goal if stage is None else self.plan.factors(stage).view(-1),
@@ -86,8 +86,8 @@ class Sweeps:
         )
 
     def _above(self, plane: Tensor, stage: Gather | None) -> Tensor:
-        """``[..., rows, 3, 1, R]``: each target's entry, once for each factor."""
-        return plane[..., self.plan.last if stage is None else stage.thrice]
+        """``[..., rows, F, 1, R]``: each target's entry, once for each factor."""
+        return plane[..., self.plan.last if stage is None else stage.repeated]
 
     def _up(self, number: int, stage: Gather | None) -> None:
         terms = self._terms(self.chart, stage)

@@ -19,7 +19,8 @@ _DRAWN_AT_ONCE = 2**24  # numbers in the masses, or in the terms of all stages
 def precisions(scores: Scores, kept: int) -> list[torch.dtype]:
     """The types to try for products. A torch setting can make those in float32 too coarse."""
     with suppress(RuntimeError):  # It was set for one back end.
-        narrow = kept < 2 and all(x.is_cpu and x.dtype == torch.float32 for x in scores.tables)
+        narrow = kept < min(len(scores.tables), 2)  # Entropy subtracts from all tables' counts.
+        narrow = narrow and all(x.is_cpu and x.dtype == torch.float32 for x in scores.tables)
         if narrow and torch.get_float32_matmul_precision() == "highest":
             return [torch.float32, torch.float64]
     return [torch.float64]

@@ -33,10 +33,8 @@ MORE = ["siblings", "alignment", "ctc", "grammar", "recurrence"]
 
 @pytest.fixture(params=KINDS + MORE)
 def family(request):
-    if (
-        request.param not in KINDS[::4]
-        and request.node.callspec.params.get("backend") == "torch-struct"
-    ):
+    backend = request.node.callspec.params.get("backend")
+    if request.param not in KINDS[::4] and backend in ("torch", "torch-struct"):
         pytest.skip("two kinds show that this back end works in Pyro")
     return BY_NAME[request.param]
 

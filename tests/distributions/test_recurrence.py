@@ -206,3 +206,36 @@ def test_a_dense_step_is_a_matrix_product(backend, size, scale):
         found = crf.log_partition, crf.entropy()
         results.append([*found, *(x for y in found for x in gradients(y, tables))])
     assert_close(*results)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_a_sum_may_be_multiplied_by_itself(backend):
+    def squared(chart, a, g):
+        total = 0 + g[0]
+        return a.sum() * (total * total)
+
+    crf = written(squared, a="C", g="G")(torch.zeros(2), torch.ones(1), backend=backend)
+    assert crf.log_partition.exp().item() == pytest.approx(2 * math.e**2)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_a_cycle_that_no_goal_needs_is_passed_over(backend):
+    def idle(chart, a):
+        ring = chart.new("ring", 3)
+        ring[:] = ring[[1, 2, 0]]
+        return a.sum()
+
+    crf = written(idle, a="C")(torch.zeros(2), backend=backend)
+    assert crf.log_partition.exp().item() == pytest.approx(2)
+
+
+def test_the_entropy_of_one_float32_table_keeps_its_precision_through_products():
+    def steps(chart, a):
+        prefix = chart.new("prefix", len(a) + 1, a.shape[1])
+        prefix[0] = 1
+        prefix[1:] = (prefix[: len(a), :, None] * a).sum(1)
+        return prefix[len(a)].sum()
+
+    kind, scores = written(steps, a="N, C, C"), 8 * torch.randn(10, 128, 128)
+    shifted = scores - 1000
+    assert_close(kind(shifted).entropy(), kind(shifted.double() + 1000).entropy().float())

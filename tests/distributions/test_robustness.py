@@ -218,12 +218,19 @@ LONG = {
     "non-projective": (300, 300**299),
     "non-projective-forest": (300, 301**299),
 }
+SHORTER = {  # for the back end that takes a few operations a step
+    "chain": (1000, 3**1000),
+    "semi-markov": (1000, None),
+    "projective": (120, math.comb(3 * 120 - 2, 119) // 120),
+}
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("name", LONG)
 def test_long_inputs_stay_finite_and_normalised(backend, name):
     family, (width, count) = BY_NAME[name], LONG[name]
+    if backend == "torch" and name in SHORTER:
+        width, count = SHORTER[name]
     if count:
         uniform = family.build(family.scores(width, scale=0.0), backend=backend)
         assert uniform.log_partition.item() == pytest.approx(math.log(count), rel=1e-12)
