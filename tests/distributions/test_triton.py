@@ -16,10 +16,11 @@ asked = pytest.mark.skipif(
     "triton" not in os.environ.get("PYRO_NLP_BACKENDS", ""), reason="needs `make triton`"
 )
 _COMPILE = """
-import itertools, triton
+import itertools, struct, triton
 from triton.backends.compiler import GPUTarget
 from pyro_nlp.distributions._engines import fused_kernel as kernel
 from pyro_nlp.distributions._engines.fused import TILE, WARPS
+from pyro_nlp.distributions._kernels.program import SOUND, SPOILT
 
 for scores, (best, down), terms in zip(
     itertools.cycle(["*fp32", "*fp64"]), [(False, False), (False, True), (True, True)], [8, 32, 64]
@@ -30,6 +31,8 @@ for scores, (best, down), terms in zip(
     source = triton.compiler.ASTSource(kernel.run, signature, fixed)
     built = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": WARPS})
     print(".target sm_90" in built.asm["ptx"] and len(built.asm["cubin"]) > 0)
+    # Triton reads a bare number as float32, in which these two would be infinite.
+    print(all(struct.pack(">d", x).hex() in built.asm["ptx"].lower() for x in (SPOILT, SOUND)))
 """
 
 
@@ -37,7 +40,7 @@ for scores, (best, down), terms in zip(
 def test_the_kernel_compiles_for_sm_90():
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     printed = subprocess.check_output([sys.executable, "-c", _COMPILE], env=environment, text=True)
-    assert printed.split() == ["True"] * 3
+    assert printed.split() == ["True"] * 6
 
 
 @asked
