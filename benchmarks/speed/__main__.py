@@ -6,17 +6,16 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-import torch
 from machine import machine
 
-from . import duels, structures
+from . import duels, kernels, operations, recurrences, structures
 from .footprint import scaling, start_up
-from .page import RESULTS, partition, write_page
+from .page import RESULTS, write_page
 from .timing import compare
 
 
 def _later(module: str, job: str) -> Callable[[], Any]:
-    """The GPU's job must need nothing above the distributions."""
+    """Only the jobs that need the models import them."""
     return lambda: getattr(import_module(f".{module}", __package__), job)()
 
 
@@ -28,19 +27,23 @@ JOBS: dict[str, Callable[[], Any]] = {
     "long-trees": duels.long_trees,
     "structures": structures.peers,
     "low-rank-grammar": structures.low_rank,
+    "operations": operations.operations,
+    "recurrences": recurrences.recurrences,
+    "hidden-markov": duels.hidden_markov,
+    "kernels": kernels.kernels,
     "scaling": scaling,
     "start-up": start_up,
     "one-sentence": _later("training", "one_sentence"),
     "training": _later("training", "rates"),
+    "long-sentences": _later("parser", "long_sentences"),
     "variance": _later("variance", "variances"),
     "topic-steps": _later("topics", "steps"),
     "topic-scaling": _later("topics", "scaling"),
-    "gpu": lambda: {"gpu": torch.cuda.get_device_name(), **compare(1, "cuda", rounds=3)},
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; all but gpu by default")
-names = parser.parse_args().jobs or [name for name in JOBS if name != "gpu"]
+parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; all by default")
+names = parser.parse_args().jobs or list(JOBS)
 if unknown := set(names) - set(JOBS):
     parser.error(f"no job is called {unknown.pop()}; choose from {', '.join(JOBS)}")
 RESULTS.mkdir(exist_ok=True)
@@ -49,6 +52,4 @@ for name in names:
     text = json.dumps({"machine": setting, **JOBS[name]()}, indent=1)
     (RESULTS / f"{name}.json").write_text(text + "\n")
     print(f"Wrote {name}.json", flush=True)
-    if name == "gpu":
-        print(partition(name))
 write_page()

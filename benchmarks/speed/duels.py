@@ -1,12 +1,13 @@
-"""The layer, chains with many states and long trees, on one thread."""
+"""The layer, chains with many states, hidden Markov models and long trees, on one thread."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Categorical
 
-from pyro_nlp.distributions import LinearChainCRF, LowRankChainCRF
+from pyro_nlp.distributions import HiddenMarkov, LinearChainCRF, LowRankChainCRF
 
 from .contestants import QUANTITIES, Case, ours, with_gradient
 from .timing import ROUNDS, best_turns, once
@@ -81,6 +82,27 @@ def many_states() -> dict[str, Any]:
         shapes = (8, 40, size), (size, 64), (64, size)
         found[f"8, 40, {size}, rank 64"] = _states(LowRankChainCRF, shapes)
     return found
+
+
+def hidden_markov(
+    rows: int = 32, width: int = 40, size: int = 45, words: int = 10_000
+) -> dict[str, Any]:
+    """The likelihood and its gradient, from logits."""
+    torch.manual_seed(0)
+    shapes, text = ((size,), (size, size), (size, words)), torch.randint(words, (rows, width))
+    initial, transitions, emissions = tables = [torch.randn(x, requires_grad=True) for x in shapes]
+
+    def by_hand() -> Tensor:
+        start, steps, table = (x.log_softmax(-1) for x in tables)
+        return with_gradient(
+            LinearChainCRF(table.T[text], steps, start=start).log_partition, tables
+        )
+
+    def own() -> Tensor:
+        model = HiddenMarkov(initial, transitions, Categorical(logits=emissions))
+        return with_gradient(model.log_prob(text), tables)
+
+    return {f"{rows}, {width}, {size}; {words:,} words": _duel(by_hand, own, "By hand")}
 
 
 def long_trees() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""SynJax under ``jax.jit``, on the CPU. A function's first call compiles it for the case's shapes.
+"""SynJax under ``jax.jit``. A function's first call compiles it for the case's shapes.
 
 Edges that are a product of a model's separate scores are built inside the compiled function.
 """
@@ -64,14 +64,30 @@ def _distribution(kind: str, tables: Sequence[Any]) -> Any:
     return synjax.SemiMarkovCRF(segments[..., None, :] + jnp.where(first, 0, transitions))
 
 
+def available() -> bool:
+    return importlib.util.find_spec("synjax") is not None
+
+
+def has_gpu() -> bool:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch needs memory too.
+    import jax
+
+    return jax.default_backend() == "gpu"
+
+
 def synjax(case: Case, scores: Sequence[Tensor]) -> Calls:
-    if case.kind not in KINDS or not scores[0].is_cpu or not importlib.util.find_spec("synjax"):
+    """It runs on the scores' GPU if jax has one, and otherwise on the CPU."""
+    if case.kind not in KINDS or not available():
         return {}
     import jax
 
-    _use_threads(torch.get_num_threads())
-    arrays = [table.detach().contiguous().numpy() for table in _layout(case.kind, scores)]
-    inputs = jax.device_put(arrays, jax.devices("cpu")[0])
+    if on_gpu := scores[0].is_cuda and has_gpu():
+        device = jax.devices("gpu")[scores[0].device.index]
+    else:
+        _use_threads(torch.get_num_threads())
+        device = jax.devices("cpu")[0]
+    arrays = [table.contiguous().numpy(force=True) for table in _layout(case.kind, scores)]
+    inputs = jax.device_put(arrays, device)
 
     def total(tables: Sequence[Any]) -> tuple[Any, Any]:
         rows = _distribution(case.kind, tables).log_partition()
@@ -84,6 +100,6 @@ def synjax(case: Case, scores: Sequence[Tensor]) -> Calls:
         (_, rows), _ = jax.block_until_ready(with_gradient(inputs))
         return torch.from_numpy(np.array(rows))
 
-    if case.kind == "non-projective":
+    if case.kind == "non-projective" and not on_gpu:
         log_partition = _with_serial_lapack(log_partition)
     return {QUANTITIES[0]: log_partition, "mode": lambda: mode(inputs).block_until_ready()}

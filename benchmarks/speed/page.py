@@ -9,8 +9,10 @@ from report import README, markdown
 
 HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results", HERE.parents[1] / "docs" / "speed.md"
-OURS, EXTREME, TRITON = "pyro-nlp", "pyro-nlp, scores × 1000", "pyro-nlp, Triton"
+OURS, EXTREME = "pyro-nlp", "pyro-nlp, scores × 1000"
+BACKENDS = {f"Our `{name}`": name for name in ("torch", "triton", "torch-struct")}
 PEERS = "torch-struct", "SuPar", "pytorch-crf"
+_RATIOS = "Lead", "Ratio"
 
 
 def _result(job: str) -> dict[str, Any]:
@@ -29,7 +31,7 @@ def _table(rows: list[dict[str, str]]) -> str:
 
 def _lead(times: dict[str, Any]) -> str:
     peers = [times[name] for name in PEERS if isinstance(times.get(name), float)]
-    return f"{min(peers) / times.get(TRITON, times[OURS]):.1f}×" if peers else "no peer"
+    return f"{min(peers) / times[OURS]:.1f}×" if peers else "no peer"
 
 
 def machine(job: str) -> str:
@@ -46,7 +48,7 @@ def partition(job: str) -> str:
         times = next(iter(quantities.values()))
         cells = {name: _figure(times[name]) if name in times else "" for name in (*PEERS, OURS)}
         rows.append({"Case": case, **cells, "Lead": _lead(times)})
-        for name, header in (TRITON, "Triton"), ("SynJax", "SynJax"), (EXTREME, "Scores × 1000"):
+        for name, header in ("SynJax", "SynJax"), (EXTREME, "Scores × 1000"):
             if name in times:
                 rows[-1][header] = _figure(times[name])
     return _table(rows)
@@ -63,13 +65,35 @@ def others(job: str) -> str:
 
 
 def figures(job: str) -> str:
-    found = _result(job).items()
-    return _table(
-        [
-            {"Case": case} | {k: _figure(v) + "×" * (k == "Lead") for k, v in row.items()}
-            for case, row in found
-        ]
-    )
+    return _with_ratios(_result(job))
+
+
+def _with_ratios(found: dict[str, Any]) -> str:
+    """The ratios come last, whichever row has the most columns. A text is an error's name."""
+    rows = [
+        {"Case": case}
+        | {k: v if isinstance(v, str) else _figure(v) + "×" * (k in _RATIOS) for k, v in x.items()}
+        for case, x in found.items()
+    ]
+    headers = dict.fromkeys(header for row in rows for header in row)
+    return markdown(sorted(headers, key=_RATIOS.__contains__), rows)
+
+
+def backends_table(cases: dict[str, Any], quantity: str) -> str:
+    """A lead is the fastest peer's time over that of our fastest back end."""
+    found = {case: dict(times[quantity]) for case, times in cases.items() if quantity in times}
+    for row in found.values():
+        own, peers = (
+            [v for k, v in row.items() if (k in BACKENDS) == side and not isinstance(v, str)]
+            for side in (True, False)
+        )
+        if own and peers:
+            row["Lead"] = min(peers) / min(own)
+    return _with_ratios(found)
+
+
+def backends(job: str) -> str:
+    return backends_table(_result(job)["cases"], "log Z and gradient")
 
 
 def ratios(job: str) -> str:
@@ -102,7 +126,7 @@ def variance(job: str) -> str:
 
 
 def page() -> str:
-    parts = machine, partition, others, figures, ratios, seconds, variance
+    parts = machine, partition, others, figures, backends, ratios, seconds, variance
     makers = {part.__name__: part for part in parts}
     text = (HERE / "template.md").read_text()
     return re.sub(r"\{\{(\w+) (.*?)\}\}", lambda found: makers[found[1]](found[2]), text)

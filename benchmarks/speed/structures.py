@@ -1,9 +1,8 @@
 """Grammars, siblings, CTC and alignments, each beside its usual implementation, on one thread."""
 
 import json
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,50 +14,61 @@ from pyro_nlp.distributions import CTC, PCFG, AlignmentCRF, LowRankPCFG, Sibling
 from .contestants import _leaves, _supar, with_gradient
 from .duels import _duel
 from .footprint import apart, megabytes
-from .timing import once
+from .timing import once, quiet_peers
 
 _NOTHING = -1e9  # The peers' gradients are NaN at -inf.
 
 
-def _random(*shapes: Sequence[int]) -> list[Tensor]:
-    return [torch.randn(*shape, requires_grad=True) for shape in shapes]
+class Match(NamedTuple):
+    """Two calls for log Z and its gradient. Ours takes the distribution's options."""
+
+    peer: Callable[[], Tensor]
+    own: Callable[..., Tensor]
 
 
-def _race(peer: Callable[..., Tensor], theirs: Any, kind: Any, ours: Any) -> dict[str, float]:
-    return _duel(
+def _random(*shapes: Sequence[int], device: str = "cpu") -> list[Tensor]:
+    return [torch.randn(*shape, device=device, requires_grad=True) for shape in shapes]
+
+
+def _match(peer: Callable[..., Tensor], theirs: Any, kind: Any, ours: Any) -> Match:
+    return Match(
         lambda: with_gradient(peer(*theirs), theirs),
-        lambda: with_gradient(kind(*ours).log_partition, ours),
-        "Peer",
+        lambda **options: with_gradient(kind(*ours, **options).log_partition, ours),
     )
 
 
-def _grammar(rows: int, shared: bool) -> dict[str, float]:
+def grammar(rows: int, n: int, shared: bool = True, device: str = "cpu") -> Match:
     lead = () if shared else (rows,)
-    tables = _random((rows, 20, 60), (*lead, 30, 90, 90), (*lead, 30))
+    tables = _random((rows, n, 60), (*lead, 30, 90, 90), (*lead, 30), device=device)
 
     def peer(terminals: Tensor, rules: Tensor, root: Tensor) -> Tensor:
         given = terminals, rules.expand(rows, -1, -1, -1), root.expand(rows, -1)
         return torch_struct.SentCFG(given).partition
 
-    return _race(peer, tables, PCFG, tables)
+    return _match(peer, tables, PCFG, tables)
 
 
-def _siblings(rows: int, n: int) -> dict[str, float]:
-    arcs, siblings = tables = _random((rows, n, n + 1), (rows, n, n + 1, n))
-    theirs = _leaves(F.pad(arcs, (0, 0, 1, 0)), F.pad(siblings, (1, 0, 0, 0, 1, 0)))
-    kind, lengths = _supar().Dependency2oCRF, torch.full([rows], n)
-    return _race(lambda *x: kind(x, lengths).log_partition, theirs, SiblingDependencyCRF, tables)
+def siblings(rows: int, n: int, device: str = "cpu") -> Match:
+    arcs, pairs = tables = _random((rows, n, n + 1), (rows, n, n + 1, n), device=device)
+    theirs = _leaves(F.pad(arcs, (0, 0, 1, 0)), F.pad(pairs, (1, 0, 0, 0, 1, 0)))
+    kind, lengths = _supar().Dependency2oCRF, torch.full([rows], n, device=device)
+    return _match(lambda *x: kind(x, lengths).log_partition, theirs, SiblingDependencyCRF, tables)
 
 
-def _ctc(rows: int, n: int, size: int, count: int) -> dict[str, float]:
+def ctc(rows: int, n: int, size: int, count: int, device: str = "cpu") -> Match:
     """Both start from logits, since torch's gradient is right only through a softmax."""
-    logits, labels = _random((rows, n, size)), torch.randint(1, size, (rows, count))
-    lengths = torch.full([rows], n), torch.full([rows], count)
+    logits = _random((rows, n, size), device=device)
+    labels = torch.randint(1, size, (rows, count), device=device)
+    lengths = torch.full([rows], n), torch.full([rows], count)  # torch reads them on the host.
+    moved = [x.to(device) for x in lengths]
 
     def peer(x: Tensor) -> Tensor:
         return -F.ctc_loss(x.log_softmax(-1).transpose(0, 1), labels, *lengths, reduction="none")
 
-    return _race(peer, logits, lambda x: CTC(x.log_softmax(-1), labels, *lengths), logits)
+    def own(x: Tensor, **options: Any) -> CTC:
+        return CTC(x.log_softmax(-1), labels, *moved, **options)
+
+    return _match(peer, logits, own, logits)
 
 
 def _antidiagonals(steps: Tensor) -> Tensor:
@@ -77,24 +87,25 @@ def _antidiagonals(steps: Tensor) -> Tensor:
     return last[:, -1]
 
 
-def _alignment(rows: int, n: int, m: int) -> dict[str, float]:
+def _alignment(rows: int, n: int, m: int) -> Match:
     steps = _random((rows, n + 1, m + 1, 3))
-    return _race(_antidiagonals, steps, AlignmentCRF, steps)
+    return _match(_antidiagonals, steps, AlignmentCRF, steps)
 
 
 def peers() -> dict[str, Any]:
-    warnings.filterwarnings("ignore", message=".*(arg_constraints|non-tuple sequence).*")
+    quiet_peers()
     torch.manual_seed(0)
-    return {
-        "`PCFG` 4, 20, one grammar": _grammar(4, True),
-        "`PCFG` 4, 20, a grammar a row": _grammar(4, False),
-        "siblings 32, 40": _siblings(32, 40),
-        "siblings 8, 100": _siblings(8, 100),
-        "`CTC` 32, 100, 30, 20": _ctc(32, 100, 30, 20),
-        "`CTC` 16, 400, 1000, 80": _ctc(16, 400, 1000, 80),
+    matches = {
+        "`PCFG` 4, 20, one grammar": grammar(4, 20, True),
+        "`PCFG` 4, 20, a grammar a row": grammar(4, 20, False),
+        "siblings 32, 40": siblings(32, 40),
+        "siblings 8, 100": siblings(8, 100),
+        "`CTC` 32, 100, 30, 20": ctc(32, 100, 30, 20),
+        "`CTC` 16, 400, 1000, 80": ctc(16, 400, 1000, 80),
         "alignment 32, 40, 40": _alignment(32, 40, 40),
         "alignment 8, 200, 200": _alignment(8, 200, 200),
     }
+    return {name: _duel(*match, "Peer") for name, match in matches.items()}
 
 
 def low_rank() -> dict[str, Any]:

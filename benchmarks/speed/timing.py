@@ -10,10 +10,14 @@ import torch
 
 from .contestants import CASES, IN_TORCH, QUANTITIES, Case, ours
 from .jitted import synjax
-from .page import EXTREME, OURS, TRITON
+from .page import EXTREME, OURS
 
 PEERS = IN_TORCH | {"SynJax": synjax}
 ROUNDS, SECONDS_A_TURN, SLOW = 7, 0.1, 1.0
+
+
+def quiet_peers() -> None:
+    warnings.filterwarnings("ignore", message=".*(arg_constraints|non-tuple sequence).*")
 
 
 def once(call: Callable[[], Any]) -> float:
@@ -42,17 +46,14 @@ def best_turns(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, fl
     return found
 
 
-def race(case: Case, device: str, rounds: int) -> dict[str, dict[str, Any]]:
+def race(case: Case) -> dict[str, dict[str, Any]]:
     """Milliseconds by quantity and library, or the name of the error that a peer raises."""
-    scores = case.scores(device)
+    scores = case.scores()
     libraries = {
         OURS: ours(case, scores),
         **{name: make(case, scores) for name, make in PEERS.items()},
+        EXTREME: ours(case, [1000 * table for table in scores]),
     }
-    if device == "cpu":
-        libraries[EXTREME] = ours(case, [1000 * table for table in scores])
-    else:
-        libraries[TRITON] = ours(case, scores, backend="triton")
     expected, results = libraries[OURS][QUANTITIES[0]](), {}
     for quantity in QUANTITIES:
         calls, found = {}, {}
@@ -69,7 +70,7 @@ def race(case: Case, device: str, rounds: int) -> dict[str, dict[str, Any]]:
             if quantity == QUANTITIES[0] and name != EXTREME:
                 torch.testing.assert_close(value, expected, rtol=1e-4, atol=0)
             calls[name] = offered[quantity]
-        results[quantity] = found | best_turns(calls, rounds)
+        results[quantity] = found | best_turns(calls, ROUNDS)
     return results
 
 
@@ -85,7 +86,7 @@ def shifted() -> dict[str, float | None]:
     return errors
 
 
-def compare(threads: int, device: str = "cpu", rounds: int = ROUNDS) -> dict[str, Any]:
-    warnings.filterwarnings("ignore", message=".*(arg_constraints|non-tuple sequence).*")
+def compare(threads: int) -> dict[str, Any]:
+    quiet_peers()
     torch.set_num_threads(threads)
-    return {"cases": {str(c): race(c, device, rounds) for c in CASES}, "shifted": shifted()}
+    return {"cases": {str(c): race(c) for c in CASES}, "shifted": shifted()}
