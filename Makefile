@@ -62,22 +62,42 @@ triton: .venv/dev.installed .venv/triton.installed
 	TRITON_INTERPRET=1 PYRO_NLP_BACKENDS=triton $(BIN)/pytest -q --numprocesses auto \
 		--maxprocesses 4 --dist worksteal -k "triton" tests/distributions
 
-# What `make gpu` needs beside torch, Triton, numba, pytest and hypothesis. All is pure Python.
+# What `make gpu` needs beyond the usual scientific packages, which docs/contributing.md lists.
+# Two are compiled. For another Python than $(PYTHON), name its version: make offline FOR=3.12
+FETCH = $(PYTHON) -m pip install --quiet --upgrade --no-deps --no-compile --target .offline \
+	--constraint constraints.txt
 offline:
-	$(PYTHON) -m pip install --quiet --upgrade --no-deps --no-compile --target .offline \
-		--constraint constraints.txt pyro-ppl pyro-api opt-einsum tqdm torch-struct pytorch-crf \
-		supar==1.1.4
+	$(FETCH) pyro-ppl pyro-api opt-einsum tqdm torch-struct pytorch-crf supar==1.1.4 conllu \
+		langcodes pooch platformdirs rouge-score nltk defusedxml snowballstemmer tyro typeguard \
+		docstring-parser
+	$(FETCH) --only-binary :all: $(if $(FOR),--python-version $(FOR)) msgspec sentencex
 
-# It installs nothing, and uses $(PYTHON)'s own torch.
-GPU_TESTS = $(PYTHON) -m pytest -q --confcutdir tests/distributions
+# It installs nothing, and uses $(PYTHON)'s own torch. Every stage runs, even after a failure, and
+# is stopped at its limit in seconds. DEVICE=cpu rehearses it, with Triton's interpreter.
+DEVICE := cuda
+STAGES := distributions entries speed
+WORKERS := auto
+LIMIT_distributions := 270
+LIMIT_entries := 130
+LIMIT_speed := 160
+GPU_TESTS = $(PYTHON) -m pytest -q --tb short --numprocesses $(WORKERS) --maxprocesses 16 \
+	--dist worksteal
+GPU_distributions = $(GPU_TESTS) --confcutdir tests/distributions tests/distributions
+GPU_entries = $(GPU_TESTS) tests/test_gpu_entries.py
+GPU_speed = $(PYTHON) -m speed.gpu $(DEVICE)
+ON_CPU = $(filter cpu,$(DEVICE))
 gpu:
-	links=$$(mktemp -d "$${TMPDIR:-/tmp}/pyro-nlp.XXXXXX") && trap 'rm -r "$$links"' EXIT && \
-	ln -s "$(CURDIR)" "$$links/pyro_nlp" && export PYTHONPATH="$$links:$(CURDIR)/.offline" && \
-	export PYRO_NLP_BACKENDS="triton torch-struct" && \
-	$(GPU_TESTS) tests/distributions/test_gpu.py && \
-	PYRO_NLP_DEVICE=cuda $(GPU_TESTS) tests/distributions/test_triton.py \
-		$(addprefix tests/distributions/test_,chain.py exactness.py robustness.py) && \
-	cd benchmarks && $(PYTHON) -m speed gpu
+	@$(PYTHON) -c 'import torch; torch.zeros(1, device="$(DEVICE)")' 2>/dev/null || \
+		{ echo "$(PYTHON) has no torch that can use $(DEVICE). Set PYTHON, or rehearse with DEVICE=cpu."; exit 1; }
+	@links=$$(mktemp -d "$${TMPDIR:-/tmp}/pyro-nlp.XXXXXX") && trap 'rm -r "$$links"' EXIT && \
+	ln -s "$(CURDIR)" "$$links/pyro_nlp" || exit 1; \
+	export PYTHONPATH="$$links:$(CURDIR)/.offline:$(CURDIR)/benchmarks" PYTHONUNBUFFERED=1 \
+		OMP_NUM_THREADS=1 PYRO_NLP_DEVICE=$(DEVICE) PYRO_NLP_BACKENDS="torch triton torch-struct" \
+		TRITON_INTERPRET=$(if $(ON_CPU),1,0); \
+	failed=; $(foreach stage,$(STAGES),echo "== $(stage) on $(DEVICE)"; \
+		timeout --foreground --verbose --signal INT --kill-after 8 $(if $(ON_CPU),0,$(LIMIT_$(stage))) \
+		$(or $(GPU_$(stage)),$(error No stage is called $(stage))) || failed="$$failed $(stage)";) \
+	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
 
 # Only an environment that was made here is renewed.
 .venv/pyvenv.cfg: $(STALE)
