@@ -106,7 +106,7 @@ def main() -> None:
         for case, quantities in cases.items()
         for quantity, times in quantities.items()
         for name in BACKENDS
-        if isinstance(times.get(name), str)
+        if isinstance(times.get(name), str) and times[name] != "MemoryError"  # That is a refusal.
     ]
     sys.exit("\n".join(wrong) or None)
 
