@@ -265,7 +265,7 @@ def test_relaxed_gradients_match_finite_differences_and_the_other_back_end(famil
     inputs = [*tables, torch.tensor(0.7, dtype=torch.float64, requires_grad=True)]
     moves, weights = [torch.randn_like(x) for x in inputs], torch.randn_like(tables[0])
 
-    def soft(step, backend="compiled"):
+    def soft(step, backend="auto"):
         *moved, temperature = (x + step * move for x, move in zip(inputs, moves, strict=True))
         return relaxed_sample(family, moved, lengths, temperature, backend)
 
