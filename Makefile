@@ -70,7 +70,7 @@ offline:
 	$(FETCH) pyro-ppl pyro-api opt-einsum tqdm torch-struct pytorch-crf supar==1.1.4 conllu \
 		langcodes pooch platformdirs rouge-score nltk defusedxml snowballstemmer tyro typeguard \
 		docstring-parser
-	$(FETCH) --only-binary :all: $(if $(FOR),--python-version $(FOR)) msgspec sentencex
+	$(FETCH) --only-binary :all: $(if $(FOR),--python-version $(FOR)) msgspec sentencex pyahocorasick
 
 # It installs nothing, and uses $(PYTHON)'s own torch. Every stage runs, even after a failure, and
 # is stopped at its limit in seconds. DEVICE=cpu rehearses it, with Triton's interpreter.
