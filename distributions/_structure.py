@@ -16,7 +16,7 @@ from ._transforms import in_torch_func, outside_transforms
 
 T = TypeVar("T")
 _KEPT: dict["Structure", dict[Hashable, Any]] = {}  # from the least lately used to the most
-_MOST_KEPT, _MOST_BYTES = 512, 1e9
+_MOST_KEPT, _MOST_BYTES, _LITTLE = 512, 1e9, 1e5
 
 
 class Kernel(NamedTuple):
@@ -112,7 +112,8 @@ class Structure:
         if key not in own:
             with torch.inference_mode(False), torch.no_grad(), outside_transforms():
                 own[key] = make()
-            _forget()
+            if len(own) == 1 or getattr(own[key], "nbytes", math.inf) > _LITTLE:
+                _forget()
         return own[key]
 
 
