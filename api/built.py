@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
+from pathlib import Path
 from typing import Self
 
 from torch import nn
@@ -14,6 +15,7 @@ from ..catalogue.entry import A, AnyEntry
 from ..data import InputError, Table
 from ..data.errors import suggestion
 from ..data.files import Reading
+from ..data.formats.writing import Output, writing
 from ..data.options import Change, changeable, within_limits
 from ..inference import TrainingOptions
 from ..inference.schedule import in_batches
@@ -52,6 +54,12 @@ class Built:
     def _table(self, data: Source, split: str, accept_terms: bool = False) -> Table:
         with self._reading.applied():
             return with_rows(open_table(self._entry.task, self.config, data, split, accept_terms))
+
+    @contextmanager
+    def _writing(self, path: Path, inputs: Sequence[Path]) -> Iterator[Output]:
+        like = inputs[0] if inputs else None
+        with writing(path, like, self._task.writes_folder) as output, self._reading.applied():
+            yield output
 
     def _using(self, options: dict[str, object]) -> Self:
         """The same weights under other options."""

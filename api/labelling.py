@@ -9,7 +9,6 @@ import pandas as pd
 
 from ..catalogue import LabelIssues
 from ..data import InputError, Table
-from ..data.formats.writing import writing
 from ..data.options import Count, checked
 from ..data.tokenizer import gist, is_word
 from ..tasks import Example
@@ -58,7 +57,7 @@ class LabellingMethods(Built):
         frame = run._task.to_fill_in(picked)
         if path is not None:
             answers = pd.DataFrame(run._predictions([examples[row] for row in rows]))
-            with writing(path, *inputs[:1]) as out, run._reading.applied():
+            with run._writing(path, inputs) as out:
                 run._task.write_to_label(picked, frame, answers, out)
         return frame
 

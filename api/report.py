@@ -21,7 +21,7 @@ from .folder import Json
 from .host import isolated
 
 _PLACE = "phase", "epoch", "step", "seconds"
-_OF_DATA = "Predictions", "To label next", "Unfamiliar texts"
+_OF_DATA = "Predictions", "To label next", "Unfamiliar texts", "Worth another look"
 _MOST_CONFUSED = 80  # classes in the matrix
 
 
@@ -41,6 +41,8 @@ class Report:
         self._context["confusion"] = _confusion(found.get("confusion", ()))
         contents = {
             "Summary": True,
+            "Annotators and rules": found.get("annotators"),
+            "Worth another look": found.get("to_check"),
             "Confusion": found.get("confusion"),
             "Unfamiliar texts": found.get("unfamiliar"),
             "To label next": found.get("to_label"),

@@ -23,7 +23,6 @@ from ..catalogue import (
 from ..catalogue.entry import AnyEntry
 from ..catalogue.registry import is_catalogued
 from ..data import InputError, Table
-from ..data.formats.writing import writing
 from ..data.options import Count, Natural, Size, checked, checked_path, flag
 from ..inference import TrainingOptions, parallel
 from ..inference.checkpoint import Tensors, assign, from_bytes, to_bytes, weights_of
@@ -35,6 +34,7 @@ from ..tasks.cuts import truncations, warn_of_cuts
 from . import folder
 from .built import with_rows
 from .classes import ClassMethods, described
+from .consensus import ConsensusMethods
 from .destinations import destination
 from .folder import Json
 from .host import isolated, usable_device
@@ -48,7 +48,7 @@ _ROWS_AT_ONCE = 2000
 _log = logging.getLogger(__name__)
 
 
-class Run(ClassMethods, LabellingMethods, LatentMethods):
+class Run(ClassMethods, ConsensusMethods, LabellingMethods, LatentMethods):
     """What ``train`` and ``load`` return.
 
     Methods that take ``data`` take a DataFrame, a list or Series of texts, a path, or a corpus name
@@ -100,7 +100,8 @@ class Run(ClassMethods, LabellingMethods, LatentMethods):
         true and every row has one.
         """
         run, labels = self._using(options), flag("labels", labels)
-        examples = run._task.to_learn(run.config, run._table(data, split), labels, Counter())
+        read = run._task.to_learn_with if labels else run._task.to_learn
+        examples = read(run.config, run._table(data, split), False, Counter())
         return run._task.collate(run._task.encode(examples))
 
     @isolated()
@@ -124,7 +125,7 @@ class Run(ClassMethods, LabellingMethods, LatentMethods):
         predicted = run._answered(table, cuts := Counter[str]())
         warn_of_cuts(cuts, len(predicted))
         if path is not None:
-            with writing(path, *inputs[:1]) as out, run._reading.applied():
+            with run._writing(path, inputs) as out:
                 run._task.write(table, predicted, out, flag("confidence", confidence))
         return table.aligned(predicted)
 
@@ -138,7 +139,7 @@ class Run(ClassMethods, LabellingMethods, LatentMethods):
         """
         run, inputs, count = self._for_prediction(data, options), input_paths(data), 0
         confidence, cuts = flag("confidence", confidence), Counter[str]()
-        with writing(destination(output, inputs), *inputs[:1]) as out, run._reading.applied():
+        with run._writing(destination(output, inputs), inputs) as out:
             for table in open_parts(self._entry.task, run.config, data, "test", _ROWS_AT_ONCE):
                 run._task.write(table, run._answered(with_rows(table), cuts), out, confidence)
                 count += len(table.frame)
@@ -258,6 +259,7 @@ class Run(ClassMethods, LabellingMethods, LatentMethods):
             found["classes"] = described(words, found.get("confusion", ()))
         if self._task.classifies_texts and self._task.has_classes and data is not None:
             found |= run._worth_a_look(data, split, rows)
+        found |= run._about_sources(data, split, rows)
         if self._entry.ability(Topics):
             details = [x | {"documents": [], "excerpts": []} for x in found.get("topics", ())]
             if data is not None:

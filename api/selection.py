@@ -14,6 +14,8 @@ from ..data import InputError
 from ..inference import TrainingOptions
 from ..inference.checkpoint import checksum
 from ..tasks import Example, Task
+from .consensus import Rules, open_rules, settle
+from .folder import Json
 from .sources import Source, open_table, own_dev
 
 Parts = tuple[list[Example], list[Example], list[Example]]  # labelled, unlabelled and development
@@ -25,6 +27,7 @@ class Gathered(NamedTuple):
     config: TrainingOptions  # with whatever it left to the data
     parts: Parts
     notes: dict[str, int]  # counts of what was changed or left out
+    sources: Json  # for the schema: any rules, and the error rates of those and of annotators
 
 
 def gather(
@@ -35,12 +38,13 @@ def gather(
     unlabeled: Source | None,
     accept_terms: bool,
     split_from: int | None = None,
+    rules: Rules | None = None,
 ) -> Gathered:
     """:param split_from: the fewest labelled rows to hold some out of, if not the task's own."""
-    task = entry.task
+    task, listed = entry.task, [] if rules is None else open_rules(entry, rules)
     table = open_table(task, config, source, "train", accept_terms)
     config, notes = task.adapted(config, table), Counter[str]()
-    given = task.to_learn(config, table, True, notes)
+    given = task.to_learn_with(config, table, bool(listed), notes)
     for note, count in notes.items():
         _log.warning("%s: %d %s.", table.name, count, note)
     if empty := sum(not example.tokens for example in given):
@@ -51,7 +55,7 @@ def gather(
     others = [example for example in examples if example.label is None and task.needs_labels]
     if not labeled and not task.needs_labels:
         raise InputError(f"{table.name} has no row with text. {task.advice_on_columns(config)}")
-    if not labeled:
+    if not (labeled or listed or any(example.reports for example in others)):
         raise InputError(f"{table.name} has no row with both text and a label. Label some rows.")
     if unlabeled is not None:
         extra = open_table(task, config, unlabeled, "train", accept_terms)
@@ -60,6 +64,11 @@ def gather(
         ]
     if not task.needs_labels:
         labeled, others = labeled + others, []
+    agreed, sources = list[Example](), Json()
+    if listed or any(example.reports for example in examples):
+        found, sources = settle(entry, config, labeled + others, listed)
+        labeled, rest = found[: len(labeled)], found[len(labeled) :]
+        agreed, others = task.scorable(rest), [e for e in rest if e.label is None]
     if others and not ((own := entry.ability(UnlabelledText)) and own.wanted(config)):
         _log.warning("%s leaves out the %d unlabelled texts.", entry.name, len(others))
         others = []
@@ -76,12 +85,13 @@ def gather(
         if not held_out:
             wanted = "labelled row" if task.needs_labels else "row"
             raise InputError(f"{held.name} has no {wanted}. Development data needs some.")
+    labeled += agreed
     counts = len(labeled), len(others), len(held_out)
     if task.needs_labels:
         _log.info("%d labelled, %d unlabelled and %d development examples", *counts)
     else:
         _log.info("%d training and %d development texts", *counts[::2])
-    return Gathered(config, (labeled, others, held_out), dict(notes))
+    return Gathered(config, (labeled, others, held_out), dict(notes), sources)
 
 
 def screen(

@@ -38,6 +38,7 @@ from ..inference.trainer import Trainer
 from ..networks.pretrained import Pretrained
 from ..tasks import Example, pretraining
 from . import folder, selection
+from .consensus import Rules
 from .folder import Json
 from .host import isolated, usable_device
 from .keeping import Keeper
@@ -59,6 +60,7 @@ def train(
     train: Source | None = None,
     dev: Source | None = None,
     unlabeled: Source | None = None,
+    rules: Rules | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -76,6 +78,7 @@ def train(
     :param dev: data for early stopping. By default the corpus's own, or else a tenth of the
         labelled rows if there are enough.
     :param unlabeled: more text, whose labels are not read.
+    :param rules: a table of phrases or regular expressions with their labels, or its path.
     :param out: a folder for checkpoints and the finished run.
     :param resume: continue the run in ``out``, on the same data and with its options.
     :param overwrite: replace the run in ``out``.
@@ -105,7 +108,9 @@ def train(
         parallel.take_device(config.device)
         usable_device(config.device)
         with reading.applied():
-            found = selection.gather(entry, config, source, dev, unlabeled, accept_terms)
+            found = selection.gather(
+                entry, config, source, dev, unlabeled, accept_terms, rules=rules
+            )
             run, parts, digest = prepare(entry, found, keeper.path, saved)
         _fit(run, parts, keeper, digest, saved, started, quiet)
     for warning in run._summary.get("warnings", ()):
@@ -148,13 +153,13 @@ def prepare(
     saved: folder.Files | None = None,
 ) -> tuple[Run, Parts, str]:
     """The untrained run, the examples as it reads them, and their digest."""
-    config, (labeled, others, held_out), notes = found
+    config, (labeled, others, held_out), notes, sources = found
     labeled, screened = selection.screen(entry.task, config, labeled, "training")
     others, more = selection.screen(entry.task, config, others, "unlabelled")
     for note, count in entry.task.surplus(config, others).items():
         _log.warning("%d of %d %s.", count, len(others), note)
         more[note] = count
-    task = entry.task.fit(config, labeled + others)
+    task = entry.task.fit(config, labeled + others).with_schema(sources)
     if saved is not None:
         task = task.resumed(saved[folder.SCHEMA])
     task.rare = task.find_rare(labeled + others)

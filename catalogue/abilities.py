@@ -5,7 +5,7 @@ Each function takes the entry's ``System`` first, and runs without dropout or gr
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import pandas as pd
 from torch import Tensor
@@ -89,6 +89,24 @@ class LabelIssues(Ability[S]):
 
     judge: Callable[[S, Examples, Examples], tuple[list[Any], Tensor]]
     lack = "does not check labels"
+
+
+class Settled(NamedTuple):
+    rows: Rows  # for each example its prediction, and its "doubt"
+    sources: Row  # what a run keeps of their error rates
+    table: Rows  # for each source, its figures
+
+
+@dataclass(frozen=True)
+class Consensus(Ability[S]):
+    """Learns from annotators and rules. The entry's task must be a ``Reporting``.
+
+    :param settle: from a task and its examples with their reports, the posterior over their labels.
+        It fits the sources' error rates, unless it is given a trained system.
+    """
+
+    settle: Callable[[Any, Examples, S | None], Settled]
+    lack = "does not compare annotators"
 
 
 @dataclass(frozen=True)

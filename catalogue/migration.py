@@ -44,7 +44,7 @@ _REMOVED = {  # options of version 2 that only training read
 _UNCALIBRATED: dict[str, dict[str, object]] = {  # the recipes' options, as version 2 behaved
     "classifier": {
         **{"none_label": None, "reject": 0.0, "allow_foreign": False},
-        **{"label_separator": None, "multi_label": False},
+        **{"label_separator": None, "multi_label": False, "export": None},
     },
     "tagger": {"calibrate": False, "keep_tags": False},
 }

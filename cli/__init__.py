@@ -21,6 +21,7 @@ commands:
   evaluate     score a run:         evaluate DIR (FILE | --data NAME)
   predict      label a file:        predict DIR FILE --output FILE
   suggest      pick rows to label:  suggest DIR FILE [-n N] --output FILE
+  consensus    merge annotators:    consensus DIR FILE --output FILE
   inspect      draw a report:       inspect DIR [FILE] [--json]
   sample       generate text:       sample DIR [-n N]
   encode       texts to vectors:    encode DIR FILE --output FILE

@@ -113,6 +113,21 @@ class Suggest(OnRun, OnFiles):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Consensus(OnRun, OnFiles):
+    """Write each text's best label, given its annotators' answers."""
+
+    file: Positional[Path]  # the annotated texts
+    output: Path  # the file to write
+    confidence: bool = False  # add confidences to a CoNLL file too; a table always has them
+
+    def __call__(self, options: Json) -> None:
+        rows = self.load().consensus(
+            self.file, self.output, confidence=self.confidence, **self.reading | options
+        )
+        _log.info("Wrote the consensus on %d texts to %s", len(rows), self.output)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Inspect(OnRun, OnFiles):
     """Write a run's report as one HTML file, and print its figures, warnings and topics."""
 
@@ -142,6 +157,9 @@ def _print_findings(report: Json) -> None:
             print(f"{name:24} {round(value, 4) if isinstance(value, float) else value}")
     for note, count in report.get("screened", {}).items():
         print(f"{count} {note}")
+    for own in report.get("annotators", ()):
+        figures = (f"{name} {own[name]:.2f}" for name in ("coverage", "precision", "recall"))
+        print(f"{own['source']:24} {', '.join(figures)}")
     for number, words in enumerate(report.get("topics", ())):
         print(f"\n{number}: {' '.join(words)}")
         for topic in report["topic_details"][number : number + 1]:

@@ -26,6 +26,7 @@ COMMANDS: dict[str, type[Command]] = {
     "evaluate": commands.Evaluate,
     "predict": commands.Predict,
     "suggest": commands.Suggest,
+    "consensus": commands.Consensus,
     "inspect": commands.Inspect,
     "sample": commands.Sample,
     "encode": commands.Encode,

@@ -28,6 +28,7 @@ class Train(OnFiles):
     # A file for early stopping, or several likewise.
     dev: UseAppendAction[list[list[Path]]] = field(default_factory=list)
     unlabeled: Path | None = None  # a file of more text
+    rules: Path | None = None  # a table of phrases or regular expressions, with their labels
     out: Path | None = None  # the run's folder; runs/MODEL by default
     resume: bool = False  # continue the run in that folder
     overwrite: bool = False  # replace the run in that folder
@@ -51,6 +52,7 @@ class Train(OnFiles):
             run = api.train(
                 self.name,
                 unlabeled=self.unlabeled,
+                rules=self.rules,
                 out=out,
                 resume=self.resume,
                 overwrite=self.overwrite,

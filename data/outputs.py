@@ -38,6 +38,25 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         ) from None
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder that becomes ``path`` once it is complete. No file is ever replaced."""
+    try:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path} exists. Name a new folder, or an empty one.")
+        real = Path(os.path.realpath(path))
+        (draft := real.with_name(f".{uuid4().hex}.tmp")).mkdir(parents=True)
+        try:
+            yield draft
+            draft.replace(real)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Make room, or choose another path."
+        ) from None
+
+
 def write_file(path: Path, content: bytes) -> None:
     with replacing(path) as stream:
         stream.write(content)

@@ -32,6 +32,31 @@ def find_spans(tags: Sequence[str]) -> list[Span]:
     return spans
 
 
+def outermost(spans: Iterable[Span]) -> list[Span]:
+    """Of spans that overlap, the longest is kept, and of equals the first."""
+    kept, taken = [], set[int]()
+    for span in sorted(spans, key=_longest_first):
+        if taken.isdisjoint(own := range(span.start, span.end)):
+            kept.append(span)
+            taken.update(own)
+    return sorted(kept)
+
+
+def uncrossed(spans: Iterable[Span]) -> list[Span]:
+    """Likewise, but a span is also kept if it lies within longer ones."""
+    kept, within = [], dict[int, Span]()  # for each place, the shortest span that has it
+    for span in sorted(spans, key=_longest_first):
+        around = {within.get(place) for place in range(span.start, span.end)}
+        if len(around) == 1 and all(x is None or x[:2] != span[:2] for x in around):
+            kept.append(span)
+            within |= dict.fromkeys(range(span.start, span.end), span)
+    return sorted(kept, key=lambda span: (span.start, -span.end))
+
+
+def _longest_first(span: Span) -> tuple[int, int]:
+    return span.start - span.end, span.start
+
+
 def detect_scheme(sentences: Sequence[Sequence[str]]) -> str | None:
     """The scheme of these taggings, or None if their tags do not mark spans."""
     tags = {tag for sentence in sentences for tag in sentence}

@@ -37,6 +37,8 @@ class Table:
     # Its rows' index with that of the blank rows before and among them, if there are such rows.
     span: range | None = field(default=None, kw_only=True)
     gaps: Mapping[int, int] = field(default_factory=dict, kw_only=True)  # empty lines above a row
+    # Who gave each row, if a text's answers by different annotators are to be kept apart.
+    annotators: Sequence[str | None] | None = field(default=None, kw_only=True)
 
     @property
     def names(self) -> pd.Index:

@@ -9,6 +9,7 @@ from .classification.batches import Documents, FeaturizedDocuments
 from .classification.documents import Classification, DocumentOptions
 from .classification.open_set import Classified, OpenClassification, OpenOptions
 from .classification.rationales import Explanation, RationaleOptions, Rationales
+from .classification.reported import ReportedClassification
 from .dialogue import DialogueOptions, Dialogues
 from .language.compression import Compression, CompressionOptions
 from .language.conversation import Conversation, Reply
@@ -27,6 +28,7 @@ from .tagging.autoencoding import FewTagsOptions, Regenerated, SemiSupervisedTag
 from .tagging.given import GivenOptions, GivenTagging
 from .tagging.induction import InductionOptions, TagInduction
 from .tagging.partial import PartialOptions, PartialSentences, PartialTagging
+from .tagging.reported import ReportedSentences
 from .tagging.segmentation import Segmentation, Segmented, SegmentOptions
 from .tagging.tokens import FeatureOptions, Sentences, Tagging, TaggingOptions
 from .task import Task
@@ -91,6 +93,8 @@ __all__ = [
     "Rationales",
     "Regenerated",
     "Reply",
+    "ReportedClassification",
+    "ReportedSentences",
     "RoleLabelling",
     "RoleOptions",
     "SegmentOptions",

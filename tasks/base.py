@@ -2,8 +2,8 @@
 
 import random
 from collections.abc import Hashable, Sequence, Sized
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self
 
 from typing_extensions import TypeVar
 
@@ -44,6 +44,26 @@ C = TypeVar("C", bound=TaskOptions, default=Any)
 B = TypeVar("B", bound=Sized, default=Any, covariant=True)
 
 
+class Source(NamedTuple):
+    """An annotator, or some rules."""
+
+    name: str
+    is_rules: bool = False
+
+
+class Report(NamedTuple):
+    """What a source says of an example."""
+
+    source: Source
+    answer: Any  # in the form of a label
+    place: str = ""  # of the row that gave it
+    inner: Sequence[Any] = ()  # the entities that it marks within others
+
+    @property
+    def is_annotated(self) -> bool:
+        return not self.source.is_rules
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     tokens: Sequence[str]
@@ -51,6 +71,8 @@ class Example:
     text: str = ""
     highlights: Sequence[Sequence[int]] | None = None  # gold rationales, as character offsets
     ids: Sequence[int] = ()  # set by `Task.encode`
+    reports: Sequence[Report] = field(default=(), kw_only=True)
+    trust: float | None = field(default=None, kw_only=True)  # 0 to 1, if the label is a consensus
 
     def __len__(self) -> int:
         return len(self.tokens)

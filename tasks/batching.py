@@ -80,6 +80,9 @@ class Batching(Reading[C], Generic[C, B]):
         other.config = config
         return other
 
+    def with_schema(self, more: Schema) -> Self:
+        return type(self)(self.config, self.schema | more) if more else self
+
     def identity(self, example: Any) -> tuple[object, ...]:
         """The fields that training uses. A run resumes only if these are unchanged."""
         return example.tokens, example.label

@@ -86,6 +86,13 @@ class Reading(Generic[C]):
         return [x for row in rows for x in cls.training_examples(config, row, notes)]
 
     @classmethod
+    def to_learn_with(
+        cls, config: C, table: Table, has_rules: bool, notes: Counter[str]
+    ) -> list[Example]:
+        """The examples of a training table, with their labels or their annotators' reports."""
+        return cls.to_learn(config, table, True, notes)
+
+    @classmethod
     def scorable(cls, examples: Iterable[Example]) -> list[Example]:
         """The labelled examples, or all of them if the task needs no labels."""
         return [e for e in examples if e.label is not None or not cls.needs_labels]

@@ -28,6 +28,11 @@ class Showing:
             answers = answers.drop(columns="tokens", errors="ignore")
         return table.beside(answers)
 
+    @property
+    def writes_folder(self) -> bool:
+        """Whether ``write`` takes a ``FolderOutput``."""
+        return False
+
     def write(
         self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
     ) -> None:

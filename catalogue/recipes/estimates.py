@@ -11,6 +11,10 @@ import torch
 from torch import Tensor
 
 FEWEST_POOLED = 50  # Fewer unlabelled texts say too little of how hard new ones are.
+ONLY_RULES = (
+    "No {} is estimated, and the confidences are not calibrated: rules cannot show how often they "
+    "are wrong. Label {} or more."
+)
 _Z = 1.96
 _DOUBT = 0.3  # the correction's standard deviation, as a share of itself
 _SPREAD = 1.25  # multiplies the held-out variance, since folds share their training texts

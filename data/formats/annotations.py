@@ -16,7 +16,9 @@ from ..tables import Table
 from .cells import LISTS, as_list, plain, whole
 from .countings import Mark, in_code_points
 
-_USUAL = "annotations", "completions", "label", "labels", "entities", "ents", "spans"
+STUDIO = "annotations", "completions"  # Label Studio's columns of answers
+EXPORT = "export_file"  # In a folder of annotators' exports, the column with each row's file.
+_USUAL = *STUDIO, "label", "labels", "entities", "ents", "spans"
 _OTHERS = "tokens", "sents", "predictions", "drafts", "relations"  # They too have offsets.
 _ENDS = ("start_char", "end_char"), ("start_offset", "end_offset"), ("start", "end")
 _REFUSED = "rejected or skipped answers left out"
@@ -32,6 +34,7 @@ class Annotated(NamedTuple):
     left_out: str = ""  # why the row counts for nothing
     passed_over: int = 0  # other annotators' answers, and rejected marks
     nameless: int = 0  # regions with no label
+    broken: Sequence[Mark] = ()  # discontinuous entities, each from its start to its end
 
 
 def with_text(table: Table) -> Table:
@@ -153,7 +156,7 @@ def read_marks(table: Table, columns: Sequence[str]) -> list[Annotated]:
     flat = any(_cells(table, "annotation_id"))  # Label Studio's, with a row for each answer
     for row, task in enumerate(_cells(table, "id" if flat else "_input_hash")):
         if task is not None and rows[row].marks is not None:
-            tasks[str(task), texts[row]].append(row)
+            tasks[str(task), texts[row], table.annotators and table.annotators[row]].append(row)
     made = list(zip(_cells(table, "created_at"), _cells(table, "annotation_id"), strict=True))
     views = _cells(table, "_view_id")
     for own in (own for own in tasks.values() if len(own) > 1):
@@ -162,7 +165,7 @@ def read_marks(table: Table, columns: Sequence[str]) -> list[Annotated]:
         _merge(rows, own, None if flat else views)
     marks = in_code_points(table, [row.marks or [] for row in rows])
     rows = [x._replace(marks=x.marks and own) for x, own in zip(rows, marks, strict=True)]
-    if columns[0] in _USUAL[:2]:  # Label Studio tells which tasks were done.
+    if columns[0] in STUDIO:  # Label Studio tells which tasks were done.
         return rows
     unread = unread_rows(
         table, [None if x.marks is None else bool(x.marks) for x in rows], "entity"
@@ -182,7 +185,7 @@ def _answers(table: Table, columns: Sequence[str]) -> list[Annotated]:
         try:
             items = [item for cell in given for item in cast(list[Any], _items(cell))]
             # An empty list of Label Studio's answers is a task that nobody has done.
-            answered = items or (given and columns[0] not in _USUAL[:2]) or answer == "accept"
+            answered = items or (given and columns[0] not in STUDIO) or answer == "accept"
             rows.append(_row(items if answered or done else None, answer, bool(done)))
         except (TypeError, ValueError, KeyError, IndexError, AttributeError, OverflowError):
             raise InputError(
@@ -237,9 +240,24 @@ def unread_rows(
     :param marked: whether each row has a mark, or None if it has no list.
     """
     said = zip(_cells(table, "answer"), _cells(table, "annotation_id"), strict=True)
-    read = [answer == "accept" or bool(done) for answer, done in said]
-    answered = [row for row, own in enumerate(marked) if own is not None]
-    total, count, unread = len(answered), marked.count(True), set[int]()
+    named = (name is not None for name in _cells(table, "annotator"))
+    read = [x == "accept" or bool(done) or y for (x, done), y in zip(said, named, strict=True)]
+    files = defaultdict(list)
+    for row, name in enumerate(_cells(table, EXPORT)):
+        files[str(name)] += [row] * (marked[row] is not None)
+    found = (_unread(table, own, marked, read, what, warn) for own in files.values())
+    return set[int]().union(*found)
+
+
+def _unread(
+    table: Table,
+    answered: list[int],
+    marked: Sequence[bool | None],
+    read: list[bool],
+    what: str,
+    warn: bool,
+) -> set[int]:
+    total, count, unread = len(answered), sum(bool(marked[row]) for row in answered), set[int]()
     for empty, group in groupby(answered, lambda row: not (marked[row] or read[row])):
         size = len(own := list(group))
         outer = own[0] == answered[0] or own[-1] == answered[-1]
@@ -258,12 +276,12 @@ def unread_rows(
 
 def newest_answer(answers: list[dict[str, Any]]) -> dict[str, Any] | None:
     """Of Label Studio's answers to a task, the ground truth or else the newest but a skip."""
-    given = list(filter(_is_given, answers))
+    given = list(filter(is_given, answers))
     given.sort(key=lambda x: (bool(x.get("ground_truth")), _age(x.get("created_at"), 0)))
     return given[-1] if given else None
 
 
-def _is_given(answer: dict[str, Any]) -> bool:
+def is_given(answer: dict[str, Any]) -> bool:
     return not (answer.get("was_cancelled") or answer.get("skipped"))
 
 
@@ -276,7 +294,7 @@ def _row(items: list[Any] | None, answer: object, from_studio: bool) -> Annotate
     if items and isinstance(items[0], dict) and "result" in items[0]:  # Label Studio's answers
         if (newest := newest_answer(items)) is None:
             return Annotated(None, _REFUSED)
-        passed_over = sum(map(_is_given, items)) - 1
+        passed_over = sum(map(is_given, items)) - 1
         items = [x["value"] for x in newest["result"] if "start" in x.get("value", ())]
         from_studio = True
     nameless, objects = 0, [x for x in items if isinstance(x, dict)]
@@ -293,8 +311,10 @@ def _row(items: list[Any] | None, answer: object, from_studio: bool) -> Annotate
         items = [x for x in items if isinstance(x, LISTS)] + [x for own in named for x in own]
         nameless = named.count([])
     kept = [x for x in items if not (isinstance(x, dict) and x.get("answer") == "reject")]
-    marks = [mark for item in kept for mark in _marks(item)]
-    return Annotated(marks, "", passed_over + len(items) - len(kept), nameless)
+    marks, broken = list[Mark](), list[Mark]()
+    for item in kept:
+        (broken if isinstance(item, dict) and item.get("fragments") else marks).extend(_marks(item))
+    return Annotated(marks, "", passed_over + len(items) - len(kept), nameless, broken)
 
 
 def _marks(item: Any) -> Iterator[Mark]:

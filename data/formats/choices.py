@@ -5,15 +5,14 @@ from typing import Any
 
 from ..errors import InputError
 from ..tables import Table
-from .annotations import newest_answer, unread_rows, with_text
+from .annotations import STUDIO, newest_answer, unread_rows, with_text
 from .cells import LISTS
 
-_STUDIO = "annotations", "completions"
-_THEIRS: dict[str, Any] = {
+THEIRS: dict[str, Any] = {
     "labels": LISTS,
     "accept": LISTS,
     "cats": dict,
-    **dict.fromkeys(_STUDIO, list),
+    **dict.fromkeys(STUDIO, list),
 }
 
 
@@ -32,7 +31,7 @@ def chosen(table: Table, column: str, warn: bool = False) -> list[Any] | None:
     :param warn: of rows that count as unread.
     """
     columns = {column: own} if (own := table.find(column, "label")) is not None else {}
-    for name, kind in _THEIRS.items() if column == "label" else ():
+    for name, kind in THEIRS.items() if column == "label" else ():
         cells = table.find(name) or ()
         if any(isinstance(cell, kind) for cell in cells):
             columns[name] = [cell if isinstance(cell, kind) else None for cell in cells]
@@ -65,7 +64,7 @@ def _classes(cell: Any, column: str) -> Any:
         return list(cell["choices"])
     if isinstance(cell, dict):  # spaCy's scores
         return [name for name, score in cell.items() if score and score >= 0.5] if cell else None
-    if column in _STUDIO and isinstance(cell, list):
+    if column in STUDIO and isinstance(cell, list):
         if (answer := newest_answer(cell)) is None:
             return None
         return [x for part in answer["result"] for x in part.get("value", {}).get("choices", ())]

@@ -110,8 +110,8 @@ def sentence_parts(
     lines = [line.rstrip("\r\n") for line in top]
     if kind == ".ann" or any(map(_BRAT.match, lines[:30])):
         raise InputError(
-            f"{path} holds brat's standoff annotations, which are not read. Give JSON Lines with "
-            'each text and its offsets, as in {"text": "In Oslo", "label": [[3, 7, "PLACE"]]}.'
+            f"{path} holds brat's standoff annotations. Give its folder, where a .txt file of the "
+            "same name has the text."
         )
     lines = [line for line in lines if not COMMENT.match(line)]
     rows = [split_fields(line) for line in lines if line.strip()]

@@ -12,6 +12,8 @@ import pandas as pd
 from ..errors import InputError
 from ..files import numbered_lines, read_lines, read_text, suffix
 from ..tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, in_parts, sheet_parts, tables_of
+from .annotations import EXPORT
+from .brat import read_entities
 from .delimited import delimited_rows
 from .headers import heading, under_header
 from .parquet import parquet_tables
@@ -68,8 +70,11 @@ def json_parts(path: Path, size: int | None = None) -> Iterator[Table]:
 
 
 def _folder(folder: Path, size: int | None) -> Iterator[Table]:
-    """Read a folder of Parquet parts, or else of text files. Each text file gives a row with its
-    ``file`` name, its ``text`` and, if there are subfolders, its top subfolder as ``label``."""
+    """Read a folder of Parquet parts, of text files, or else of annotators' exports in JSON.
+
+    Each text file gives a row with its ``file`` name and its ``text``. It has the ``entities`` of
+    brat's file beside it or else, if there are subfolders, its top subfolder as ``label``.
+    """
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     names = sorted(n for n in found if not any(part.startswith(".") for part in n.parts))
     # Spark and its kin keep logs and unfinished parts under names with an underscore.
@@ -80,13 +85,36 @@ def _folder(folder: Path, size: int | None) -> Iterator[Table]:
         yield from parquet_tables(folder, parts, size)
         return
     texts = [name for name in names if suffix(name) in FOLDER_SUFFIXES]
+    if not texts and (exports := [name for name in shown if suffix(name) in JSON_SUFFIXES]):
+        yield _exports(folder, exports)
+        return
     if not texts:
         raise InputError(f"{folder} holds no .txt or .md file. Give a folder of those, or a table.")
-    if len(texts) < len(names):
-        _log.warning("%s: left out %d files that are not text.", folder, len(names) - len(texts))
-    columns = ["file", "text", "label"][: 2 + any(len(name.parts) > 1 for name in texts)]
+    marks = {name.with_suffix(""): name for name in names if suffix(name) == ".ann"}
+    for stem in sorted(marks.keys() - {name.with_suffix("") for name in texts}):
+        raise InputError(
+            f"{folder / marks[stem]} has no .txt file of its name. Put that beside it."
+        )
+    if others := len(names) - len(texts) - len(marks):
+        _log.warning("%s: left out %d files that are not text.", folder, others)
+    labelled = any(len(name.parts) > 1 for name in texts)
     for start, part in in_parts(texts, size):
-        rows = [(x.as_posix(), read_text(folder / x), "".join(x.parts[:-1][:1])) for x in part]
-        index = pd.RangeIndex(start, start + len(rows))
-        frame = pd.DataFrame([row[: len(columns)] for row in rows], index, columns)
+        frame = pd.DataFrame(index=pd.RangeIndex(start, start + len(part)))
+        frame["file"] = [name.as_posix() for name in part]
+        frame["text"] = [read_text(folder / name) for name in part]
+        if marks:
+            own = (marks.get(name.with_suffix("")) for name in part)
+            pairs = zip(own, frame["text"], strict=True)
+            entities = [name and read_entities(folder / name, text) for name, text in pairs]
+            frame["entities"] = pd.Series(entities, frame.index, object)
+        elif labelled:
+            frame["label"] = ["".join(name.parts[:-1][:1]) for name in part]
         yield Table(frame, str(folder), fixed_columns=True, start=start)
+
+
+def _exports(folder: Path, names: list[Path]) -> Table:
+    """doccano exports a file for each annotator, whose name is nowhere in it."""
+    tables = [next(json_parts(folder / name)) for name in names]
+    pairs = zip(tables, names, strict=True)
+    frames = [x.frame.assign(**{EXPORT: name.with_suffix("").as_posix()}) for x, name in pairs]
+    return Table(pd.concat(frames, ignore_index=True), str(folder))

@@ -4,7 +4,9 @@ import csv
 import gzip
 import io
 import json
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +17,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..files import BYTE_ORDER_MARK, current_reading, marked_as, opened, suffix
-from ..outputs import replacing
+from ..outputs import new_folder, replacing
 from ..tables import JSON_SUFFIXES, TABLE_SUFFIXES, Table
 from .cells import absent
 from .delimited import defused
@@ -23,6 +25,7 @@ from .parquet import ParquetWriter
 from .workbooks import WorkbookWriter
 
 _BINARY: dict[str, Any] = {".xlsx": WorkbookWriter, ".parquet": ParquetWriter}
+_log = logging.getLogger(__name__)
 
 
 class Output:
@@ -35,6 +38,7 @@ class Output:
         self.path, self.suffix, self._stream = path, suffix(path), stream
         self.tabular = self.suffix in TABLE_SUFFIXES
         self.lines = 0  # of text, so far
+        self.notes = Counter[str]()  # what the format could not hold
         self._ending = ""
         self._columns: list[str] | None = None
         self._binary = _BINARY[self.suffix](path, stream) if self.suffix in _BINARY else None
@@ -120,8 +124,22 @@ class Output:
         return frame if list(frame) == self._columns else frame.reindex(columns=self._columns)
 
 
+class FolderOutput(Output):
+    """Takes whole files. Its stream is the folder's draft."""
+
+    def file(self, name: Path, text: str) -> None:
+        (path := self._stream / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            raise InputError(f"Two texts would be written to {self.path / name}. Rename one.")
+        path.write_text(text, "utf-8", "replace", newline="")
+
+
 @contextmanager
-def writing(path: Path, like: Path | None = None) -> Iterator[Output]:
+def writing(path: Path, like: Path | None = None, folder: bool = False) -> Iterator[Output]:
+    if folder:
+        with new_folder(path) as draft:
+            yield FolderOutput(path.with_suffix(""), draft, None)
+        return
     with ExitStack() as stack:
         stream: Any = stack.enter_context(replacing(path))
         if path.suffix.lower() == ".gz":
@@ -134,6 +152,8 @@ def writing(path: Path, like: Path | None = None) -> Iterator[Output]:
         yield output
         if output._ending:
             output.text(output._ending)
+    for note, count in (+output.notes).items():
+        _log.warning("%s: %d %s.", path, count, note)
 
 
 def write_table(frame: pd.DataFrame, path: Path, delimiter: str = ",") -> None:

@@ -14,9 +14,11 @@ from ...data.ngrams import Ngrams, SparseRows, tf_idf
 from ...data.tokenizer import gist
 from ...networks.pretrained import Pretrained
 from ..base import Example
+from ..reports import Reports
 
 MOST_UNLABELLED = 20_000
 _ENCODED_AT_ONCE = 128
+_MATCH = 0.5  # the size of a rule's feature
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ class FeaturizedDocuments(Documents):
     idf: Tensor
     inventory: Ngrams
     pretrained: Pretrained | None
+    matches: Tensor | None = None  # [B, features]: 1 where a source's rules for a label match
+    reports: Reports | None = None
+
+    @cached_property
+    def dense(self) -> Tensor:
+        """What a regression reads beside the n-grams."""
+        if self.matches is None:
+            return self.vectors
+        return torch.cat([self.vectors, _MATCH * self.matches], 1)
 
     @cached_property
     def bag(self) -> Tensor:

@@ -74,11 +74,20 @@ class ClassTask(Task[C, B]):
 
     @classmethod
     def fit(cls, config: C, examples: Sequence[Example]) -> Self:
-        texts = [example.tokens for example in examples]
         labels = cls._fit_labels(config, [e.label for e in examples if e.label is not None])
-        size = config.vocabulary_size
+        schema = cls.vocabulary(config, examples, len(labels["labels"]))
         if config.reads_features:
-            size = min(size, _WORD_WEIGHTS // len(labels["labels"]))
+            labelled = (e.tokens for e in examples if e.label is not None)
+            others = (e.tokens for e in pool([e for e in examples if e.label is None]))
+            size = min(_MOST_NGRAMS, _NGRAM_WEIGHTS // len(labels["labels"]))
+            schema["ngrams"] = Ngrams.of(labelled, others, size).counts
+        return cls(config, schema | labels)
+
+    @staticmethod
+    def vocabulary(config: C, examples: Sequence[Example], classes: int) -> Schema:
+        texts, size = [example.tokens for example in examples], config.vocabulary_size
+        if config.reads_features:
+            size = min(size, _WORD_WEIGHTS // classes)
         if config.content_words_only:
             content: list[Sequence[str]] = [list(filter(is_content, text)) for text in texts]
             texts = content if any(content) else texts
@@ -86,17 +95,11 @@ class ClassTask(Task[C, B]):
         if not words.counts:
             raise InputError("The training texts hold no usable word. Check --text-column.")
         spread = Counter(word for text in texts for word in set(words.encode(text)))
-        schema = {
+        return {
             "words": words.counts,
             "documents_with_word": [0, 0, *(spread[i] for i in range(2, len(words)))],
             "documents": len(texts),
         }
-        if config.reads_features:
-            labelled = (e.tokens for e in examples if e.label is not None)
-            others = (e.tokens for e in pool([e for e in examples if e.label is None]))
-            size = min(_MOST_NGRAMS, _NGRAM_WEIGHTS // len(labels["labels"]))
-            schema["ngrams"] = Ngrams.of(labelled, others, size).counts
-        return cls(config, schema | labels)
 
     @classmethod
     def fewest_for_dev(cls, config: C) -> float:

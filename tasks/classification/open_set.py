@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...data import InputError, Table
 from ...data.formats.choices import chosen, with_tools_text
+from ...data.formats.exports import Tool
 from ...data.options import PerCall, Rate
 from ...data.tokenizer import gist
 from .. import metrics
@@ -33,9 +34,12 @@ class OpenOptions(DocumentOptions):
     label_separator: PerCall[str | None] = None  # what stands between a cell's labels, as ";"
     # Whether a text may have any number of labels. By default, if one in the training data does.
     multi_label: bool | None = None
+    export: PerCall[Tool | None] = None  # write predictions in this tool's import format
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.export == "brat":
+            raise InputError("brat has no classes of texts. Give --export another tool.")
         if self.label_separator == "":
             raise InputError('label_separator (--label-separator) is empty. Give one, as ";".')
 
@@ -223,7 +227,8 @@ class OpenClassification(Classification[OpenOptions]):
             answers["prediction"] = pd.Series(
                 [own.get(x) for x in answers.prediction], dtype=object
             )
-        return super().beside(table, answers.astype({"confidence": float, "novelty": float}))
+        numbers = {name: float for name in ("confidence", "novelty") if name in answers}
+        return super().beside(table, answers.astype(numbers))
 
     @staticmethod
     def picture(row: Row) -> list[Picture]:

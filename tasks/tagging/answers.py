@@ -17,6 +17,8 @@ class Tagged(NamedTuple):
     marginals: Tensor  # [B, N, C]
     # From a row, a start and an end, the probability that those tokens all have their best tags.
     probability: Callable[[int, int, int], float]
+    # For each row, the entities within those of its tags: start, end, type's number, probability.
+    inner: Sequence[Sequence[tuple[int, int, int, float]]] = ()
 
 
 def from_chain(crf: LinearChainCRF) -> Tagged:
@@ -38,25 +40,29 @@ def from_chain(crf: LinearChainCRF) -> Tagged:
 
 def from_segments(crf: SemiMarkovCRF) -> Tagged:
     """Label 0 is a token outside entities. The tags are O, then B, I, E and S for each type."""
-    best, marginals = crf.mode, crf.marginals
+    return from_spans(crf.mode, crf.marginals)
+
+
+def from_spans(best: Tensor, marginals: Tensor) -> Tagged:
+    """From the best segments and all segments' marginals, ``[B, N, K, 1 + types]``."""
     chosen = (best * marginals).sum(-1).cpu()
     return Tagged(
-        _as_tags(best).argmax(-1),
-        _as_tags(marginals),
+        as_tags(best).argmax(-1),
+        as_tags(marginals),
         lambda row, start, end: float(chosen[row, start, end - start - 1]),
     )
 
 
-def _as_tags(segments: Tensor) -> Tensor:
-    """From weights on segments ``[B, N, K, 1 + types]``, those on tags ``[B, N, C]``."""
-    width, longest = segments.shape[1:3]
-    single, begins = segments[:, :, 0, 1:], segments[:, :, 1:, 1:].sum(2)
+def as_tags(segments: Tensor) -> Tensor:
+    """From weights on segments ``[..., N, K, 1 + types]``, those on tags ``[..., N, C]``."""
+    width, longest = segments.shape[-3:-1]
+    single, begins = segments[..., 0, 1:], segments[..., 1:, 1:].sum(-2)
     ends = torch.zeros_like(begins)
     for extra in range(1, min(longest, width)):
-        ends[:, extra:] += segments[:, :-extra, extra, 1:]
-    inside = ((begins - ends).cumsum(1) - begins).clamp(min=0)
+        ends[..., extra:, :] += segments[..., :-extra, extra, 1:]
+    inside = ((begins - ends).cumsum(-2) - begins).clamp(min=0)
     entities = torch.stack([begins, inside, ends, single], -1).flatten(-2)
-    return torch.cat([segments[:, :, 0, :1], entities], -1)
+    return torch.cat([segments[..., 0, :1], entities], -1)
 
 
 def from_beam(taggings: Tensor, shares: Tensor, num_tags: int) -> Tagged:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,9 @@ from ...data.options import PerCall
 from ..base import Example, Examples, Row
 from .answers import Tagged
 from .documents import Taggable
-from .partial import UNKNOWN_TAG, PartialSentences, allowed_tags
-from .tokens import FeatureOptions, Tagging, TaggingOptions
+from .partial import UNKNOWN_TAG, allowed_tags
+from .reported import ReportedSentences, ReportedTagging
+from .tokens import FeatureOptions, TaggingOptions
 
 _UNKNOWN = {UNKNOWN_TAG, "", "_"}
 
@@ -27,14 +28,9 @@ class GivenOptions(FeatureOptions):
     keep_tags: PerCall[bool] = False
 
 
-class GivenTagging(Tagging):
+class GivenTagging(ReportedTagging):
     """Only a partly tagged row constrains its prediction by default. A whole tagging is more likely
     a test set's answer, which the prediction must not repeat."""
-
-    @classmethod
-    def fit(cls, config: TaggingOptions, examples: Sequence[Example]) -> Self:
-        """Nothing trains on untagged text, so it adds no word."""
-        return super().fit(config, [e for e in examples if e.label is not None])
 
     @classmethod
     def parse(cls, config: TaggingOptions, table: Table, labels: bool) -> list[Any]:
@@ -61,11 +57,11 @@ class GivenTagging(Tagging):
             examples[row] = replace(examples[row], given=given, place=table.where(row))
         return examples
 
-    def collate(self, examples: Sequence[Example]) -> PartialSentences:
-        plain = self.sentences(examples)
+    def collate(self, examples: Sequence[Example]) -> ReportedSentences:
+        plain = super().collate(examples)
         rows = {i: e for i, e in enumerate(examples) if isinstance(e, Taggable) and e.given}
         if not rows:
-            return PartialSentences(plain.text, plain.tags)
+            return plain
         allowed = np.ones((*plain.text.real.shape, len(self.tags)), bool)
         for row, example in rows.items():
             for tag in filter(self._is_new, example.given):
@@ -73,8 +69,7 @@ class GivenTagging(Tagging):
                     f"{example.place}: training never saw the tag {tag!r}. Write ? in its place."
                 )
             allowed[row, : len(example)] = allowed_tags(self, example.given)
-        mask = torch.from_numpy(allowed).to(self.config.device)
-        return PartialSentences(plain.text, plain.tags, mask)
+        return replace(plain, allowed=torch.from_numpy(allowed).to(self.config.device))
 
     @classmethod
     def have_labels(cls, config: TaggingOptions, table: Table) -> list[bool]:

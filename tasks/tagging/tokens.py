@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -33,12 +32,12 @@ from ...data.tagging.features import commonest_features
 from ...data.tokenizer import Tokens
 from .. import metrics, pretraining
 from ..base import Answers, B, Example, Examples, Row, Schema
-from ..pictures import Passage, Picture
+from ..pictures import Picture
 from ..running_text import RunningOptions, cuts_of, joined
 from ..task import Task
 from .answers import Tagged
 from .documents import Taggable, from_marks, sentences_to_learn
-from .output import export, token_notes
+from .output import described, export, pictures, spans_of, token_notes
 
 _MOST_WEIGHTS = 8_000_000  # of features and tags
 _log = logging.getLogger(__name__)
@@ -93,6 +92,7 @@ class TokenTask(Task[C, B]):
     other_corpus_tasks = ("treebank",)
     min_labels_for_dev, most_tokens, shows_words = 200, 100_000, False
     unknown_tag: ClassVar[str | None] = None  # marks a token whose tag nobody knows
+    learns_nested: ClassVar[bool] = False  # whether examples keep the entities within others
 
     def __init__(self, config: C, schema: Schema) -> None:
         super().__init__(config, schema)
@@ -109,8 +109,8 @@ class TokenTask(Task[C, B]):
     def parse(cls, config: C, table: Table, labels: bool) -> list[Any]:
         table = with_text(table)
         if labels and (columns := marks_columns(table, config.tag_column)):
-            marked = zip(table.texts("text"), read_marks(table, columns), strict=True)
-            return [from_marks(config, text, marks) for text, marks in marked]
+            marked = enumerate(zip(table.texts("text"), read_marks(table, columns), strict=True))
+            return [from_marks(config, text, x, table.where(row)) for row, (text, x) in marked]
         examples = [
             Taggable(x, text=x.text if isinstance(x, Tokens) else "", cuts=cuts_of(config, x))
             for x in table.sentences(config.tokenize)
@@ -136,7 +136,7 @@ class TokenTask(Task[C, B]):
 
     @classmethod
     def training_examples(cls, config: C, example: Taggable, notes: Counter[str]) -> list[Example]:
-        return [*sentences_to_learn(config, example, notes)]
+        return [*sentences_to_learn(config, example, notes, cls.learns_nested)]
 
     @classmethod
     def scorable(cls, examples: Iterable[Any]) -> list[Example]:
@@ -200,19 +200,19 @@ class TokenTask(Task[C, B]):
             row: Row = {"tokens": list(example.tokens), "prediction": tags}
             row["confidence"] = [round(p, 6) for p in confidences[i][: len(example)]]
             if self.scheme:
-                found, row["spans"] = schemes.find_spans(tags), []
+                found = schemes.find_spans(tags)
                 row["prediction"] = schemes.write_tags(found, len(tags), self.scheme)
-                for span in found:
-                    confidence = round(min(output.probability(i, span.start, span.end), 1.0), 6)
-                    text = " ".join(example.tokens[span.start : span.end])
-                    row["spans"].append({**span._asdict(), "text": text, "confidence": confidence})
+                sure = {span: output.probability(i, span.start, span.end) for span in found}
+                for start, end, kind, p in output.inner[i] if output.inner else ():
+                    sure[schemes.Span(start, end, self.tags[1 + 4 * kind][2:])] = p
+                row["spans"] = described(example.tokens, sure)
             rows.append(row)
         return rows
 
     def joined(self, example: Example, rows: Sequence[Row]) -> Row:
         row = joined(example, rows) if isinstance(example, Taggable) else rows[0]
         if self.scheme and len(rows) > 1:  # In IOB1, a sentence's first entity may touch another.
-            spans = (schemes.Span(x["start"], x["end"], x["label"]) for x in row["spans"])
+            spans = schemes.outermost(spans_of(row))
             row["prediction"] = schemes.write_tags(spans, len(example), self.scheme)
         return row
 
@@ -221,17 +221,7 @@ class TokenTask(Task[C, B]):
 
     @staticmethod
     def picture(row: Row) -> list[Picture]:
-        if row.get("spans") and "start_char" in row["spans"][0]:
-            keys = "start_char", "end_char", "confidence", "label"
-            return [Passage.marked(row["text"], map(itemgetter(*keys), row["spans"]))]
-        if row.get("spans") == []:
-            return [Passage([row["text"]])]
-        if "spans" in row:
-            marks = [(x["start"], x["end"], x["confidence"], x["label"]) for x in row["spans"]]
-        else:
-            pairs = enumerate(zip(row["confidence"], row["prediction"], strict=True))
-            marks = [(i, i + 1, confidence, str(label)) for i, (confidence, label) in pairs]
-        return [Passage.of_tokens(row["tokens"], marks)]
+        return pictures(row)
 
     def compared(self, example: Any, tags: list[str]) -> Comparison:
         """What is scored of one sentence."""
@@ -242,28 +232,24 @@ class TokenTask(Task[C, B]):
         given = schemes.write_tags(true, len(tags), self.scheme)
         return Comparison(true, found, dict(enumerate(zip(given, tags, strict=True))))
 
-    def _comparisons(self, examples: Examples, rows: Sequence[Row]) -> list[Comparison]:
-        found = []
-        for example, row in zip(examples, rows, strict=True):
-            entities = example.entities if isinstance(example, Taggable) else None
-            if entities is not None and not self.scheme:
-                raise InputError(
-                    "This model gives each token a tag, and finds no entities to score."
-                )
-            found.append(self.compared(example, _texts(row["prediction"])))
-            if entities is not None:  # Every one counts, even if no tagging could have it.
-                places = example.tokens.offsets
-                own = [
-                    x._replace(start=places[x.start][0], end=places[x.end - 1][1])
-                    for x in found[-1].found
-                ]
-                found[-1] = found[-1]._replace(true=entities, found=own)
-        return found
+    def comparison(self, example: Any, row: Row) -> Comparison:
+        """Every entity of a row counts, even if no tagging could have it."""
+        entities = example.entities if isinstance(example, Taggable) else None
+        if entities is not None and not self.scheme:
+            raise InputError("This model gives each token a tag, and finds no entities to score.")
+        true, found, tags = self.compared(example, _texts(row["prediction"]))
+        if self.learns_nested and self.scheme:
+            true, found = [*true, *example.inner], spans_of(row)
+        if entities is not None:
+            places = example.tokens.offsets
+            found = [x._replace(start=places[x.start][0], end=places[x.end - 1][1]) for x in found]
+            true = [*entities, *example.broken]
+        return Comparison(true, found, tags)
 
     def answers(self, examples: Examples, rows: Sequence[Row]) -> tuple[Answers, Answers]:
         gold, predicted = Answers(), Answers()
         values = dict(zip(self.tags, self.schema["values"], strict=False))
-        for row, (true, found, tags) in enumerate(self._comparisons(examples, rows)):
+        for row, (true, found, tags) in enumerate(map(self.comparison, examples, rows)):
             for side, (answers, spans) in enumerate([(gold, true), (predicted, found)]):
                 if self.scheme:
                     # Of two labels for the same characters, the one that is right takes the place.
@@ -275,10 +261,13 @@ class TokenTask(Task[C, B]):
         return gold, predicted
 
     def measure(self, examples: Examples, rows: Sequence[Row]) -> dict[str, float]:
-        parts = self._comparisons(examples, rows)
+        parts = list(map(self.comparison, examples, rows))
         sides = ({(i, span) for i, x in enumerate(parts) for span in x[side]} for side in (0, 1))
         right = [a == b for part in parts for a, b in part.tags.values()]
         figures = metrics.overlap(*sides) if self.scheme else {}
+        inner = [(x, span) for x in parts for span in {*x.true} - {*schemes.outermost(x.true)}]
+        if inner:
+            figures["inner_recall"] = sum(span in x.found for x, span in inner) / len(inner)
         return figures | {"accuracy": metrics.share(sum(right), len(right))}
 
     @staticmethod
@@ -289,6 +278,10 @@ class TokenTask(Task[C, B]):
     def score(self, figures: dict[str, float]) -> float:
         return figures["f1" if self.scheme else "accuracy"]
 
+    @property
+    def writes_folder(self) -> bool:
+        return self.config.export == "brat"
+
     def write(
         self, table: Table, predicted: pd.DataFrame, output: Output, confidence: bool
     ) -> None:
@@ -298,7 +291,10 @@ class TokenTask(Task[C, B]):
             )
         if (output.tabular and output.suffix != ".tsv") or not isinstance(table, ConllTable):
             return super().write(table, predicted, output, confidence)
-        notes = [token_notes(row) for row in predicted.to_dict("records")] if confidence else None
+        rows: list[Any] = predicted.to_dict("records")
+        notes = list(map(token_notes, rows)) if confidence else None
+        inner = sum(len(own) - len(schemes.outermost(own)) for own in map(spans_of, rows))
+        output.notes["entities within others are left out, since only tables hold them"] += inner
         tags = list(map(_texts, predicted["prediction"]))
         return output.text(table.filled({table.tag_field: tags}, notes))
 

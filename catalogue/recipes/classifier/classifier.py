@@ -12,6 +12,9 @@ which also calibrates the probabilities, and b is 0 if the mixture does not help
 
 A foreign text is one of no known class. ``familiarity.py`` measures how a text compares with the
 labelled ones. Where a text may have several labels, the story is that of ``multi_label.py``.
+
+Where annotators or rules have answered, the label is latent and ``votes.py`` gives the answers'
+likelihood. The model then trains on the consensus, and reads the rules' matches as features.
 """
 
 from collections.abc import Hashable
@@ -27,7 +30,6 @@ from torch import Tensor, nn
 from ....data import InputError
 from ....data.options import Count, Rate, Weight
 from ....distributions import BagOfWords, VonMisesFisher
-from ....guides import PriorGuide
 from ....inference import Schedule, TrainingOptions
 from ....inference.traces import Program, distribution, distributions, joint_by_value, run
 from ....networks.decoders import observable
@@ -36,25 +38,29 @@ from ....tasks import (
     EncoderOptions,
     Example,
     FeaturizedDocuments,
-    OpenClassification,
     OpenOptions,
+    ReportedClassification,
 )
 from ....tasks.base import Examples
 from ...abilities import (
+    Consensus,
     Diagnostics,
     LabelIssues,
     Rows,
     Sampling,
+    Settled,
     Summary,
     TopWords,
     UnlabelledText,
 )
 from ...entry import Entry
 from ...generation import spell_bags
+from ..sources import ConsensusGuide
 from . import em, multi_label
+from .consensus import settle
 from .findings import summarize, top_words
 from .mistakes import judge
-from .parameters import Built, ClassifierParameters, MixtureParameters
+from .parameters import Built, ClassifierParameters, MixtureParameters, featurized
 
 # Far below a fitted concentration, which would outweigh the words, since an encoder's dimensions
 # are not independent.
@@ -99,25 +105,37 @@ class Mixture(MixtureParameters):
 class Classifier(ClassifierParameters):
     def forward(self, batch: FeaturizedDocuments) -> Tensor:
         a, b = self.powers.tolist()
-        regression = self.regression(batch.ngrams, batch.vectors)
+        regression = self.regression(batch.ngrams, batch.dense)
         logits = a * regression[:, : len(self.mixture.prior)]
         if b:
             logits = logits + b * self.mixture.joint(batch)  # [B, C]: log mixture(label, text)
         chance = self.familiarity.known_chance(batch, regression.softmax(1), logits.softmax(1))
-        seen = None if batch.labels is None else torch.ones_like(chance)
+        seen = None if batch.labels is None and batch.reports is None else torch.ones_like(chance)
         with pyro.plate("documents", len(batch), dim=-1):
             known = pyro.sample("known", Bernoulli(chance), obs=seen)
-            label = Categorical(logits=known[..., None] * logits)
-            return pyro.sample("label", label, obs=batch.labels)
+            prior = Categorical(logits=known[..., None] * logits)
+            label = pyro.sample("label", prior, obs=batch.labels)
+            if batch.reports is not None:
+                answers = self.sources.evidence(batch.reports, len(batch))
+                pyro.factor("answers", answers[torch.arange(len(batch)).to(label), label])
+        return label
+
+    def posterior(self, batch: Any) -> Categorical:
+        with poutine.block():
+            logits = distribution(self, batch, "label").logits
+        answers = self.sources.evidence(batch.reports, len(batch))
+        return Categorical(logits=logits + answers[:, : logits.size(1)])
 
 
-def build(config: Config, task: OpenClassification) -> tuple[nn.Module, PriorGuide]:
-    """With no label observed, the model is its own posterior."""
+def build(config: Config, task: ReportedClassification) -> tuple[nn.Module, ConsensusGuide]:
+    """With nothing observed, the model is its own posterior."""
     if task.multi_label:
         model: nn.Module = multi_label.MultiLabelClassifier(task)
     else:
         model = Classifier(task, Mixture(task, config.smoothing))
-    return model, PriorGuide("labels", model)
+    return model, ConsensusGuide(
+        "labels", model, "documents", "labels" if task.multi_label else "label"
+    )
 
 
 def schedule(system: Built, labeled: Examples, unlabeled: Examples) -> Schedule:
@@ -135,8 +153,26 @@ def predict(system: Built, batch: Any) -> Classified:
         if_foreign, if_known = found["label"].probs
         known = found["known"].probs[:, None] if config.allow_foreign else 1.0
         probs = known * if_known + (1 - known) * if_foreign
-        own = model.regression(batch.ngrams, batch.vectors).softmax(1)
+        own = model.regression(batch.ngrams, batch.dense).softmax(1)
     return Classified(probs, model.familiarity.novelty(batch, own), if_known)
+
+
+def consensus(task: ReportedClassification, examples: Examples, system: Built | None) -> Settled:
+    def prior(batch: FeaturizedDocuments) -> Tensor:
+        assert system is not None
+        probs = predict(system, batch).if_known
+        if task.multi_label:
+            probs = torch.stack([1 - probs, probs], -1)
+        elif task.schema["none_count"]:
+            none = system.model.regression(batch.ngrams, batch.dense).softmax(1)[:, -1:]
+            probs = torch.cat([probs * (1 - none), none], 1)
+        return probs.clamp(min=1e-3 / probs.size(-1)).log()
+
+    if system is None:
+        return settle(task, examples, None)
+    texts, size = [replace(e, label=None, reports=()) for e in examples], task.config.batch_size
+    parts = (featurized(task, texts[i : i + size]) for i in range(0, len(texts), size))
+    return settle(task, examples, torch.cat(list(map(prior, parts))))
 
 
 def label_issues(system: Built, labeled: Examples, unlabeled: Examples) -> tuple[list[Any], Tensor]:
@@ -180,7 +216,7 @@ def diagnose(system: Built, batch: FeaturizedDocuments) -> dict[str, Tensor]:
 ENTRY = Entry(
     name="classifier",
     job="classify texts from few labels and much unlabelled text",
-    task=OpenClassification,
+    task=ReportedClassification,
     config=Config,
     estimators=("exact",),
     build=build,
@@ -188,6 +224,7 @@ ENTRY = Entry(
     predict=predict,
     abilities=[
         UnlabelledText(lambda config: not config.ignore_unlabeled),
+        Consensus(consensus),
         LabelIssues(label_issues),
         Diagnostics(diagnose),
         Sampling(sample),

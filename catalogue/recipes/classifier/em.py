@@ -16,7 +16,15 @@ from ....tasks.classification.batches import pool
 from ..estimates import FEWEST_POOLED, Score, estimate
 from .cross_validation import Fold, choose_powers, folds, near_copies
 from .familiarity import familiarity, without_own_class
-from .parameters import Built, ClassifierParameters, MixtureParameters, featurized, held_out_batches
+from .parameters import (
+    Built,
+    ClassifierParameters,
+    MixtureParameters,
+    featurized,
+    held_out_batches,
+    tested,
+    weights_of,
+)
 
 _ROUNDS = 20
 _LABEL_WEIGHT = 20.0  # A labelled text counts as this many unlabelled ones.
@@ -49,7 +57,8 @@ class CrossValidatedEM(nn.Module):
         numbers = [self.classes if task.is_none(e.label) else task.number(e.label) for e in labeled]
         self.labels = torch.tensor(numbers, device=model.powers.device).clamp(max=outputs)
         self.targets = F.one_hot(self.labels, outputs + 1)[:, :outputs].to(model.powers)
-        self.trust = self.targets.any(1).to(self.targets) * (1 if trust is None else trust)
+        self.trust = (self.targets.any(1).cpu() * weights_of(labeled)).to(self.targets)
+        self.trust *= 1 if trust is None else trust
         self.known, texts = featurized(task, labeled), pool(unlabeled)
         self.unknown = featurized(task, texts) if texts else None
         step = 2 if len(texts) < 400 else 5
@@ -58,6 +67,7 @@ class CrossValidatedEM(nn.Module):
         self.probe = featurized(task, [texts[i] for i in self.probed]) if probing else None
 
         rows = [row for row, number in enumerate(numbers) if number < self.classes]
+        rows = tested(task, labeled, rows)
         own = [numbers[row] for row in rows]
         groups = near_copies([labeled[row].tokens for row in rows], own)
         self.folds = [
@@ -82,10 +92,10 @@ class CrossValidatedEM(nn.Module):
         """Fits the regressions, and starts the mixtures from the labelled texts."""
         known, model = self.known, self.model
         emphasis = _BESIDE_ENCODER if self.system.config.encoder else 1.0
-        given = known.ngrams, known.vectors, self.targets
+        given = known.ngrams, known.dense, self.targets
         for fold, test, answers in zip(self.folds, self.tests, self._by_fold(0), strict=True):
             model.regression.fit(*given, self._rows_outside(fold), emphasis)
-            answers.copy_(model.regression(test.ngrams, test.vectors))
+            answers.copy_(model.regression(test.ngrams, test.dense))
         logits = model.regression.fit(*given, self._rows_outside(None), emphasis)
         centre = torch.cat([x.vectors for x in (known, self.unknown) if x is not None]).mean(0)
         for mixture, hidden in self._mixtures():
@@ -135,7 +145,7 @@ class CrossValidatedEM(nn.Module):
         near, logits, labels = (part[self.taught] for part in parts)
         pooled, count = members.new_zeros(0), float(len(labels))
         if (texts := self.unknown) is not None:
-            probs = softmax(self.model.regression(texts.ngrams, texts.vectors))
+            probs = softmax(self.model.regression(texts.ngrams, texts.dense))
             # If the pool is mostly of one class, only that class's held-out texts bear on it.
             shares, counts = probs.mean(0), labels.bincount(minlength=probs.size(1)).clamp(min=1)
             pooled, count = own.of(texts, probs), 1 / (shares**2 / counts).sum().item()
@@ -165,7 +175,7 @@ class CrossValidatedEM(nn.Module):
             return
         promised = None
         if (probe := self.probe) is not None:
-            own = model.regression(probe.ngrams, probe.vectors)[:, : self.classes]
+            own = model.regression(probe.ngrams, probe.dense)[:, : self.classes]
             logits = model.powers[0] * own + model.powers[1] * unprobed.joint(probe)
             promised = Score.of(softmax(logits).amax(1))
         found, expected = Score.of((guesses == self.scored).float()), Score.of(confidences)

@@ -8,8 +8,9 @@ from ....data.vocabulary import RESERVED
 from ....tasks.base import Examples, Row
 from ....tasks.classification.batches import MOST_UNLABELLED
 from ...top_words import best, common_first
-from ..estimates import FEWEST_POOLED, Estimate
-from .parameters import Built
+from ..estimates import FEWEST_POOLED, ONLY_RULES, Estimate
+from ..sources import is_witnessed
+from .parameters import Built, tested
 
 _NO_FIGURE = (
     "The labels cannot support a figure for the accuracy, since nearly every class has only one "
@@ -22,6 +23,11 @@ def summarize(system: Built, labeled: Examples, _: Examples) -> Row:
     task, model = system.task, system.model
     unlabelled = task.schema["documents"] - len(labeled)
     like = f"on texts like the {'unlabelled' if unlabelled >= FEWEST_POOLED else 'labelled'} ones"
+    scored = [labeled[row] for row in tested(task, labeled, range(len(labeled)))]
+    if not all(map(is_witnessed, scored)):
+        return {"figures": {}, "findings": [ONLY_RULES.format("accuracy", "two texts a class")]}
+    if any(example.trust is not None for example in scored):
+        like = f"against the annotators' consensus, {like}"
     found = (_several if task.multi_label else _single)(system, unlabelled, like)
     if unlabelled >= FEWEST_POOLED and len(labeled) >= 30:  # Fewer cannot tell what is foreign.
         share = model.familiarity.foreign[0].item()

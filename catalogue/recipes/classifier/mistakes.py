@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ....data.tokenizer import gist
-from ....tasks import OpenClassification
+from ....tasks import ReportedClassification
 from ....tasks.base import Examples
 from .parameters import Built, featurized
 
@@ -57,7 +57,7 @@ def judge(
     return [task.labels[number] for number in logits.argmax(1).tolist()], chances
 
 
-def _chances(task: OpenClassification, examples: Examples, logits: Tensor) -> Tensor:
+def _chances(task: ReportedClassification, examples: Examples, logits: Tensor) -> Tensor:
     found, scored = logits.new_zeros(len(logits)), (~logits[:, 0].isnan()).tolist()
     rows = [i for i, e in enumerate(examples) if scored[i] and not task.is_none(e.label)]
     if not rows or (labels := task.targets([examples[row] for row in rows])) is None:

@@ -8,6 +8,7 @@ sharpen those counts. Cross-validation chooses the slope and the offset, which c
 """
 
 from dataclasses import replace
+from typing import Any
 
 import pyro
 import torch
@@ -16,13 +17,22 @@ from torch import Tensor, nn
 
 from ....data.ngrams import SparseRows
 from ....inference import Budget, Enumerated, Phase, Schedule, Solved, Stream
-from ....tasks import FeaturizedDocuments, OpenClassification
+from ....tasks import FeaturizedDocuments, ReportedClassification
 from ....tasks.base import Examples
 from ....tasks.classification.batches import pool
 from ..estimates import FEWEST_POOLED, Score, estimate
-from .cross_validation import folds, near_copies
+from ..votes import Votes
+from .cross_validation import Fold, folds, near_copies
 from .familiarity import Familiarity, familiarity
-from .parameters import Built, feature_sizes, featurized, held_out_batches
+from .parameters import (
+    Built,
+    feature_sizes,
+    featurized,
+    held_out_batches,
+    regression_sizes,
+    tested,
+    weights_of,
+)
 from .regression import SigmoidRegression
 
 _UNLABELLED_WEIGHT = 0.5
@@ -38,19 +48,32 @@ class MultiLabelClassifier(nn.Module):
     estimates: Tensor
     counts: Tensor
 
-    def __init__(self, task: OpenClassification) -> None:
+    def __init__(self, task: ReportedClassification) -> None:
         super().__init__()
         sizes = *feature_sizes(task), len(task.labels)
-        self.regression, self.familiarity = SigmoidRegression(*sizes), Familiarity(*sizes)
+        self.regression = SigmoidRegression(*regression_sizes(task), len(task.labels))
+        self.familiarity = Familiarity(*sizes)
+        self.sources = Votes(task, task.sources, task.schema.get("sources"), several=True)
         self.register_buffer("calibration", torch.tensor(_USUAL))
         self.register_buffer("estimates", torch.zeros(1, 3))
         self.register_buffer("counts", torch.zeros(3, len(task.labels)))
 
     def forward(self, batch: FeaturizedDocuments) -> Tensor:
-        slope, offset = self.calibration
-        logits = slope * self.regression(_flattened(batch), batch.vectors) + offset
+        prior = Bernoulli(logits=self.logits(batch)).to_event(1)
         with pyro.plate("documents", len(batch), dim=-1):
-            return pyro.sample("labels", Bernoulli(logits=logits).to_event(1), obs=batch.labels)
+            labels = pyro.sample("labels", prior, obs=batch.labels)
+            if batch.reports is not None:
+                no, yes = self.sources.evidence(batch.reports, len(batch)).unbind(-1)
+                pyro.factor("answers", yes.where(labels > 0, no).sum(-1))
+        return labels
+
+    def logits(self, batch: FeaturizedDocuments) -> Tensor:
+        slope, offset = self.calibration
+        return slope * self.regression(_flattened(batch), batch.dense) + offset
+
+    def posterior(self, batch: Any) -> Any:
+        no, yes = self.sources.evidence(batch.reports, len(batch)).unbind(-1)
+        return Bernoulli(logits=self.logits(batch) + yes - no).to_event(1)
 
 
 def _flattened(batch: FeaturizedDocuments) -> SparseRows:
@@ -85,11 +108,13 @@ class CrossValidatedFit:
         self.known, texts = featurized(task, labeled), pool(unlabeled)
         self.unknown = featurized(task, texts) if texts else None
         assert self.known.labels is not None
-        self.targets, same = self.known.labels, [0] * len(labeled)
-        self.folds = folds(
-            near_copies([e.tokens for e in labeled], same), same, config.seed, trust is not None
-        )
-        self.trust = self.targets.new_ones(len(labeled)) if trust is None else trust
+        self.targets, rows = self.known.labels, tested(task, labeled, range(len(labeled)))
+        groups = near_copies([labeled[row].tokens for row in rows], same := [0] * len(rows))
+        self.folds = [
+            Fold(*([rows[i] for i in part] for part in fold))
+            for fold in folds(groups, same, config.seed, trust is not None)
+        ]
+        self.trust = weights_of(labeled).to(self.targets) * (1 if trust is None else trust)
         self.rows = [row for fold in self.folds for row in fold.scored]
         self.tests = held_out_batches(task, labeled, self.known, self.folds)
 
@@ -105,12 +130,12 @@ class CrossValidatedFit:
             # With more labels, the other features can be allowed more.
             variances = _variances(*counts) + (0.25 * (used.sum() / 1000) ** 1.5).clamp(0.01, 0.5)
             variances[known.inventory.constant] = 3.0
-            return regression.fit(_flattened(known), known.vectors, targets, used, variances)
+            return regression.fit(_flattened(known), known.dense, targets, used, variances)
 
         logits = solved(counts := counted(known, targets, used))
         if (texts := self.unknown) is None:
             return logits
-        guesses = (regression(_flattened(texts), texts.vectors) + _USUAL[1]).sigmoid()
+        guesses = (regression(_flattened(texts), texts.dense) + _USUAL[1]).sigmoid()
         more = counted(texts, guesses, used.new_full([len(texts)], _UNLABELLED_WEIGHT))
         return solved([a + b for a, b in zip(counts, more, strict=True)])
 
@@ -121,7 +146,7 @@ class CrossValidatedFit:
         for (hidden, _), test in zip(self.folds, self.tests, strict=True):
             used = trust.index_fill(0, torch.tensor(hidden, device=trust.device), 0)
             self.fit(used)
-            logits.append(model.regression(_flattened(test), test.vectors))
+            logits.append(model.regression(_flattened(test), test.dense))
             own.fit_means(known, targets * used[:, None], divisors)
             cosines.append(own.cosines(test))
         fitted, truth = self.fit(trust), targets[self.rows]
@@ -131,9 +156,7 @@ class CrossValidatedFit:
         self.held_out = slope * torch.cat(logits) + offset
         probs, pooled, promised = self.held_out.sigmoid(), trust[:0], None
         if (texts := self.unknown) is not None:
-            chances = (
-                slope * model.regression(_flattened(texts), texts.vectors) + offset
-            ).sigmoid()
+            chances = (slope * model.regression(_flattened(texts), texts.dense) + offset).sigmoid()
             pooled = own.of(texts, chances)
             promised = _f1(chances, chances) if len(texts) >= FEWEST_POOLED else None
         familiar = familiarity(torch.cat(cosines), probs)[truth.any(1)]

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from ....data.vocabulary import RESERVED
 from ....distributions._sparse import sparse_product
 from ....inference.traces import joint_by_value
-from ....tasks import FeaturizedDocuments, OpenClassification
+from ....tasks import FeaturizedDocuments, ReportedClassification
 from ....tasks.base import Examples
 from ...entry import System
+from ..sources import is_witnessed
+from ..votes import Votes
 from .cross_validation import Fold
 from .familiarity import Familiarity
 from .regression import SoftmaxRegression
@@ -30,7 +32,7 @@ class MixtureParameters(nn.Module):
     shares: Tensor
     centre: Tensor
 
-    def __init__(self, task: OpenClassification, smoothing: float) -> None:
+    def __init__(self, task: ReportedClassification, smoothing: float) -> None:
         super().__init__()
         counts = torch.tensor(task.schema["label_counts"])
         spread = torch.tensor(task.schema["documents_with_word"][len(RESERVED) :])
@@ -80,30 +82,50 @@ class ClassifierParameters(nn.Module):
     trials: Tensor
     estimates: Tensor
 
-    def __init__(self, task: OpenClassification, mixture: MixtureParameters) -> None:
+    def __init__(self, task: ReportedClassification, mixture: MixtureParameters) -> None:
         super().__init__()
         sizes, classes = feature_sizes(task), len(task.labels)
         self.mixture, self.familiarity = mixture, Familiarity(*sizes, classes)
-        self.regression = SoftmaxRegression(*sizes, classes + bool(task.schema["none_count"]))
+        self.regression = SoftmaxRegression(*regression_sizes(task), len(task.source_labels))
+        self.sources = Votes(task, task.sources, task.schema.get("sources"))
         labelled = sum(task.schema["label_counts"])
         self.register_buffer("powers", torch.tensor([1.0, 0.0]))
         self.register_buffer("trials", torch.full((3, labelled), -1, dtype=torch.int32))
         self.register_buffer("estimates", torch.zeros(2, 3))
 
 
-def feature_sizes(task: OpenClassification) -> tuple[int, int]:
+def feature_sizes(task: ReportedClassification) -> tuple[int, int]:
     """How many sparse and dense features a text has."""
     return len(task.schema["ngrams"]), task.pretrained.size if task.pretrained else 0
 
 
-def featurized(task: OpenClassification, examples: Examples) -> FeaturizedDocuments:
+def regression_sizes(task: ReportedClassification) -> tuple[int, int]:
+    sparse, dense = feature_sizes(task)
+    return sparse, dense + len(task.features)
+
+
+def weights_of(labeled: Examples) -> Tensor:
+    """1 for a trusted label, and less for a consensus."""
+    return torch.tensor([1.0 if e.trust is None else e.trust for e in labeled])
+
+
+def tested(task: ReportedClassification, labeled: Examples, rows: Sequence[int]) -> list[int]:
+    """Those that cross-validation scores. What rules alone have labelled is no test."""
+    witnessed = [row for row in rows if is_witnessed(labeled[row])]
+    return witnessed if len(witnessed) >= min(2 * len(task.labels), len(rows)) else rows
+
+
+def featurized(task: ReportedClassification, examples: Examples) -> FeaturizedDocuments:
     batch = task.collate(examples)
     assert isinstance(batch, FeaturizedDocuments)
     return batch
 
 
 def held_out_batches(
-    task: OpenClassification, labeled: Examples, known: FeaturizedDocuments, folds: Sequence[Fold]
+    task: ReportedClassification,
+    labeled: Examples,
+    known: FeaturizedDocuments,
+    folds: Sequence[Fold],
 ) -> list[FeaturizedDocuments]:
     """Each fold's scored texts, with the features that they would have as new texts."""
     by_feature, found = known.ngrams.transposed(), []
@@ -115,4 +137,4 @@ def held_out_batches(
     return found
 
 
-Built = System[Any, OpenClassification, Any, Any]
+Built = System[Any, ReportedClassification, Any, Any]

@@ -18,10 +18,11 @@ from ....data.tokenizer import gist
 from ....inference import Budget, Schedule
 from ....inference.schedule import epoch_steps, in_batches
 from ....inference.trainer import Trainer
-from ....tasks import Example, GivenTagging, from_chain
+from ....tasks import Example, GivenTagging
 from ....tasks.base import Examples, Row
 from ...entry import System
-from ..estimates import FEWEST_POOLED, Estimate, Score, estimate
+from ..estimates import FEWEST_POOLED, ONLY_RULES, Estimate, Score, estimate
+from ..sources import is_witnessed
 
 Built = System[Any, GivenTagging, Any, Any]
 _FEWEST, _FEWEST_DEV = 50, 20  # sentences, for folds and for development data to serve
@@ -43,7 +44,8 @@ def time_share(system: Built, labeled: Examples, dev: Examples) -> float:
 def _needs_folds(system: Built, labeled: Examples, dev: Examples) -> bool:
     """A fine-tuned encoder has learned from every fold, so it can only use development data."""
     config, held_out = system.config, sum(len(example.pieces()) for example in dev)
-    return config.calibrate and not config.fine_tune and held_out < _FEWEST <= len(labeled)
+    witnessed = sum(map(is_witnessed, labeled))
+    return config.calibrate and not config.fine_tune and held_out < _FEWEST <= witnessed
 
 
 def calibrate(
@@ -66,6 +68,9 @@ def calibrate(
     else:
         own = task.encode(x for e in dev for x in task.training_examples(config, e, Counter()))
         parts = [(system, _some(own), pool)] * (len(own) >= _FEWEST_DEV)
+    if not parts and task.rules:
+        model.temperature.fill_(_USUAL)
+        return {"findings": [ONLY_RULES.format(name, f"{_FEWEST} sentences")]}
     if not parts:
         wanted = "development data" if config.fine_tune else f"{_FEWEST} different tagged sentences"
         return {
@@ -74,6 +79,8 @@ def calibrate(
     temperature, result = _fit(parts, 1 - 1 / _FOLDS if folded else 1.0)
     model.temperature.fill_(temperature * (_SHARPER if folded else 1.0))
     like = f"on texts like the {'untagged' if pool else 'tagged'} ones"
+    if folded and any(e.trust is not None and is_witnessed(e) for e in labeled):
+        like = f"against the annotators' consensus, {like}"
     findings = [
         result.sentence(f"{'Cross-validated' if folded else 'Held-out'} {name} {like}"),
         "To improve it, tag the texts that `pyro-nlp suggest` or `run.to_label` picks.",
@@ -93,7 +100,9 @@ def _folds(
     A network makes fewer passes than the final one did, with a higher rate and less dropout.
     """
     config, task, _, _ = system
-    count, share = 1 if len(labeled) >= _ONE_FOLD else 2, 1 - 1 / _FOLDS
+    judged = list(filter(is_witnessed, labeled))  # What rules alone have labelled is no test.
+    guessed = [e for e in labeled if not is_witnessed(e)]
+    count, share = 1 if len(judged) >= _ONE_FOLD else 2, 1 - 1 / _FOLDS
     usual = plan(system, labeled, ()).phases
     *first, last = (x.budget.resolve(epoch_steps(x.streams), config.epochs) for x in usual)
     epochs = [*first, math.ceil(last * _EFFORT / count / share)]
@@ -107,12 +116,12 @@ def _folds(
     )
     for fold in range(count):
         # A fold is runs of neighbouring sentences, since new text is from other documents.
-        seen = [e for i, e in enumerate(labeled) if _BLOCKS * i // len(labeled) % _FOLDS != fold]
+        seen = [e for i, e in enumerate(judged) if _BLOCKS * i // len(judged) % _FOLDS != fold]
         texts = {gist(e.tokens) for e in seen}
-        held_out = [e for e in labeled if gist(e.tokens) not in texts]
+        held_out, seen = [e for e in judged if gist(e.tokens) not in texts], seen + guessed
         if not held_out or len({tag for e in seen for tag in e.label}) < 2:
             continue
-        own = type(task).fit(config, seen)
+        own = type(task).fit(config, seen).with_schema({"rules": task.rules})
         own.pretrained = task.pretrained
         other = System(config, own, *build(config, own))
         programs = nn.ModuleDict({"model": other.model, "guide": other.guide}).to(config.device)
@@ -171,22 +180,29 @@ def _tried(system: Built, examples: Examples, temperatures: Sequence[float]) -> 
     denominator of F1 or accuracy, and what the model expects those two to be."""
     config, task, model, _ = system
     found = torch.zeros(len(temperatures), len(examples), 5)
-    starts = [n for n, tag in enumerate(task.tags) if tag[0] in "BS"]
     for numbers in in_batches(examples, 4 * config.batch_size):
         part = [examples[i] for i in numbers]
-        batch = task.collate([replace(e, label=None) for e in part])
+        batch = task.collate([replace(e, label=None, reports=()) for e in part])
         emissions, transitions = model.scores(batch)
         for place, temperature in enumerate(temperatures):
-            crf = model.network.chain(emissions / temperature, transitions / temperature, batch)
-            entities = (crf.marginals[..., starts].sum(-1) * batch.text.real).sum(-1).tolist()
-            rows = zip(part, task.decode(from_chain(crf), part), entities, strict=True)
+            crf = model.crf(emissions / temperature, transitions / temperature, batch)
+            entities = _entities(system, crf, batch).tolist()
+            rows = zip(part, task.decode(model.tagged(crf), part), entities, strict=True)
             found[place, numbers] = torch.tensor([[*_counts(task, *row)] for row in rows])
     return found
 
 
+def _entities(system: Built, crf: Any, batch: Any) -> Tensor:
+    """How many each sentence is expected to have."""
+    if system.model.longest:
+        return crf.marginals.sum(-1)
+    starts = [n for n, tag in enumerate(system.task.tags) if tag[0] in "BS"]
+    return (crf.marginals[..., starts].sum(-1) * batch.text.real).sum(-1)
+
+
 def _counts(task: GivenTagging, example: Example, row: Row, entities: float) -> Iterator[float]:
     tags = list(map(str, row["prediction"]))
-    true, found, pairs = task.compared(replace(example, label=example.label or tags), tags)
+    true, found, pairs = task.comparison(replace(example, label=example.label or tags), row)
     if task.scheme:
         sure, right = [x["confidence"] for x in row["spans"]], [x in true for x in found]
         weight, total, expected = 2, len(true) + len(found), entities + len(found)
