@@ -132,3 +132,11 @@ def test_the_labelling_tutorial_claims_what_is_true(monkeypatch):
     assert (table.high - table.low).iloc[-1] < (table.high - table.low).iloc[0]
     assert found["slip"] in found["issues"].index[:3]
     assert found["answers"].prediction.isna().tolist() == [False, True]
+
+
+def test_the_annotator_tutorial_finds_what_it_concludes():
+    found = run_notebook("annotators.py")
+    sources, f1 = found["sources"], found["table"].f1
+    assert sources.precision.idxmin() == "overruns" and sources.recall["skims"] < 0.75
+    assert sources.recall["rules"] == pytest.approx(0.6, abs=0.1)
+    assert f1["all sources"] > max(0.9, f1["skims"] + 0.03, f1["overruns"] + 0.03)
