@@ -5,11 +5,13 @@ from functools import partial
 
 import attention_jobs
 import baseline_jobs
+import crowd_jobs
 import dialogue_jobs
 import few_label_jobs
 import pair_jobs
 import parsing_jobs
 import practice_jobs
+import rule_jobs
 import script_jobs
 import sentence_jobs
 import tagging_jobs
@@ -59,6 +61,8 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-crf": partial(rationale_gate, "crf"),
     **attention_jobs.JOBS,
     **baseline_jobs.JOBS,
+    **crowd_jobs.JOBS,
+    **rule_jobs.JOBS,
     **dialogue_jobs.JOBS,
     **few_label_jobs.JOBS,
     **pair_jobs.JOBS,

@@ -47,7 +47,7 @@ def token_features(tokens: Sequence[str]) -> list[list[str]]:
     return rows
 
 
-def _scores(true: Taggings, found: Taggings) -> dict[str, float]:
+def scores(true: Taggings, found: Taggings) -> dict[str, float]:
     sides = list(true), list(found)
     figures = {"accuracy": metrics.accuracy(*([t for tags in x for t in tags] for x in sides))}
     if schemes.detect_scheme(sides[0]):
@@ -90,7 +90,7 @@ def crfsuite(corpus: str, labels: int | None = None, seed: int = 0) -> dict[str,
         figures = {"seconds": time.process_time() - start}
         tagger.open(path)
         figures["words"] = words_a_second(lambda texts: tag(map(tokenize, texts)), test)
-        return figures | _scores(test.tags, tag(test.tokens))
+        return figures | scores(test.tags, tag(test.tokens))
 
 
 def spacy_ner(corpus: str, labels: int | None = None, seed: int = 0) -> dict[str, Any]:
@@ -113,7 +113,7 @@ def spacy_ner(corpus: str, labels: int | None = None, seed: int = 0) -> dict[str
 
     def scored(frame: pd.DataFrame) -> dict[str, float]:
         docs = ner.pipe(Doc(nlp.vocab, list(tokens)) for tokens in frame.tokens)
-        return _scores(frame.tags, map(tags_of, docs))
+        return scores(frame.tags, map(tags_of, docs))
 
     train = some_sentences(corpus, labels, seed)
     dev, test = (CORPORA[corpus].load(split).frame for split in ("dev", "test"))
