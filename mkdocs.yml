@@ -39,6 +39,7 @@ nav:  # The hooks add the tutorials and a page for each model.
   - Families:
       - classifying.md
       - labelling.md
+      - annotators.md
       - models.md
       - tagging.md
       - parsing.md

@@ -148,10 +148,15 @@ class Reporting(Task[C, B]):
         for row, example in enumerate(examples):
             groups.setdefault((example.text, *example.tokens), []).append(row)
         found = Distinct([], [], [])
+
+        def place(row: int) -> str:
+            """A run keeps some of these, and must not name a document."""
+            numbered = table.lines is not None or table.frame.index.dtype.kind in "iu"
+            return table.place(row) if numbered else f"position {origins[row]}"
+
         for rows in groups.values():
             said = [
-                cls.as_report(examples[x], Source(names[x] or ""), table.place(x), notes)
-                for x in rows
+                cls.as_report(examples[x], Source(names[x] or ""), place(x), notes) for x in rows
             ]
             given = [(row, x) for row, x in zip(rows, said, strict=True) if x.answer is not None]
             trusted = [(row, x) for row, x in given if not x.source.name]

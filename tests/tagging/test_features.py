@@ -38,9 +38,12 @@ def counted():
 
 
 def test_an_emission_is_the_sum_of_its_features_weights():
-    scorer = LinearScorer(NAMES, 3)
+    scorer = LinearScorer(NAMES, 3, (4, 4))
     weights = scorer.weights.data.normal_().clone().requires_grad_()
-    found, expected = scorer(Sentences(TEXT, None))[0][TEXT.real], (counted() @ weights)[TEXT.real]
+    found, expected = (
+        scorer.scores(Sentences(TEXT, None))[0][TEXT.real],
+        (counted() @ weights)[TEXT.real],
+    )
     assert_close(found, expected)
     (found.square().sum() + expected.square().sum()).backward()
     assert_close(scorer.weights.grad.to_dense(), weights.grad)
@@ -53,7 +56,7 @@ def test_the_tagger_is_the_product_of_its_two_crfs():
     taggings = torch.cartesian_prod(numbers, numbers)[:, None]
     network, linear = (
         model.network.chain(*scorer(batch), batch).log_prob(taggings).exp()
-        for scorer in (model.network.scores, model.linear)
+        for scorer in (model.network.scores, model.linear.scores)
     )
     product = (network**0.75 * linear**0.25).detach()
     tags = poutine.trace(model).get_trace(batch).nodes["tags"]["fn"]

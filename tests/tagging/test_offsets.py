@@ -156,7 +156,7 @@ def test_whatever_training_changes_is_counted():
         {"text": "Oslos harbour", "spans": objects([[0, 4, "PLACE"]])},
         {
             "text": "San Juan Bank",
-            "spans": objects([[0, 8, "PLACE"], [0, 13, "FIRM"], [0, 13, "FIRM"]]),
+            "spans": objects([[0, 13, "FIRM"], [0, 13, "FIRM"], [0, 13, "PLACE"]]),
         },
         {"text": "in Oslo now", "spans": objects([[2, 8, "PLACE"], [7, 8, "PLACE"]])},
         {"text": "See Yes! Bank now.", "spans": objects([[4, 13, "FIRM"]])},
@@ -167,7 +167,7 @@ def test_whatever_training_changes_is_counted():
     assert run.inspect()["screened"] == {
         "tokens cut: an entity starts or ends within them": 1,
         "entities left out: they repeat another": 1,
-        "entities left out: they overlap a longer or earlier one": 1,
+        "entities left out: they cross another, or have the same ends": 1,
         "entities changed: spaces at their ends were trimmed": 1,
         "entities left out: they hold no token": 1,
         "rejected or skipped answers left out": 2,
