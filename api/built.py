@@ -58,7 +58,10 @@ class Built:
     @contextmanager
     def _writing(self, path: Path, inputs: Sequence[Path]) -> Iterator[Output]:
         like = inputs[0] if inputs else None
-        with writing(path, like, self._task.writes_folder) as output, self._reading.applied():
+        with (
+            writing(path, like, folder=self._task.writes_folder) as output,
+            self._reading.applied(),
+        ):
             yield output
 
     def _using(self, options: dict[str, object]) -> Self:

@@ -54,7 +54,7 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
     },
     "marks": {"F1": percent("f1"), "Precision": share("precision"), "Recall": share("recall")}
     | {"Recall on inner entities": share("inner_recall"), "CPU seconds": mean("seconds")},
-    "answers": {"The labels": percent("labels"), "A classifier on them": percent("model")}
+    "consensus": {"The labels": percent("labels"), "A classifier on them": percent("model")}
     | {"Mean confidence": share("confidence"), "Labels right": share("accuracy")},
     "keywords": {"Accuracy": percent("accuracy"), "Mean confidence": share("confidence")},
     "claims": {"Trials": lambda runs: str(len(runs)), **_CLAIM},

@@ -124,7 +124,7 @@ def is_witnessed(example: Any) -> bool:
 
 
 def shrunk(counts: Tensor, prior: Tensor, usual: Tensor) -> Tensor:
-    """The posterior mean of ``[..., outcomes]`` rates, under a Dirichlet whose mean is ``prior``."""
+    """The posterior mean of ``[..., outcomes]`` rates, under a Dirichlet with mean ``prior``."""
     found = counts + prior * _strength(usual)
     return found / found.sum(-1, keepdim=True)
 

@@ -242,7 +242,7 @@ def unread_rows(
     said = zip(_cells(table, "answer"), _cells(table, "annotation_id"), strict=True)
     named = (name is not None for name in _cells(table, "annotator"))
     read = [x == "accept" or bool(done) or y for (x, done), y in zip(said, named, strict=True)]
-    files = defaultdict(list)
+    files = defaultdict[str, list[int]](list)
     for row, name in enumerate(_cells(table, EXPORT)):
         files[str(name)] += [row] * (marked[row] is not None)
     found = (_unread(table, own, marked, read, what, warn) for own in files.values())

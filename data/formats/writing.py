@@ -135,7 +135,7 @@ class FolderOutput(Output):
 
 
 @contextmanager
-def writing(path: Path, like: Path | None = None, folder: bool = False) -> Iterator[Output]:
+def writing(path: Path, like: Path | None = None, *, folder: bool = False) -> Iterator[Output]:
     if folder:
         with new_folder(path) as draft:
             yield FolderOutput(path.with_suffix(""), draft, None)

@@ -51,7 +51,7 @@ class ReportedClassification(Reporting[OpenOptions, Documents], OpenClassificati
 
     @classmethod
     def respelled(cls, config: OpenOptions, rules: list[Rule], examples: Examples) -> list[Rule]:
-        names = {}
+        names = dict[str, Any]()
         for label, _ in Counter(x for e in examples for x in _labels(e)).most_common():
             names.setdefault(identity(label, config.exact_labels), label)
         own = (names.setdefault(identity(x.label, config.exact_labels), x.label) for x in rules)

@@ -170,7 +170,7 @@ def consensus(task: ReportedClassification, examples: Examples, system: Built | 
 
     if system is None:
         return settle(task, examples, None)
-    texts, size = [replace(e, label=None, reports=()) for e in examples], task.config.batch_size
+    texts, size = [replace(e, label=None, reports=()) for e in examples], system.config.batch_size
     parts = (featurized(task, texts[i : i + size]) for i in range(0, len(texts), size))
     return settle(task, examples, torch.cat(list(map(prior, parts))))
 

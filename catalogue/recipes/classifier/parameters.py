@@ -112,7 +112,7 @@ def weights_of(labeled: Examples) -> Tensor:
 def tested(task: ReportedClassification, labeled: Examples, rows: Sequence[int]) -> list[int]:
     """Those that cross-validation scores. What rules alone have labelled is no test."""
     witnessed = [row for row in rows if is_witnessed(labeled[row])]
-    return witnessed if len(witnessed) >= min(2 * len(task.labels), len(rows)) else rows
+    return witnessed if len(witnessed) >= min(2 * len(task.labels), len(rows)) else [*rows]
 
 
 def featurized(task: ReportedClassification, examples: Examples) -> FeaturizedDocuments:

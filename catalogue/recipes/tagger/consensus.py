@@ -128,11 +128,8 @@ class HeldOutTagger:
 
     def _chain(self, part: Part, emissions: Tensor) -> LinearChainCRF:
         moves = self.linear.transitions.masked_fill(self.barred, -torch.inf)
-        lengths, ends = (
-            part.batch.text.lengths.clamp(min=1),
-            {"start": moves[0, 1:], "end": moves[1:, 0]},
-        )
-        return LinearChainCRF(emissions, moves[1:, 1:], lengths, **ends, validate_args=False)
+        start, end, lengths = moves[0, 1:], moves[1:, 0], part.batch.text.lengths.clamp(min=1)
+        return LinearChainCRF(emissions, moves[1:, 1:], lengths, start=start, end=end)
 
     def prior(self, part: Part, scores: Tensor) -> LinearChainCRF:
         hidden = self._hidden(part)

@@ -55,6 +55,7 @@ def nested(emissions: Tensor, biases: Tensor, batch: Sentences, longest: int, ti
 
 def log_likelihood(emissions: Tensor, biases: Tensor, batch: Sentences, longest: int) -> Tensor:
     """That of the batch's entities, without the pass by which ``log_prob`` checks its value."""
+    assert batch.tags is not None
     tables = _tables(emissions, biases, longest, None)
     scores = torch.stack(tables[:2], 1).flatten(1) * batch.tags
     return scores.sum(1) - _crf(tables, batch).log_partition

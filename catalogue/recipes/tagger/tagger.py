@@ -130,7 +130,7 @@ def build(config: Config, task: GivenTagging) -> tuple[Tagger, ConsensusGuide]:
     return model, ConsensusGuide("tags", model, "sentences", "tags")
 
 
-def predict(system: Built, batch: ReportedSentences) -> Tagged:
+def predict(system: Built, batch: Sentences) -> Tagged:
     return system.model.tagged(distribution(system.model, batch, "tags"))
 
 
