@@ -4,6 +4,8 @@ import copy
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
@@ -26,6 +28,7 @@ from .host import isolated
 from .sources import File, Source, input_paths
 
 Rules = pd.DataFrame | File
+_BUCKETS = 64
 _log = logging.getLogger(__name__)
 
 
@@ -39,10 +42,14 @@ def open_rules(entry: AnyEntry, rules: Rules) -> list[Rule]:
 
 
 def settle(
-    entry: AnyEntry, config: TrainingOptions, examples: Sequence[Example], rules: list[Rule]
+    entry: AnyEntry,
+    config: TrainingOptions,
+    examples: Sequence[Example],
+    rules: list[Rule],
 ) -> tuple[list[Example], Json]:
     """The examples with the consensus as their labels, and what the schema keeps of the sources."""
     task: Any = entry.task
+    annotated = _sketch(examples)
     if rules:
         rules = task.respelled(config, rules, examples)
         examples = task.with_rules(config, examples, rules)
@@ -53,8 +60,24 @@ def settle(
         e if e.label is not None or not e.reports else own.settled(e, row)
         for e, row in zip(examples, found.rows, strict=True)
     ]
-    sources = found.sources | {"table": found.table, "examples": len(examples)}
-    return settled, {"rules": [list(rule) for rule in rules], "sources": sources}
+    sources = found.sources | {"table": found.table, "sketch": annotated}
+    return settled + own.unmatched(settled), {"rules": [*map(list, rules)], "sources": sources}
+
+
+def _sketch(examples: Sequence[Example]) -> list[int]:
+    """A MinHash of the annotated texts. It tells much the same table again, but no single text."""
+    least = [2**64] * _BUCKETS
+    for example in (e for e in examples if e.reports):
+        text = "".join(example.tokens).encode(errors="replace")
+        value, bucket = divmod(int.from_bytes(blake2b(text, digest_size=8).digest()), _BUCKETS)
+        least[bucket] = min(least[bucket], value)
+    return [-1 if value == 2**64 else value % 16 for value in least]
+
+
+def _is_alike(first: list[int], second: list[int]) -> bool:
+    """Whether two sketches' tables share about half of their texts, or more."""
+    same = [a == b for a, b in zip(first, second, strict=True) if max(a, b) >= 0]
+    return 2 * sum(same) > len(same)
 
 
 class ConsensusMethods(Built):
@@ -71,8 +94,8 @@ class ConsensusMethods(Built):
         """As ``predict``, but a row for each distinct text, given its annotations too.
 
         The column ``annotators`` counts those who answered, and ``doubt`` is the number of its
-        labels or tags that are expected to be wrong. Give it the whole training table, on which it
-        fits the error rates again. The trained model judges a table of under half that size.
+        labels or tags that are expected to be wrong. On the training table, or much the same, it
+        fits the error rates again. The trained model judges any other.
         """
         run, inputs = self._using(options), input_paths(data)
         path = None if output is None else destination(output, inputs)
@@ -95,24 +118,32 @@ class ConsensusMethods(Built):
             _log.warning("%s: %d %s.", table.name, count, note)
         pieces = [e.pieces() for e in texts]
         examples = [piece for own in pieces for piece in own]
-        trained = task.schema.get("sources", {}).get("examples", task.schema.get("labelled", 0))
-        is_whole = trained and 2 * len(examples) >= trained
         with self._caching(), self._evaluating():
-            if is_whole and (task.rules or any(e.reports for e in examples)):
-                examples = task.with_rules(config, examples, task.rules)
-                own = task.provisional(config, examples, task.rules)
-                found = ability.settle(own, own.encode(examples), None)
-            else:
-                own = task
-                task.warn_of_new_labels(examples)
-                found = ability.settle(task, task.encode(examples), self._system)
-        remaining, rows = iter(found.rows), []
+            found = self._refitted(examples)
+            rest = [row for row in range(len(examples)) if row not in found]
+            task.warn_of_new_labels(others := task.encode(examples[row] for row in rest))
+            if others:
+                found |= zip(rest, ability.settle(task, others, self._system).rows, strict=True)
+        remaining, rows = map(found.__getitem__, range(len(examples))), []
         for example, parts in zip(texts, pieces, strict=True):
             answers = list(islice(remaining, len(parts)))
             doubt = round(sum(x["doubt"] for x in answers), 6)
-            row = {k: x for k, x in own.joined(example, answers).items() if k != "trust"}
+            row = {k: x for k, x in task.joined(example, answers).items() if k != "trust"}
             rows.append(row | {"doubt": doubt, "annotators": len(example.reports)})
         return distinct._replace(examples=texts), rows
+
+    def _refitted(self, examples: list[Example]) -> dict[int, Json]:
+        """The annotated examples' rows, if the model has trained on them and would repeat them."""
+        task: Any = self._task
+        if "sources" in task.schema and _is_alike(
+            task.schema["sources"]["sketch"], _sketch(examples)
+        ):
+            heard = task.with_rules(self.config, examples, task.rules)
+            with suppress(InputError):  # A part of the table may have one class alone.
+                own = task.provisional(self.config, heard, task.rules)
+                rows = self._able(Consensus).settle(own, own.encode(heard), None).rows
+                return {number: rows[number] for number, e in enumerate(examples) if e.reports}
+        return {}
 
     def annotators(self) -> pd.DataFrame:
         """How much each annotator and source of rules marked in training, and how well.
@@ -136,7 +167,9 @@ class ConsensusMethods(Built):
             return {}
         task: Any = self._task
         found = {"annotators": copy.deepcopy(task.schema["sources"]["table"])}
-        if data is None or not task.has_annotators(table := self._table(data, split), True):
+        if data is None or not task.has_annotators(
+            self.config, table := self._table(data, split), True
+        ):
             return found
         distinct, rows = self._agreed(table)
         doubtful = [x for x in zip(rows, *distinct[:2], strict=True) if x[1].reports]

@@ -88,7 +88,8 @@ def against_expert(found: Sequence[Sequence[Any]], part: slice) -> dict[str, flo
 
 
 def _inside(frame: pd.DataFrame) -> list[np.ndarray]:
-    return [np.array(tags) != "O" for tags in frame.prediction]
+    places = ([(x["start_char"], x["end_char"]) for x in spans] for spans in frame.spans)
+    return list(map(marked, frame.text, places))
 
 
 def tags(workers: int | None, seed: int, part: slice = slice(TUNING, None)) -> Figures:

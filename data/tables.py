@@ -57,7 +57,8 @@ class Table:
         return replace(self, frame=self.frame.iloc[rows], lines=lines, span=None, gaps={})
 
     def where(self, row: int) -> str:
-        return f"{self.name}, {self.place(row)}"
+        by_file = self.fixed_columns and "file" in self.frame
+        return f"{self.name}, {self.frame['file'].iloc[row] if by_file else self.place(row)}"
 
     def place(self, row: int) -> str:
         if self.lines is None:

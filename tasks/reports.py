@@ -17,6 +17,7 @@ from .base import B, C, Example, Examples, Report, Row, Schema, Source
 from .task import Task
 
 _MOST_SOURCES = 100  # of rules
+_MOST_PHRASES = 20
 _REMEMBERED = 50_000  # texts' matches
 _log = logging.getLogger(__name__)
 
@@ -37,6 +38,12 @@ class Distinct(NamedTuple):
     examples: list[Example]  # with the annotators' reports, and any trusted label
     rows: list[list[int]]  # each one's rows in the table
     repeats: list[Example]  # later trusted rows of those texts
+
+
+def is_witnessed(example: Example) -> bool:
+    """Whether its label is trusted or rests on an annotator, and not on rules alone."""
+    trusted = example.label is not None and example.trust is None
+    return trusted or any(report.is_annotated for report in example.reports)
 
 
 class Reporting(Task[C, B]):
@@ -95,7 +102,10 @@ class Reporting(Task[C, B]):
         """The task under which the consensus is found."""
         answers = (x.answer for e in examples for x in e.reports)
         if all(e.label is None for e in examples) and not any(map(cls.says_something, answers)):
-            raise InputError("No row has a label, and no rule matches any text. Check the rules.")
+            raise InputError(
+                "Nothing is labelled or marked, and no rule matches any text."
+                " Label some rows, or check any rules."
+            )
         task = cls.fit_to_all(config, examples)
         return cls(task.config, task.schema | {"rules": rules})
 
@@ -103,8 +113,28 @@ class Reporting(Task[C, B]):
     def says_something(answer: Any) -> bool:
         return answer != ()
 
+    def _labels_of(self, answers: Iterable[Any]) -> set[Any]:
+        return {mark[-1] for answer in answers if answer is not None for mark in self.marks(answer)}
+
+    def unmatched(self, settled: Examples) -> list[Example]:
+        """If no text has matched a label of the rules, some of its phrases serve as texts."""
+        heard = self._labels_of(x.answer for e in settled for x in e.reports)
+        learned, found = self._labels_of(e.label for e in settled), list[Example]()
+        for label in dict.fromkeys(x.label for x in self.rules if x.label not in learned):
+            own = [x for x in self.rules if x.label == label and not x.regex and label not in heard]
+            found += filter(None, map(self.from_phrase, own[:_MOST_PHRASES]))
+            if not own and label != "O":
+                _log.warning(
+                    "No text is taken to have the rules' label %r, so it is left out.", label
+                )
+        return found
+
+    def from_phrase(self, rule: Rule) -> Example | None:
+        """An example whose whole text is the rule's phrase."""
+        raise NotImplementedError
+
     def warn_of_new_labels(self, examples: Examples) -> None:
-        said = {mark[-1] for e in examples for x in e.reports for mark in self.marks(x.answer)}
+        said = self._labels_of(x.answer for e in examples for x in e.reports)
         if new := sorted(map(str, said - set(self.source_labels))):
             _log.warning("Answers with labels that the model lacks count for nothing: %s", new[:10])
 
@@ -112,6 +142,13 @@ class Reporting(Task[C, B]):
     def as_whole(cls, example: Any, notes: Counter[str]) -> Any:
         """A distinct text, whose ``pieces`` each have their part of its label."""
         return example
+
+    @classmethod
+    def aligned(
+        cls, config: C, examples: Examples, annotators: Sequence[str | None], notes: Counter[str]
+    ) -> Examples:
+        """One text's rows, with tokens that serve all of their answers."""
+        return examples
 
     @classmethod
     def as_report(cls, example: Any, source: Source, place: str, notes: Counter[str]) -> Report:
@@ -122,16 +159,17 @@ class Reporting(Task[C, B]):
         return replace(example, label=trusted and trusted.answer, reports=tuple(reports))
 
     @classmethod
-    def has_annotators(cls, table: Table, has_rules: bool) -> bool:
+    def has_annotators(cls, config: C, table: Table, has_rules: bool) -> bool:
         """The labels of one annotator are trusted, unless there is something to judge them by."""
         names = set(by_annotator(table).table.annotators or ())
-        return len(names) > 1 or (has_rules and any(names))
+        is_named = len(names) > 1 or (has_rules and any(names))
+        return is_named and "annotator" not in map(str.lower, cls.answer_columns(config, table))
 
     @classmethod
     def to_learn_with(
         cls, config: C, table: Table, has_rules: bool, notes: Counter[str]
     ) -> list[Example]:
-        if not cls.has_annotators(table, has_rules):
+        if not cls.has_annotators(config, table, has_rules):
             return cls.to_learn(
                 config, table, not has_rules or cls.has_answers(config, table), notes
             )
@@ -155,6 +193,9 @@ class Reporting(Task[C, B]):
             return table.place(row) if numbered else f"position {origins[row]}"
 
         for rows in groups.values():
+            own = cls.aligned(config, [examples[x] for x in rows], [names[x] for x in rows], notes)
+            for row, example in zip(rows, own, strict=True):
+                examples[row] = example
             said = [
                 cls.as_report(examples[x], Source(names[x] or ""), place(x), notes) for x in rows
             ]

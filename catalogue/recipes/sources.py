@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ from ...tasks.reports import Reporting, Reports
 Counts = dict[str, Tensor]
 _ERRORS = 2.0  # A prior is worth as many answers as would usually hold this many rare outcomes.
 _HEAVIEST = 10.0  # In a pool, no source counts for more than this many priors.
+_CHANCES = 4.0  # An annotator who passes over this many does not look for that label.
 _COPY = 0.8  # A source of rules copies another if that makes this share of its marks too.
 
 
@@ -38,7 +40,8 @@ class SourceModel:
         self.sources, self.labels, device = list(sources), task.source_labels, task.config.device
         self.is_rules = torch.tensor([x.is_rules for x in sources], dtype=torch.bool, device=device)
         self.votes, size = torch.ones(len(sources), device=device), (len(sources), len(self.labels))
-        self.counts = {k: self.votes.new_zeros(*size, *x) for k, x in self.shapes.items()}
+        shapes = self.shapes | {"passed_over": ()}
+        self.counts = {name: self.votes.new_zeros(*size, *x) for name, x in shapes.items()}
         if saved:
             rows = _shared(self.sources, [Source(*x) for x in saved["names"]])
             columns = _shared(*([*map(str, x)] for x in (self.labels, saved["labels"])))
@@ -70,11 +73,30 @@ class SourceModel:
         """Takes in the examples' reports, which ``parts`` has in numbers."""
         for reports in filter(None, parts):
             self.count_answers(reports)
+        self.counts["passed_over"] += self._chances_to_mark(task, examples)
         marks = defaultdict[Source, set[Hashable]](set)
         for row, example in enumerate(examples if self.is_rules.sum() > 1 else ()):
             for source, answer, *_ in (x for x in example.reports if x.source.is_rules):
                 marks[source].update((row, x) for x in task.marks(answer))
         self.votes, self.now = self.votes.new_tensor(_votes(marks, self.sources)), self.rates()
+
+    def _chances_to_mark(self, task: Reporting, examples: Examples) -> Tensor:
+        """How often each source would have given each label, at the pace of those who give it."""
+        rows = {source: number for number, source in enumerate(self.sources)}
+        columns = {label: number for number, label in enumerate(self.labels)}
+        read, marked = np.zeros(len(rows) + 1), np.zeros((len(rows) + 1, len(columns) + 1))
+        for example in examples:  # The last row is the trusted labels'.
+            own = [(-1, example.label), *((rows[x.source], x.answer) for x in example.reports)]
+            for row, answer in (x for x in own if x[1] is not None):
+                read[row] += 1
+                marked[row, [columns.get(mark[-1], -1) for mark in task.marks(answer)]] += 1
+        pace = marked.sum(0) / np.maximum(read @ (marked > 0), 1)
+        return self.votes.new_tensor(np.outer(read, pace)[:-1, :-1])
+
+    def speaks_of(self, marked: Tensor) -> Tensor:
+        """``[S, labels]``, from how often each is ``marked``. A source says nothing of a label that
+        it never gives, unless it is an annotator who has had few chances to."""
+        return (marked > 0) | ((self.counts["passed_over"] < _CHANCES) & ~self.is_rules[:, None])
 
     def maximize(self, parts: Sequence[Counts]) -> None:
         self.counts |= {
@@ -115,12 +137,6 @@ def _votes(marks: dict[Source, set[Hashable]], sources: Sequence[Source]) -> lis
 
 def sources_of(examples: Examples) -> list[Source]:
     return list(dict.fromkeys(report.source for e in examples for report in e.reports))
-
-
-def is_witnessed(example: Any) -> bool:
-    """Whether its label is trusted or rests on an annotator, and not on rules alone."""
-    trusted = example.label is not None and example.trust is None
-    return trusted or any(report.is_annotated for report in example.reports)
 
 
 def shrunk(counts: Tensor, prior: Tensor, usual: Tensor) -> Tensor:

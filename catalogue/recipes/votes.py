@@ -8,7 +8,7 @@ labels, answers yes or no to each:
 
     answer[c] ~ Bernoulli(hit[s, c] if c is true else stray[s, c])
 
-Such a source says nothing of a label that it has never given.
+Such a source says nothing of a label that it does not look for.
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class Votes(SourceModel):
             "skill": pooled(counts["knows"], knows, self.is_rules)[..., 1],
             "habit": F.normalize(counts["guesses"] + 4 * F.normalize(shares, 1) + 0.25, 1),
             "ticks": torch.stack(ticks, -2),  # [S, labels, truth, answer]
-            "covers": (given[..., 1] > 0) | ~(self.is_rules | self.several)[:, None],
+            "covers": self.speaks_of(given[..., 1]) | ~(self.is_rules | self.several)[:, None],
         }
 
     def _own(self, name: str, reports: Reports) -> Tensor:

@@ -1,5 +1,6 @@
 """Who gave each answer: a column ``annotator``, or an annotation tool's own field."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from .cells import plain, whole
 
 # The first that a row has counts. The second and third are Prodigy's.
 NAMING = "annotator", "_annotator_id", "_session_id", EXPORT
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d_[\d-]+")  # Prodigy's name for a sitting that has none
 
 
 class Answers(NamedTuple):
@@ -67,4 +69,5 @@ def _name(cell: Any, table: Table, row: int) -> str | None:
             f"{table.where(row)}: the annotator is a {type(cell).__name__}. Give each annotator's "
             "answer a row of its own, with one name or number."
         )
-    return None if cell is None else str(whole(cell)).strip()
+    name = None if cell is None else str(whole(cell)).strip()
+    return "unnamed" if name and _STAMP.fullmatch(name) else name

@@ -13,8 +13,11 @@ _ENTITY = re.compile(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
 _OTHER = re.compile(r"[REAMN#*]\S*\t")  # relations, events, attributes, links and notes
 
 
-def read_entities(path: Path, text: str) -> list[dict[str, Any]]:
-    """Each with its ``start``, ``end`` and ``label``. A discontinuous one has ``fragments``."""
+def read_entities(path: Path, text: str, has_mark: bool) -> list[dict[str, Any]]:
+    """Each with its ``start``, ``end`` and ``label``. A discontinuous one has ``fragments``.
+
+    :param has_mark: whether the text had a byte-order mark, which the offsets may count.
+    """
     found = []
     for number, line in numbered_lines(path):
         if entity := _ENTITY.fullmatch(line):
@@ -27,7 +30,11 @@ def read_entities(path: Path, text: str) -> list[dict[str, Any]]:
                 f"{path}, line {number}: this is not brat's format. Write an entity as T1, a tab, "
                 "its type, start and end, a tab and its text."
             )
-    return found
+    earlier = [x | {"start": x["start"] - 1, "end": x["end"] - 1} for x in found]
+    fitting = (
+        sum(text[x["start"] : x["end"]] == x.get("text") for x in y) for y in (found, earlier)
+    )
+    return earlier if has_mark and next(fitting) < next(fitting) else found
 
 
 def entity_lines(text: str, spans: Sequence[dict[str, Any]]) -> Iterator[str]:

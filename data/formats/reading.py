@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import InputError
-from ..files import numbered_lines, read_lines, read_text, suffix
+from ..files import marked_as, numbered_lines, read_lines, read_text, suffix
 from ..tables import JSON_SUFFIXES, TEXT_SUFFIXES, Table, in_parts, sheet_parts, tables_of
 from .annotations import EXPORT
 from .brat import read_entities
@@ -85,7 +85,8 @@ def _folder(folder: Path, size: int | None) -> Iterator[Table]:
         yield from parquet_tables(folder, parts, size)
         return
     texts = [name for name in names if suffix(name) in FOLDER_SUFFIXES]
-    if not texts and (exports := [name for name in shown if suffix(name) in JSON_SUFFIXES]):
+    exports = [x for x in shown if suffix(x) in JSON_SUFFIXES and (folder / x).stat().st_size]
+    if exports and not texts:
         yield _exports(folder, exports)
         return
     if not texts:
@@ -103,9 +104,11 @@ def _folder(folder: Path, size: int | None) -> Iterator[Table]:
         frame["file"] = [name.as_posix() for name in part]
         frame["text"] = [read_text(folder / name) for name in part]
         if marks:
-            own = (marks.get(name.with_suffix("")) for name in part)
-            pairs = zip(own, frame["text"], strict=True)
-            entities = [name and read_entities(folder / name, text) for name, text in pairs]
+            entities = [
+                own and read_entities(folder / own, text, bool(marked_as(folder / name)))
+                for name, text in zip(part, frame["text"], strict=True)
+                for own in [marks.get(name.with_suffix(""))]
+            ]
             frame["entities"] = pd.Series(entities, frame.index, object)
         elif labelled:
             frame["label"] = ["".join(name.parts[:-1][:1]) for name in part]

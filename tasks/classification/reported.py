@@ -43,7 +43,15 @@ class ReportedClassification(Reporting[OpenOptions, Documents], OpenClassificati
 
     @classmethod
     def has_answers(cls, config: OpenOptions, table: Table) -> bool:
-        return config.label_column != "label" or chosen(table, "label") is not None
+        return chosen(table, config.label_column) is not None
+
+    @classmethod
+    def to_learn_with(
+        cls, config: OpenOptions, table: Table, has_rules: bool, notes: Counter[str]
+    ) -> list[Example]:
+        if config.label_column != "label" and not table.fixed_columns:
+            table.require(config.label_column, "label")
+        return super().to_learn_with(config, table, has_rules, notes)
 
     @classmethod
     def rules_answers(cls, config: Any, example: Example, matches: Sequence[Match]) -> Any:
@@ -69,6 +77,10 @@ class ReportedClassification(Reporting[OpenOptions, Documents], OpenClassificati
     def settled(self, example: Any, row: Row) -> Example:
         label = tuple(row["prediction"]) if self.multi_label else row["prediction"]
         return replace(example, label=label if row["trust"] else None, trust=row["trust"])
+
+    def from_phrase(self, rule: Rule) -> Example:
+        label = (rule.label,) if self.multi_label else rule.label
+        return Example(self.config.tokenize(rule.pattern), label, rule.pattern, trust=1.0)
 
     def numbered_answers(self, reports: Sequence[Report]) -> tuple[Tensor, Tensor]:
         """``[R, labels]``, with 1 for each that is given."""
@@ -103,8 +115,10 @@ class ReportedClassification(Reporting[OpenOptions, Documents], OpenClassificati
             return super().write(table, predicted, output, confidence)
         texts = with_tools_text(table).texts(self.config.text_column)
         answers: list[Any] = predicted[["prediction", "confidence"]].to_dict("records")
+        said = (x for row in answers for x in _each(row["prediction"]))
+        classes = list(dict.fromkeys([*self.source_labels, *said]))
         parts = zip(texts, answers, own_columns(tool, table, texts, output), strict=True)
-        rows = [classes_for_tool(tool, text, row, self.source_labels, x) for text, row, x in parts]
+        rows = [classes_for_tool(tool, text, row, classes, x) for text, row, x in parts]
         return output.rows(pd.DataFrame(rows, dtype=object), listed=True)
 
     def write_to_label(
@@ -116,7 +130,7 @@ class ReportedClassification(Reporting[OpenOptions, Documents], OpenClassificati
 
 
 def _each(answer: Any) -> Sequence[Any]:
-    return answer if isinstance(answer, tuple) else [answer] * (answer is not None)
+    return answer if isinstance(answer, tuple | list) else [answer] * (answer is not None)
 
 
 def _labels(example: Example) -> list[Any]:

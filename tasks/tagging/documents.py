@@ -87,13 +87,9 @@ def sentences_to_learn(
     if example.notes and example.label is None:
         return []
     if example.entities is not None:
-        assert isinstance(example.tokens, Tokens)
         kept = (uncrossed if nested else outermost)(example.entities)
-        tokens = _cut(example.tokens, sorted({end for span in kept for end in span[:2]}))
-        cut = len(tokens) - len(example.tokens)
-        notes += Counter({"tokens cut: an entity starts or ends within them": cut})
-        example = replace(example, tokens=tokens, cuts=cuts_of(config, tokens))
-        example = in_layers(example, kept, notes)
+        ends = sorted({end for span in kept for end in span[:2]})
+        example = in_layers(cut_at(config, example, ends, notes), kept, notes)
     return replace(example, notes=()).uncut([example.label or ()]).pieces()
 
 
@@ -132,9 +128,17 @@ def _covered(tokens: Tokens, start: int, end: int) -> tuple[int, int]:
     return first, bisect_left(tokens.offsets, end, key=lambda span: span[0])
 
 
-def _cut(tokens: Tokens, ends: Sequence[int]) -> Tokens:
+def cut_at(
+    config: RunningOptions, example: Taggable, ends: Sequence[int], notes: Counter[str]
+) -> Taggable:
+    """With its tokens cut at these characters. Its tags then have to be made again."""
+    assert isinstance(example.tokens, Tokens)
     places: list[tuple[int, int]] = []
-    for start, end in tokens.offsets:
+    for start, end in example.tokens.offsets:
         within = ends[bisect_right(ends, start) : bisect_left(ends, end)]
         places += pairwise([start, *within, end])
-    return Tokens.at(tokens.text, places)
+    if len(places) == len(example):
+        return example
+    notes["tokens cut: an entity starts or ends within them"] += len(places) - len(example)
+    tokens = Tokens.at(example.tokens.text, places)
+    return replace(example, tokens=tokens, cuts=cuts_of(config, tokens))

@@ -18,8 +18,8 @@ from ...data.schemes import Span
 from ...data.tagging.features import commonest_features
 from ...data.tokenizer import normalize
 from ..base import Example, Examples, Report, Row, Schema, Source
-from ..reports import Reporting, Reports
-from .documents import Taggable, in_layers
+from ..reports import Reporting, Reports, is_witnessed
+from .documents import Taggable, cut_at, in_layers
 from .output import spans_of
 from .partial import PartialSentences
 from .tokens import FeatureOptions, Sentences, Tagging, TaggingOptions
@@ -33,7 +33,8 @@ class ReportedSentences(PartialSentences):
     """Where entities nest, ``tags`` is a value of the model's distribution over those."""
 
     reports: Reports | None = None
-    # [B, sources of rules, N]: 0, or 1 + 4 * a match's feature + its place as B, I, E or S
+    # [B, sources of rules, N]: 1 + 4 * a match's feature + its place as B, I, E or S. The next
+    # number is no match, and 0 says nothing.
     matches: Tensor | None = None
 
 
@@ -113,9 +114,31 @@ class ReportedTagging(Reporting[TaggingOptions, Sentences], Tagging):
         own = (types.setdefault(normalize(name), name) for name in bare)
         return [rule._replace(label=label) for rule, label in zip(rules, own, strict=True)]
 
+    def from_phrase(self, rule: Rule) -> Example | None:
+        tokens = self.config.tokenize(rule.pattern)
+        tags = schemes.write_tags(
+            [Span(0, len(tokens), rule.label)], len(tokens), self.scheme or "bio"
+        )
+        return Taggable(tokens, tags, tokens.text, trust=1.0) if rule.label != "O" else None
+
+    @classmethod
+    def aligned(
+        cls, config: Any, examples: Examples, annotators: Sequence[str | None], notes: Counter[str]
+    ) -> Examples:
+        """A token is cut where a trusted row's entity ends, or where half of the annotators' do."""
+        marked = [x for x in zip(examples, annotators, strict=True) if x[0].entities is not None]
+        votes = Counter[int]()
+        for example, name in marked:
+            ends = {end for span in example.entities for end in span[:2]}
+            votes.update(dict.fromkeys(ends, 1 if name else len(marked)))
+        if not (agreed := sorted(end for end, count in votes.items() if 2 * count >= len(marked))):
+            return examples
+        first = cut_at(config, examples[0], agreed, notes)
+        return [replace(e, tokens=first.tokens, cuts=first.cuts) for e in examples]
+
     @classmethod
     def as_report(cls, example: Any, source: Source, place: str, notes: Counter[str]) -> Report:
-        """Its entities take in whole tokens, which are the same for all annotators."""
+        """Its entities take in whole tokens."""
         notes.update(example.notes)
         if example.entities is not None:
             example = in_layers(example, example.entities, notes)
@@ -189,6 +212,8 @@ class ReportedTagging(Reporting[TaggingOptions, Sentences], Tagging):
         names = {name: n for n, name in enumerate(dict.fromkeys(x for x, _ in self.features))}
         found = torch.zeros(len(examples), len(names), width, dtype=torch.long).numpy()
         for row, example in enumerate(examples):
+            if is_witnessed(example) or example.trust is None:  # Else it shows few of the gaps.
+                found[row] = 1 + 4 * len(self.features)
             matches = self.matches(example)
             for name in {match.rule.source for match in matches}:
                 own = [match for match in matches if match.rule.source == name]

@@ -196,3 +196,45 @@ def test_annotators_may_agree_that_a_text_has_no_class(crowd):
     for part in table, table[:30]:
         agreed = run.consensus(part)
         assert ((agreed.prediction == "other") == (crowd[2] == "loans")[: len(agreed)]).mean() > 0.8
+
+
+def with_more(*rows):
+    usual = [(f"Ann went to Rome w{n}", [[0, 3, "PER"], [12, 16, "LOC"]]) for n in range(20)]
+    found = [(text, name, marks) for text, marks in usual for name in "abc"]
+    found += [(text, *x) for text, each in rows for x in zip("abc", each, strict=True)]
+    return pd.DataFrame(found, columns=["text", "annotator", "label"])
+
+
+def test_neither_a_stray_type_nor_the_words_outweigh_annotators_who_agree():
+    eve, bank, both = [[0, 3, "PER"]], [[0, 11, "LOC"]], [[0, 3, "PER"], [3, 7, "LOC"]]
+    table = with_more(
+        ("Eve went to lunch", [eve, eve, [*eve, [12, 17, "ORG"]]]),
+        ("Bank of Ann opened", [bank] * 3),
+        ("AnnRome went", [both, both, [[0, 5, "PER"]]]),
+    )
+    agreed = pyro_nlp.train("tagger", table, **QUICK).consensus(table).spans[-3:]
+    found = [[[x["start_char"], x["end_char"], x["label"]] for x in spans] for spans in agreed]
+    assert found == [eve, bank, both]
+
+
+def test_one_annotators_stray_label_among_several_is_outvoted():
+    rows = [(f"note {n}", x, ["a", "b"][: 1 + n % 2]) for n in range(20) for x in "xyz"]
+    rows[0] = "note 0", "x", ["a", "typo"]
+    table = pd.DataFrame(rows, columns=["text", "annotator", "label"])
+    assert pyro_nlp.train("classifier", table, quiet=True).consensus(table).prediction[0] == ["a"]
+
+
+def test_the_trained_model_judges_a_new_table_of_any_size(crowd):
+    run, new = crowd[0], crowd_of_classes(200, {"bo": 1.0}, readers=1, seed=1)[0]
+    new.loc[2:, "label"] = None
+    new.loc[2, ["annotator", "label"]] = None, "fraud"
+    agreed = run.consensus(new)
+    assert agreed.prediction[3:].tolist() == run.predict(new[["text"]]).prediction[3:].tolist()
+    assert agreed.prediction[2] == "fraud"
+
+
+def test_prodigys_unnamed_sittings_are_one_annotator(tmp_path):
+    rows = [json.loads(line) for line in prodigy(tmp_path).read_text().splitlines()]
+    rows = [row | {"_annotator_id": f"2024-01-0{n % 3 + 1}_10-00-00"} for n, row in enumerate(rows)]
+    run = pyro_nlp.train("tagger", write(tmp_path / "b.jsonl", rows), **QUICK)
+    assert run.inspect()["screened"] == {"answers left out for a later one on the same text": 16}

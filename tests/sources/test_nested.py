@@ -13,6 +13,7 @@ from torch.testing import assert_close
 import pyro_nlp
 from pyro_nlp import InputError
 from pyro_nlp.catalogue.recipes.tagger.nested import NestedEntities
+from pyro_nlp.data import read_table
 
 QUICK = {"epochs": 1, "calibrate": False, "quiet": True}
 
@@ -171,3 +172,12 @@ def test_a_flat_tagger_names_the_inner_entities_that_it_leaves_out(trained, capl
 def test_a_broken_annotation_is_refused(tmp_path, line, message):
     with pytest.raises(InputError, match=message):
         pyro_nlp.train("tagger", brat(tmp_path, [line]), **QUICK)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_brats_offsets_may_count_a_byte_order_mark(tmp_path, start):
+    (tmp_path / "a.txt").write_text("Zoë ran", "utf-8-sig")
+    (tmp_path / "a.ann").write_text(f"T1\tPER {start} {start + 3}\tZoë", "utf-8")
+    assert read_table(tmp_path).frame.entities[0] == [
+        {"start": 0, "end": 3, "label": "PER", "text": "Zoë"}
+    ]

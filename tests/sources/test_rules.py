@@ -124,7 +124,8 @@ def test_a_tagger_finds_the_names_that_its_list_lacks(tmp_path):
     assert len(entities(run.consensus(texts).prediction) & entities(tags)) > 0.9 * len(
         entities(tags)
     )
-    assert run.annotators().recall["rules"] == pytest.approx(0.6, abs=0.1)
+    (own,), marked = run.annotators().itertuples(), sum(x != "O" for y in tags for x in y)
+    assert own.recall == pytest.approx(own.marks / marked, abs=0.1) and own.recall < 0.8
     new = pd.DataFrame((sentence(draw) for _ in range(50)), columns=["tokens", "tags"])
     assert run.evaluate(new)["f1"] > 0.9 and "No F1 is estimated" in run.inspect()["findings"][0]
     assert len(json.loads((tmp_path / "run" / "schema.json").read_text())["rules"]) == len(rules)
@@ -145,3 +146,15 @@ def test_a_list_is_a_feature_where_nothing_else_tells_a_name():
     rules = pd.DataFrame({"pattern": sorted(listed), "label": "x"})
     run = pyro_nlp.train("tagger", frame[:100], rules=rules, epochs=8, quiet=True)
     assert run.evaluate(frame[100:])["f1"] > 0.9 and run.inspect()["figures"]["cv_f1"] > 0.8
+
+
+def test_a_label_that_no_text_matches_is_learned_from_its_phrases(caplog):
+    rules = pd.DataFrame({"pattern": ["card", "loan", "stolen", "q+z"], "label": [*"abcd"]})
+    rules["regex"] = rules.label == "d"
+    texts = [f"my {word} number {n}" for word in ("card", "loan") for n in range(10)]
+    run = pyro_nlp.train("classifier", texts, rules=rules, quiet=True)
+    assert run.predict(["stolen", "card"]).prediction.tolist() == ["c", "a"]
+    assert "the rules' label 'd'" in caplog.text
+    assert run.consensus(["stolen"] + texts).prediction[0] == "c"
+    run = pyro_nlp.train("tagger", texts, rules=rules, epochs=20, quiet=True)
+    assert run.predict(["stolen"]).prediction[0] == ["B-c"]

@@ -139,8 +139,10 @@ def test_to_miss_a_long_entity_costs_little_more_than_to_miss_a_short_one(tags):
 def test_a_source_says_nothing_of_a_type_that_it_never_marks(tags):
     task, source = tags[0]._task, Source("towns")
     draw = random.Random(0)
-    rows = [[x if x.endswith("TOWN") else "O" for x in sentence(draw)[1]] for _ in range(20)]
-    examples = [Example((), reports=[Report(source, x)]) for x in rows]
+    rows = [
+        (x, [y if y.endswith("TOWN") else "O" for y in x]) for _, x in map(sentence, [draw] * 20)
+    ]
+    examples = [Example((), true, reports=[Report(source, said)]) for true, said in rows]
     (model := Marks(task, [source], None)).hear(
         task, examples, [reports := task.reports(examples, [source])]
     )

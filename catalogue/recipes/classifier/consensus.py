@@ -17,9 +17,10 @@ from ....data.ngrams import tf_idf
 from ....distributions._sparse import sparse_product
 from ....tasks import ReportedClassification
 from ....tasks.base import Examples, Report, Row, Source
+from ....tasks.reports import is_witnessed
 from ...abilities import Settled
 from ..reliability import Reliability
-from ..sources import is_witnessed, sources_of
+from ..sources import sources_of
 from ..votes import Votes
 
 _ROUNDS, _SMOOTHING = 15, 0.1
@@ -88,6 +89,14 @@ def settle(task: ReportedClassification, examples: Examples, prior: Tensor | Non
     for row, is_seen, is_heard in zip(rows, witnessed.tolist(), heard.tolist(), strict=True):
         if not is_seen:  # The more that people have labelled, the less do rules alone count.
             row["trust"] *= (is_heard or each < _ENOUGH) / (1 + each) ** 2
+    for row, label in (
+        (x, e.label) for x, e in zip(rows, examples, strict=True) if e.label is not None
+    ):
+        row |= {
+            "prediction": [*label] if task.multi_label else label,
+            "confidence": 1.0,
+            "doubt": 0.0,
+        }
     return Settled(rows, sources.stored(), reliability.rows())
 
 

@@ -7,9 +7,9 @@ from ....data.tokenizer import is_word
 from ....data.vocabulary import RESERVED
 from ....tasks.base import Examples, Row
 from ....tasks.classification.batches import MOST_UNLABELLED
+from ....tasks.reports import is_witnessed
 from ...top_words import best, common_first
 from ..estimates import FEWEST_POOLED, ONLY_RULES, Estimate
-from ..sources import is_witnessed
 from .parameters import Built, tested
 
 _NO_FIGURE = (

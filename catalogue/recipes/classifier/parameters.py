@@ -12,8 +12,8 @@ from ....distributions._sparse import sparse_product
 from ....inference.traces import joint_by_value
 from ....tasks import FeaturizedDocuments, ReportedClassification
 from ....tasks.base import Examples
+from ....tasks.reports import is_witnessed
 from ...entry import System
-from ..sources import is_witnessed
 from ..votes import Votes
 from .cross_validation import Fold
 from .familiarity import Familiarity

@@ -20,9 +20,9 @@ from ....inference.schedule import epoch_steps, in_batches
 from ....inference.trainer import Trainer
 from ....tasks import Example, GivenTagging
 from ....tasks.base import Examples, Row
+from ....tasks.reports import is_witnessed
 from ...entry import System
 from ..estimates import FEWEST_POOLED, ONLY_RULES, Estimate, Score, estimate
-from ..sources import is_witnessed
 
 Built = System[Any, GivenTagging, Any, Any]
 _FEWEST, _FEWEST_DEV = 50, 20  # sentences, for folds and for development data to serve
@@ -182,7 +182,7 @@ def _tried(system: Built, examples: Examples, temperatures: Sequence[float]) -> 
     found = torch.zeros(len(temperatures), len(examples), 5)
     for numbers in in_batches(examples, 4 * config.batch_size):
         part = [examples[i] for i in numbers]
-        batch = task.collate([replace(e, label=None, reports=()) for e in part])
+        batch = task.collate([replace(e, label=None, reports=(), trust=None) for e in part])
         emissions, transitions = model.scores(batch)
         for place, temperature in enumerate(temperatures):
             crf = model.crf(emissions / temperature, transitions / temperature, batch)

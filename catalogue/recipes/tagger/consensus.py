@@ -24,17 +24,18 @@ from ....inference.schedule import in_batches
 from ....inference.seeding import seeded
 from ....tasks import GivenTagging, Sentences, Tagged, from_chain
 from ....tasks.base import Examples, Row, Schema, Source
-from ....tasks.reports import Reports
+from ....tasks.reports import Reports, is_witnessed
 from ....tasks.tagging.output import described, spans_of
 from ...abilities import Settled
 from ..reliability import Reliability
-from ..sources import SourceModel, is_witnessed, sources_of
+from ..sources import SourceModel, sources_of
 from ..votes import Votes
 from .features import LinearScorer
 from .marks import Marks
 
 _FOLDS, _BLOCKS = 4, 40
 _AT_ONCE, _EPOCHS, _STEPS, _RATE = 64, 4, 150, 0.06
+_HEDGE = 0.1
 _COMMON = 10  # A word that occurs this often is not held out, since a list would have it.
 Posterior = Callable[[Sentences, Tensor], Tagged]  # from a batch and a tilt
 
@@ -45,6 +46,10 @@ class Part(NamedTuple):
     batch: Sentences
     reports: Reports | None
     given: Tensor  # [B, N, C]: next to -inf where a trusted row has another tag
+
+    @property
+    def witnessed(self) -> Tensor:
+        return torch.tensor(list(map(is_witnessed, self.examples)))[:, None, None]
 
     def tilt(self, sources: SourceModel) -> Tensor:
         if self.reports is None:
@@ -104,6 +109,13 @@ class HeldOutTagger:
         size = len(task.tags)
         self.linear = LinearScorer(task.schema["features"], _FOLDS * size, (size + 1, size + 1))
         self.barred, self.seed = ~task.allowed(), task.config.seed
+        said = (x.answer for e in examples for x in e.reports if x.is_annotated)
+        shares = (
+            torch.tensor([x for own in said for x in task.numbered(own)])
+            .long()
+            .bincount(None, size)
+        )
+        self.hedge = _HEDGE * (0.9 * F.normalize(shares.float(), 1, 0) + 0.1 / size)
         counts = Counter(normalize(token) for e in examples for token in e.tokens)
 
         def fold_of(word: str) -> int:
@@ -132,8 +144,10 @@ class HeldOutTagger:
         return LinearChainCRF(emissions, moves[1:, 1:], lengths, start=start, end=end)
 
     def prior(self, part: Part, scores: Tensor) -> LinearChainCRF:
+        """Beside annotators it is hedged, since it is sometimes sure and wrong."""
         hidden = self._hidden(part)
-        return self._chain(part, (scores * hidden).sum(0).where(hidden.any(0), scores.mean(0)))
+        own = (scores * hidden).sum(0).where(hidden.any(0), scores.mean(0))
+        return self._chain(part, (own.softmax(-1) + self.hedge).log().where(part.witnessed, own))
 
     def fit(self, parts: list[Part], sources: SourceModel) -> Self:
         """Each epoch climbs the marks' marginal likelihood, and ends with an M-step for the rates.
@@ -146,7 +160,7 @@ class HeldOutTagger:
         for epoch in range(max(_EPOCHS, _STEPS // len(parts))):
             counts = []
             for part in (parts[i] for i in torch.randperm(len(parts))):
-                seen = torch.tensor(list(map(is_witnessed, part.examples)))[:, None, None]
+                seen = part.witnessed
                 with torch.enable_grad():
                     scores, tilt = self.scores(part), part.tilt(sources)
                 posterior = self.prior(part, scores).tilt(tilt)

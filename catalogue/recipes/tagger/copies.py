@@ -6,8 +6,8 @@ from collections import defaultdict
 from ....data.schemes import Span, find_spans, write_tags
 from ....tasks import GivenTagging
 from ....tasks.base import Examples
+from ....tasks.reports import is_witnessed
 from ....tasks.tagging.documents import Taggable
-from ..sources import is_witnessed
 
 _EACH, _ENOUGH = 4, 1500  # copies of a sentence; sentences and copies, beyond which none is made
 
@@ -37,5 +37,5 @@ def with_listed_names(task: GivenTagging, labeled: Examples) -> Examples:
             spans.append(Span(len(tokens) - len(name), len(tokens), label))
             done = end
         tokens += example.tokens[done:]
-        copies.append(Taggable(tokens, write_tags(spans, len(tokens), "bio")))
+        copies.append(Taggable(tokens, write_tags(spans, len(tokens), "bio"), trust=1.0))
     return task.encode(copies)

@@ -69,7 +69,7 @@ class MatchScorer(nn.Module):
 
     def __init__(self, features: int, num_tags: int, scale: float) -> None:
         super().__init__()
-        self.weights, self.scale = nn.Parameter(torch.zeros(1 + 4 * features, num_tags)), scale
+        self.weights, self.scale = nn.Parameter(torch.zeros(2 + 4 * features, num_tags)), scale
 
     def forward(self, matches: Tensor) -> Tensor:
         """Training hides some sentences' matches, so that the words learn to do without them."""

@@ -7,7 +7,7 @@ the mark before, a source pays once for missing or inventing a whole entity, and
 edge, however many tokens that takes (after Simpson and Gurevych, 2019). The marks are observed, so
 their likelihood is a score for each token and tag, and the posterior is a tilted chain.
 
-To a source that has never marked some type, an entity of that type looks like no entity.
+To a source that does not look for some type, an entity of that type looks like no entity.
 """
 
 import torch
@@ -24,7 +24,7 @@ _OUTSIDE = [
     [[0.997, 0, 0, 0.003], [0.8, 0.19, 0, 0.01], [0.8, 0.19, 0, 0.01]],
 ]
 _FIRST = [
-    [[0.1, 0, 0.85, 0.05], [0.1, 0.5, 0.39, 0.01], [0.2, 0.3, 0.45, 0.05]],
+    [[0.1, 0, 0.85, 0.05], [0.1, 0.25, 0.64, 0.01], [0.15, 0.1, 0.7, 0.05]],
     [[0.4, 0, 0.58, 0.02], [0.3, 0.2, 0.49, 0.01], [0.35, 0.1, 0.5, 0.05]],
 ]
 _LATER = [
@@ -45,7 +45,7 @@ class Marks(SourceModel):
         usual = outside.repeat(1, 2, 1), torch.cat([first, later], 1)
         parts = zip(events.split([1, len(self.labels) - 1], 1), usual, strict=True)
         rates = torch.cat([pooled(*part, self.is_rules) for part in parts], 1)
-        covers = (begun > 0) | (begun.sum(1, keepdim=True) == 0)
+        covers = self.speaks_of(begun)
         covers[:, 0] = False
         rates[:, 1:, :, 3] *= (covers.sum(1) > 1)[:, None, None]  # There is no other type to begin.
         return {"rates": F.normalize(rates, 1, -1), "shares": F.normalize((begun + 1) * covers, 1)}

@@ -29,10 +29,11 @@ from ....inference import Budget, FromPrior, Group, Phase, Schedule, Stream
 from ....inference.traces import distribution
 from ....tasks import GivenOptions, GivenTagging, ReportedSentences, Sentences, Tagged, from_chain
 from ....tasks.base import Examples
+from ....tasks.reports import is_witnessed
 from ...abilities import Calibration, Consensus, Settled, UnlabelledText
 from ...entry import Entry, System
 from ...tagging.chain import ChainScorer, TaggerOptions, bilstm
-from ..sources import ConsensusGuide, is_witnessed
+from ..sources import ConsensusGuide
 from .calibration import calibrate, time_share
 from .consensus import padded, settle, source_model
 from .copies import with_listed_names
