@@ -90,6 +90,7 @@ def test_the_tagger_keeps_entities_at_every_depth(trained):
         "examples": 20,
     }
     (row,) = run.predict(["We saw the mayor of Oslo today."]).to_dict("records")
+    assert run.consensus(["We saw the mayor of Oslo today."]).spans[0] == row["spans"]
     assert row["prediction"] == ["O", "O", "B-PER", "I-PER", "I-PER", "I-PER", "O", "O"]
     assert run.report(frame)["Predictions"]._repr_html_().count("GPE") >= 1
 

@@ -48,9 +48,8 @@ class HeldOutWords:
         counts = sparse_product(self.by_word, weights) + _SMOOTHING
         found = -self.lengths * (counts.sum(0) - self.lengths * weights).clamp(min=_SMOOTHING).log()
         size = max(_CELLS_AT_ONCE // weights.size(1), 1)
-        for rows, words, values in zip(
-            *(x.split(size) for x in (self.rows, self.words, self.values)), strict=True
-        ):
+        parts = (x.split(size) for x in (self.rows, self.words, self.values))
+        for rows, words, values in zip(*parts, strict=True):
             others = (counts[words] - values * weights[rows]).clamp_(min=_SMOOTHING)
             found.index_add_(0, rows, others.log_().mul_(values))
         return found.view(beliefs.shape)
@@ -59,10 +58,8 @@ class HeldOutWords:
 def settle(task: ReportedClassification, examples: Examples, prior: Tensor | None) -> Settled:
     """:param prior: a trained model's log-probabilities. Without it, the rates are fitted."""
     sources = Votes(task, sources_of(examples), task.schema.get("sources"), task.multi_label)
-    reports, given = (
-        task.reports(examples, sources.sources),
-        _trusted(task, examples).to(task.config.device),
-    )
+    reports = task.reports(examples, sources.sources)
+    given = _trusted(task, examples).to(task.config.device)
     sources.hear(task, examples, [reports])
     witnessed = torch.tensor(list(map(is_witnessed, examples)))
     heard = witnessed | torch.tensor([any(x.answer != () for x in e.reports) for e in examples])
@@ -89,14 +86,10 @@ def settle(task: ReportedClassification, examples: Examples, prior: Tensor | Non
     for row, is_seen, is_heard in zip(rows, witnessed.tolist(), heard.tolist(), strict=True):
         if not is_seen:  # The more that people have labelled, the less do rules alone count.
             row["trust"] *= (is_heard or each < _ENOUGH) / (1 + each) ** 2
-    for row, label in (
-        (x, e.label) for x, e in zip(rows, examples, strict=True) if e.label is not None
-    ):
-        row |= {
-            "prediction": [*label] if task.multi_label else label,
-            "confidence": 1.0,
-            "doubt": 0.0,
-        }
+    for row, example in zip(rows, examples, strict=True):
+        if example.label is not None:  # The model may not know it.
+            label = list(example.label) if task.multi_label else example.label
+            row |= {"prediction": label, "confidence": 1.0, "doubt": 0.0}
     return Settled(rows, sources.stored(), reliability.rows())
 
 

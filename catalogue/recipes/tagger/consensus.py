@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ....data import Text
-from ....data.schemes import Span, find_spans, uncrossed
+from ....data.schemes import find_spans, uncrossed
 from ....data.tokenizer import normalize
 from ....distributions import LinearChainCRF
 from ....inference.schedule import in_batches
@@ -81,7 +81,9 @@ def settle(task: GivenTagging, examples: Examples, posterior: Posterior | None) 
         elif words:
             tagged = from_chain(words.prior(part, words.scores(part)).tilt(part.tilt(sources)))
         reliability.add(part.reports, _reported(tagged.marginals, part), part.examples)
-        found = task.decode(tagged._replace(inner=()), part.examples)
+        pairs = zip(tagged.inner, part.examples, strict=False)
+        inner = [() if is_witnessed(example) else own for own, example in pairs]
+        found = task.decode(tagged._replace(inner=inner), part.examples)
         for number, example, row in zip(part.numbers, part.examples, found, strict=True):
             doubt = round(sum(1 - x for x in row["confidence"]), 6)
             rows[number] = _with_inner(example, row) | {"doubt": doubt}
@@ -110,12 +112,9 @@ class HeldOutTagger:
         self.linear = LinearScorer(task.schema["features"], _FOLDS * size, (size + 1, size + 1))
         self.barred, self.seed = ~task.allowed(), task.config.seed
         said = (x.answer for e in examples for x in e.reports if x.is_annotated)
-        shares = (
-            torch.tensor([x for own in said for x in task.numbered(own)])
-            .long()
-            .bincount(None, size)
-        )
-        self.hedge = _HEDGE * (0.9 * F.normalize(shares.float(), 1, 0) + 0.1 / size)
+        tags = torch.tensor([x for own in said for x in task.numbered(own)], dtype=torch.long)
+        shares = F.normalize(tags.bincount(minlength=size).float(), 1, 0)
+        self.hedge = _HEDGE * (0.9 * shares + 0.1 / size)
         counts = Counter(normalize(token) for e in examples for token in e.tokens)
 
         def fold_of(word: str) -> int:
@@ -198,9 +197,7 @@ def _with_inner(example: Any, row: Row) -> Row:
         }
     else:
         return row
-    sure: dict[Span, float] = dict(
-        zip(spans_of(row), (x["confidence"] for x in row.get("spans", ())), strict=True)
-    )
+    sure = dict(zip(spans_of(row), (x["confidence"] for x in row.get("spans", ())), strict=True))
     within = [x for x in shares if any(a <= x.start and x.end <= b for a, b, _ in sure)]
     inner = {span: shares[span] for span in uncrossed([*sure, *within]) if span not in sure}
     return row | {"spans": described(example.tokens, sure | inner)} if inner else row
