@@ -18,7 +18,7 @@ def read_entities(path: Path, text: str, has_mark: bool) -> list[dict[str, Any]]
 
     :param has_mark: whether the text had a byte-order mark, which the offsets may count.
     """
-    found = []
+    found: list[dict[str, Any]] = []
     for number, line in numbered_lines(path):
         if entity := _ENTITY.fullmatch(line):
             parts = sorted([int(x) for x in part.split()] for part in entity[2].split(";"))
