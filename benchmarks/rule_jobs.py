@@ -130,9 +130,7 @@ def keywords(corpus: str, seed: int, split: str = "test") -> Figures:
     fired = counter.transform(texts).toarray()[:, [counter.vocabulary_[x] for x in rules.pattern]]
     by_class = (fired @ np.eye(len(classes))[numbers]) > 0  # a labelling function for each class
     votes, heard = np.where(by_class, np.arange(len(classes)), -1), by_class.any(1)
-    (model := LabelModel(len(classes), verbose=False)).fit(
-        votes, seed=seed, n_epochs=_EPOCHS, progress_bar=False
-    )
+    (model := LabelModel(len(classes), verbose=False)).fit(votes, seed=seed, progress_bar=False)
     ties = np.random.default_rng(seed).random(by_class.shape) / 2
     labels = {
         "Snorkel": model.predict_proba(votes),
@@ -147,9 +145,6 @@ def keywords(corpus: str, seed: int, split: str = "test") -> Figures:
             "accuracy": regression.score(vectorizer.transform(test.text), test.label)
         }
     return systems
-
-
-_EPOCHS = 100
 
 
 def books() -> list[pd.DataFrame]:
