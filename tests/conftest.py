@@ -15,6 +15,7 @@ torch.set_num_threads(1)  # The tensors here are tiny, and threads only slow the
 def fresh_state():
     torch.manual_seed(0)
     pyro.clear_param_store()
+    torch.distributions.Distribution.set_default_validate_args(True)  # Compiling turns it off.
 
 
 @pytest.fixture
