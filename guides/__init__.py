@@ -3,7 +3,7 @@
 from .alignment import AlignmentGuide
 from .code import CodeGuide, RefinedGuide
 from .edits import EditGuide
-from .exact import ExactGuide, NoGuide, PriorGuide, Updated
+from .exact import ConsensusGuide, ExactGuide, NoGuide, PriorGuide, Updated
 from .families import Family, GaussianFamily, SphericalFamily
 from .gates import ChainGates, DependentGates, Gates, IndependentGates
 from .heads import CategoricalHead, GaussianHead
@@ -17,6 +17,7 @@ __all__ = [
     "ChainGates",
     "ClassAndCodeGuide",
     "CodeGuide",
+    "ConsensusGuide",
     "DependentGates",
     "EditGuide",
     "ExactGuide",

@@ -37,6 +37,23 @@ class PriorGuide(nn.Module):
             poutine.block(self.model, hide_fn=lambda site: bool(site["is_observed"]))(batch)
 
 
+class ConsensusGuide(PriorGuide):
+    """The exact posterior also of a batch with reports, which the model's ``posterior`` gives."""
+
+    def __init__(self, field: str, model: nn.Module, plate: str, site: str) -> None:
+        super().__init__(field, model)
+        self.plate, self.site = plate, site
+
+    def forward(self, batch: Any) -> None:
+        if batch.reports is None:
+            return super().forward(batch)
+        model: Any = self.model
+        posterior = model.posterior(batch)
+        with pyro.plate(self.plate, len(batch), dim=-1):
+            pyro.sample(self.site, posterior)
+        return None
+
+
 class Updated(nn.Module):
     """A posterior in closed form: ``update(prior(batch), batch)``."""
 

@@ -10,14 +10,12 @@ would only repeat that text's answers, so the E-step asks a simpler one from whi
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-import pyro
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...guides import PriorGuide
 from ...tasks.base import Examples, Schema, Source
 from ...tasks.reports import Reporting, Reports
 
@@ -161,20 +159,3 @@ def pooled(counts: Tensor, usual: Tensor, is_rules: Tensor) -> Tensor:
     totals = torch.zeros_like(usual).index_add(0, kinds, overall * most.clamp(max=1))
     own = shrunk(overall, shrunk(totals, usual, usual)[kinds], usual[kinds])
     return shrunk(counts, own[:, None], usual[kinds, None]) if counts.size(1) > 1 else own[:, None]
-
-
-class ConsensusGuide(PriorGuide):
-    """The exact posterior also of a batch with reports, which the model's ``posterior`` gives."""
-
-    def __init__(self, field: str, model: nn.Module, plate: str, site: str) -> None:
-        super().__init__(field, model)
-        self.plate, self.site = plate, site
-
-    def forward(self, batch: Any) -> None:
-        if batch.reports is None:
-            return super().forward(batch)
-        model: Any = self.model
-        posterior = model.posterior(batch)
-        with pyro.plate(self.plate, len(batch), dim=-1):
-            pyro.sample(self.site, posterior)
-        return None

@@ -30,6 +30,7 @@ from torch import Tensor, nn
 from ....data import InputError
 from ....data.options import Count, Rate, Weight
 from ....distributions import BagOfWords, VonMisesFisher
+from ....guides import ConsensusGuide
 from ....inference import Schedule, TrainingOptions
 from ....inference.traces import Program, distribution, distributions, joint_by_value, run
 from ....networks.decoders import observable
@@ -55,7 +56,6 @@ from ...abilities import (
 )
 from ...entry import Entry
 from ...generation import spell_bags
-from ..sources import ConsensusGuide
 from . import em, multi_label
 from .consensus import settle
 from .findings import summarize, top_words

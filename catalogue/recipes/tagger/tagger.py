@@ -25,6 +25,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ....data.options import Size, SizeOrZero
+from ....guides import ConsensusGuide
 from ....inference import Budget, FromPrior, Group, Phase, Schedule, Stream
 from ....inference.traces import distribution
 from ....tasks import GivenOptions, GivenTagging, ReportedSentences, Sentences, Tagged, from_chain
@@ -33,7 +34,6 @@ from ....tasks.reports import is_witnessed
 from ...abilities import Calibration, Consensus, Settled, UnlabelledText
 from ...entry import Entry, System
 from ...tagging.chain import ChainScorer, TaggerOptions, bilstm
-from ..sources import ConsensusGuide
 from .calibration import calibrate, time_share
 from .consensus import padded, settle, source_model
 from .copies import with_listed_names
