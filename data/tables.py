@@ -41,10 +41,14 @@ class Table:
     annotators: Sequence[str | None] | None = field(default=None, kw_only=True)
 
     @property
+    def by_file(self) -> bool:
+        """Whether it was read from a folder, with a row for each ``file``."""
+        return self.fixed_columns and "file" in self.frame
+
+    @property
     def names(self) -> pd.Index:
         """What each row is called: its file, if it was read from a folder, or else its index."""
-        by_file = self.fixed_columns and "file" in self.frame
-        return pd.Index(self.frame["file"]) if by_file else self.frame.index
+        return pd.Index(self.frame["file"]) if self.by_file else self.frame.index
 
     @property
     def has_own_index(self) -> bool:
@@ -57,8 +61,7 @@ class Table:
         return replace(self, frame=self.frame.iloc[rows], lines=lines, span=None, gaps={})
 
     def where(self, row: int) -> str:
-        by_file = self.fixed_columns and "file" in self.frame
-        return f"{self.name}, {self.frame['file'].iloc[row] if by_file else self.place(row)}"
+        return f"{self.name}, {self.frame['file'].iloc[row] if self.by_file else self.place(row)}"
 
     def place(self, row: int) -> str:
         if self.lines is None:

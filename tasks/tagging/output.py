@@ -69,9 +69,9 @@ def export(tool: Tool, table: Table, predicted: pd.DataFrame, output: Output, sp
     if not ("spans" in predicted and all(isinstance(tokens, Tokens) for tokens in texts)):
         raise InputError("--export needs raw text and a model of entities. Leave it out.")
     if isinstance(output, FolderOutput):
-        by_file = table.fixed_columns and "file" in table.frame
+        names = table.names if table.by_file else None
         for row, (tokens, spans) in enumerate(zip(texts, predicted["spans"], strict=True)):
-            name = Path(table.frame["file"].iloc[row] if by_file else f"{table.start + row + 1:06}")
+            name = Path(f"{table.start + row + 1:06}" if names is None else names[row])
             output.file(name.with_suffix(".txt"), tokens.text)
             output.file(name.with_suffix(".ann"), "".join(entity_lines(tokens.text, spans)))
         return
