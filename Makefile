@@ -63,14 +63,15 @@ triton: .venv/dev.installed .venv/triton.installed
 		--maxprocesses 4 --dist worksteal -k "triton" tests/distributions
 
 # What `make gpu` needs beyond the usual scientific packages, which docs/contributing.md lists.
-# Two are compiled. For another Python than $(PYTHON), name its version: make offline FOR=3.12
+# Some are compiled. For another Python than $(PYTHON), name its version: make offline FOR=3.12
 FETCH = $(PYTHON) -m pip install --quiet --upgrade --no-deps --no-compile --target .offline \
 	--constraint constraints.txt
 offline:
 	$(FETCH) pyro-ppl pyro-api opt-einsum tqdm torch-struct pytorch-crf supar==1.1.4 conllu \
 		langcodes pooch platformdirs rouge-score nltk defusedxml snowballstemmer tyro typeguard \
-		docstring-parser
-	$(FETCH) --only-binary :all: $(if $(FOR),--python-version $(FOR)) msgspec sentencex pyahocorasick
+		docstring-parser stopwordsiso
+	$(FETCH) --only-binary :all: $(if $(FOR),--python-version $(FOR)) msgspec sentencex \
+		pyahocorasick icu4py
 
 # It installs nothing, and uses $(PYTHON)'s own torch. Every stage runs, even after a failure, and
 # is stopped at its limit in seconds. DEVICE=cpu rehearses it, with Triton's interpreter.

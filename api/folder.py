@@ -49,6 +49,8 @@ class _Summary(TypedDict, total=False):
     confusion: list[tuple[str | float | bool, str | float | bool, int]]
     graph: _Rows
     topics: _Rows
+    topic_names: dict[str, str]
+    texts: int
 
 
 _SHAPES = {HISTORY: list[_Epoch], SUMMARY: _Summary}

@@ -1,14 +1,14 @@
-"""A run's methods for topics and codes."""
+"""A run's methods for codes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import pandas as pd
 import torch
 
-from ..catalogue import Codes, Editing, Imputation, Interpolation, System, Topics, TopWords
+from ..catalogue import Codes, Editing, Imputation, Interpolation, System
 from ..data import InputError, Table
 from ..data.formats.writing import writing
-from ..data.options import Count, Natural, Size, checked
+from ..data.options import Natural, Size, checked
 from ..inference.traces import Batch
 from ..tasks import Example
 from .built import Built
@@ -18,46 +18,6 @@ from .sources import File, Source, input_paths
 
 
 class LatentMethods(Built):
-    _documents: Sequence[Example] = ()  # a topic model's training texts, which are never saved
-
-    @isolated()
-    def topics(
-        self,
-        data: Source | None = None,
-        *,
-        words: int = 10,
-        documents: int = 5,
-        split: str = "test",
-        **options: object,
-    ) -> pd.DataFrame:
-        """A row for each topic: its top ``words``, mean share, coherence and top ``documents``.
-
-        Documents are named by file or by row index, with an excerpt of each. They are those of
-        ``data``, or else the training documents. A run that was loaded has none of those.
-        """
-        find = self._able(Topics).describe
-        words, documents = checked("words", words, Count), checked("documents", documents, Count)
-        run, examples = self._using(options), self._documents
-        if data is not None:
-            examples = run._examples(run._table(data, split), False)
-        with self._evaluating():
-            if examples:
-                rows = find(self._system, examples, words, documents)
-                return pd.DataFrame(rows).rename_axis("topic")
-            listed = self._able(TopWords).rank(self._system, words)
-        rows = [{"words": topic} for topic in listed.values()]
-        for row, kept in zip(rows, self._summary.get("topics", ()), strict=False):
-            row |= {key: kept[key] for key in ("share", "coherence")}
-            row |= {"documents": [], "excerpts": []}
-        return pd.DataFrame(rows).rename_axis("topic")
-
-    @isolated()
-    def proportions(self, data: Source, *, split: str = "test", **options: object) -> pd.DataFrame:
-        """Each document's topic proportions: a row for each row of ``data``, which sums to 1."""
-        find, run = self._able(Topics).proportions, self._using(options)
-        table = run._table(data, split)
-        return table.aligned(run._vectors(find, "topic", table))
-
     @isolated()
     def encode(
         self, data: Source, output: File | None = None, *, split: str = "test", **options: object

@@ -15,13 +15,16 @@ from ..data import InputError
 from ..data.errors import suggestion
 from ..data.outputs import write_file
 from ..tasks.pictures import Answer, Picture
-from . import folder
+from . import folder, topic_page
 from .destinations import destination
 from .folder import Json
 from .host import isolated
 
 _PLACE = "phase", "epoch", "step", "seconds"
-_OF_DATA = "Predictions", "To label next", "Unfamiliar texts", "Worth another look"
+_OF_DATA = dict.fromkeys(
+    ["Predictions", "To label next", "Unfamiliar texts", "Worth another look"],
+    "Give report() some data.",
+) | {"Prevalence": "Give report() some data, and a column as by."}
 _MOST_CONFUSED = 80  # classes in the matrix
 
 
@@ -36,23 +39,27 @@ class Report:
         inputs: Sequence[Path] = (),
     ) -> None:
         self.found, self._inputs = found, inputs  # what ``Run.inspect`` gives, and its files
-        self.title, curves = found["model"], _curves(found["history"])
+        curves, topics = _curves(found["history"]), topic_page.layout(found)
+        self.title = topics["title"] if topics else found["model"]
         self._context: Json = {"found": found, "picture": picture, "paper": paper, "curves": curves}
-        self._context["confusion"] = _confusion(found.get("confusion", ()))
-        contents = {
+        self._context |= {"confusion": _confusion(found.get("confusion", ())), "topics": topics}
+        self._context["title"] = self.title
+        contents = {  # What the person came for is first, and diagnostics are last.
+            "Topics": topics,
+            "Map": topics.get("map"),
+            "Prevalence": topics.get("prevalence"),
             "Summary": True,
+            "Classes": found.get("classes"),
+            "Predictions": found["examples"],
             "Annotators and rules": found.get("annotators"),
             "Worth another look": found.get("to_check"),
-            "Confusion": found.get("confusion"),
-            "Unfamiliar texts": found.get("unfamiliar"),
             "To label next": found.get("to_label"),
-            "Classes": found.get("classes"),
-            "Topics": "topics" in found,
-            "Predictions": found["examples"],
-            "Learning curves": curves,
-            "Model": found.get("graph"),
-            "Options": True,
+            "Unfamiliar texts": found.get("unfamiliar"),
+            "Confusion": found.get("confusion"),
         }
+        if topics or not found.get("findings"):  # The summary then holds only training's figures.
+            contents["Summary"] = contents.pop("Summary")
+        contents |= {"Learning curves": curves, "Model": found.get("graph"), "Options": True}
         self._sections = [name for name, content in contents.items() if content]
 
     @property
@@ -61,8 +68,7 @@ class Report:
 
     def __getitem__(self, name: str) -> "Report":
         if not isinstance(name, str) or name not in self._sections:
-            hint = suggestion(str(name), self._sections)
-            hint = "Give report() some data." if str(name) in _OF_DATA else hint
+            hint = _OF_DATA.get(str(name)) or suggestion(str(name), self._sections)
             raise InputError(f"This report has no {name!r}. {hint}")
         part = copy.copy(self)
         part._sections = [name]

@@ -3,8 +3,9 @@
 import copy
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, fields
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -23,6 +24,7 @@ from ..catalogue import (
 from ..catalogue.entry import AnyEntry
 from ..catalogue.registry import is_catalogued
 from ..data import InputError, Table
+from ..data.groups import Period
 from ..data.options import Count, Natural, Size, checked, checked_path, flag
 from ..inference import TrainingOptions, parallel
 from ..inference.checkpoint import Tensors, assign, from_bytes, to_bytes, weights_of
@@ -39,16 +41,17 @@ from .destinations import destination
 from .folder import Json
 from .host import isolated, usable_device
 from .labelling import LabellingMethods
-from .latents import LatentMethods, fresh_seed
+from .latents import fresh_seed
 from .report import Report
 from .sources import File, Source, all_input_paths, input_paths, open_parts, several_sources
 from .specimens import illustrate
+from .topic_methods import TopicMethods
 
 _ROWS_AT_ONCE = 2000
 _log = logging.getLogger(__name__)
 
 
-class Run(ClassMethods, ConsensusMethods, LabellingMethods, LatentMethods):
+class Run(ClassMethods, ConsensusMethods, LabellingMethods, TopicMethods):
     """What ``train`` and ``load`` return.
 
     Methods that take ``data`` take a DataFrame, a list or Series of texts, a path, or a corpus name
@@ -232,7 +235,15 @@ class Run(ClassMethods, ConsensusMethods, LabellingMethods, LatentMethods):
 
     @isolated()
     def inspect(
-        self, data: Source | None = None, *, split: str = "test", rows: int = 20, **options: object
+        self,
+        data: Source | None = None,
+        *,
+        split: str = "test",
+        rows: int = 20,
+        by: str | None = None,
+        period: Period | None = None,
+        day_first: bool | None = None,
+        **options: object,
     ) -> Json:
         """What the run is and what training found, as JSON data.
 
@@ -243,6 +254,8 @@ class Run(ClassMethods, ConsensusMethods, LabellingMethods, LatentMethods):
         :param data: adds its first ``rows`` with their predictions, as "examples"; as many that are
             most worth labelling, as "to_label", and most novel, as "unfamiliar"; and to each of the
             "topic_details" its top documents there. Without it, no one's text is shown.
+        :param by: a column of ``data``. It adds the rows of ``prevalence``, which also explains
+            ``period`` and ``day_first``.
         """
         run, rows = self._using(options), checked("rows", rows, Natural)
         found: Json = {
@@ -261,23 +274,30 @@ class Run(ClassMethods, ConsensusMethods, LabellingMethods, LatentMethods):
             found |= run._worth_a_look(data, split, rows)
         found |= run._about_sources(data, split, rows)
         if self._entry.ability(Topics):
-            details = [x | {"documents": [], "excerpts": []} for x in found.get("topics", ())]
-            if data is not None:
-                own = self.topics(data, words=10, documents=5, split=split, **options)[
-                    ["documents", "excerpts"]
-                ]
-                details = [a | b for a, b in zip(details, own.to_dict("records"), strict=False)]
-            found |= {"topics": list(self.top_words().values()), "topic_details": details}
+            found |= run._about_topics(data, split, by, period, day_first)
+        elif by is not None:
+            self._able(Topics)
         return found
 
     def report(
-        self, data: Source | None = None, *, split: str = "test", rows: int = 20, **options: object
+        self,
+        data: Source | None = None,
+        *,
+        split: str = "test",
+        rows: int = 20,
+        by: str | None = None,
+        period: Period | None = None,
+        day_first: bool | None = None,
+        **options: object,
     ) -> Report:
         """Pictures of the run, to display in a notebook or to ``save`` as one HTML file.
 
         :param data: its first ``rows`` are shown with their predictions.
+        :param by: a column of ``data``, by which the topics' ``prevalence`` is drawn.
         """
-        found = self.inspect(data, split=split, rows=rows, **options)
+        found = self.inspect(
+            data, split=split, rows=rows, by=by, period=period, day_first=day_first, **options
+        )
         inputs = all_input_paths(self._entry.task, data)
         return Report(found, self._task.picture, self._entry.paper, inputs)
 
@@ -303,7 +323,8 @@ class Run(ClassMethods, ConsensusMethods, LabellingMethods, LatentMethods):
     def _findings(self, digest: str | None) -> folder.Files:
         summary = copy.deepcopy(self._summary)
         for topic in summary.get("topics", ()):
-            topic["words"] = [word for word in topic["words"] if not self._task.is_rare(word)]
+            shown = [not self._task.is_rare(word) for word in topic["words"]]
+            topic |= {x: [*compress(topic[x], shown)] for x in ("words", "presence") if x in topic}
         return {folder.SUMMARY: summary, folder.MANIFEST: self._manifest(digest)}
 
     def _manifest(self, digest: str | None) -> Json:
@@ -330,6 +351,18 @@ def load(path: str | PathLike[str], *, device: str = "cpu") -> Run:
     files = folder.read(path)
     usable_device(checked("device", device, str))
     return _opened(files, path, device)
+
+
+@isolated()
+def rename_saved_topics(path: str | PathLike[str], names: Mapping[int | str, str]) -> None:
+    """Rename topics in a run folder. It keeps its checkpoint, unlike one that is saved anew."""
+    with folder.Owner(path := checked_path("run", path)) as owner:
+        files = owner.resume()
+        run = _opened(files, path, "cpu")
+        run.rename_topics(names)
+        changed = files | run._whole() | run._findings(files[folder.MANIFEST]["data"])
+        changed[folder.MANIFEST]["config"]["device"] = files[folder.MANIFEST]["config"]["device"]
+        owner.write(changed)
 
 
 @isolated()

@@ -178,6 +178,8 @@ def prepare(
     with _within_memory(config):
         run = Run(entry, config, task)
     run._summary = {"screened": notes | screened | more} if notes or screened or more else {}
+    if saved is not None and (names := saved[folder.SUMMARY].get("topic_names")):
+        run._summary["topic_names"] = names
     return run, (task.encode(labeled), task.encode(others), task.encode(held_out)), digest
 
 

@@ -201,7 +201,16 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "Diversity": each("diversity", digits=2),
         "Seconds a run": mean("seconds"),
     },
-    "short-texts": {"NMI": each("nmi", digits=3), "Seconds a run": mean("seconds")},
+    "themes": {
+        "NMI": each("nmi", digits=3),
+        "Coherence": mean("coherence", digits=3),
+        "Diversity": mean("diversity", digits=2),
+        "Topics": mean("num_topics"),
+        "No topic, %": mean("unfit", 100, 1),
+        "No topic among reviews, %": mean("foreign", 100),
+        "CPU seconds": mean("seconds"),
+    },
+    "accuracies": {"Accuracy": percent("accuracy")},
     "binary": {
         "NLL bound": mean("elbo", -1, 1),
         "NLL": mean("nll", digits=1),

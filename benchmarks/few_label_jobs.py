@@ -94,7 +94,21 @@ def compared(corpus: str, encoder: str | None, labels: int | None = 0, draws: in
     return systems
 
 
+def german() -> Systems:
+    """Five labels a class, beside a regression on characters, which needs no stop words."""
+    train, test = (find_corpus("10kgnad").load(x).frame for x in ("train", "test"))
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    asked, systems = characters.fit(train.text).transform(test.text), defaultdict(list)
+    for seed in range(5):
+        known = train.sample(frac=1, random_state=seed).groupby("label").head(5)
+        fitted = LogisticRegression(C=100).fit(characters.transform(known.text), known.label)
+        systems["`classifier`"].append(_ours(train.assign(label=known.label), test, seed=seed))
+        systems["Regression on characters"].append({"accuracy": fitted.score(asked, test.label)})
+    return systems
+
+
 JOBS: dict[str, Callable[[], Systems]] = {
+    "few-10kgnad": german,
     **{f"few-{x}": partial(compared, x, None) for x in (*CORPORA, *UNSEEN)},
     **{f"few-minilm-{x}": partial(compared, x, MINILM) for x in CORPORA},
     **{f"hundred-{x}": partial(compared, x, None, 100, 1) for x in CORPORA},

@@ -16,6 +16,7 @@ import script_jobs
 import sentence_jobs
 import tagging_jobs
 import topic_jobs
+import topic_recipe_jobs
 import trust_jobs
 from runs import Systems, seeds, trained, with_and_without_text
 
@@ -70,6 +71,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **parsing_jobs.JOBS,
     **practice_jobs.JOBS,
     **topic_jobs.JOBS,
+    **topic_recipe_jobs.JOBS,
     **trust_jobs.JOBS,
     **sentence_jobs.JOBS,
     **script_jobs.JOBS,

@@ -1,7 +1,7 @@
 """The experiments on bags of words."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -10,11 +10,9 @@ import tomotopy
 import torch
 from runs import SEEDS, Systems, named, trained
 from sklearn.decomposition import NMF, LatentDirichletAllocation
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
-from sklearn.metrics import normalized_mutual_info_score
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from torch.distributions import Bernoulli, Dirichlet, kl_divergence
 
-import pyro_nlp
 from pyro_nlp.data import find_corpus
 from pyro_nlp.networks.topics.ranking import above_the_corpus, less_rivals
 from pyro_nlp.tasks.topics.coherence import coherence, diversity
@@ -91,7 +89,7 @@ def gibbs_lda() -> Systems:
         gains = _gains(torch.stack(rows).double(), train)
         runs.append(cost | _scored(gains, test, words))
         reranked.append(cost | _scored(less_rivals(gains), test, words))
-    return {"Gibbs LDA": runs, "Gibbs LDA, re-ranked as `topics` is": reranked}
+    return {"Gibbs LDA": runs, "Gibbs LDA, re-ranked as `prodlda` is": reranked}
 
 
 def nmf() -> Systems:
@@ -129,26 +127,6 @@ def _scored(gains: torch.Tensor, test: Any, words: Any) -> dict[str, float]:
     return {"coherence": fmean(scores), "diversity": diversity(listed)}
 
 
-def short_texts(corpus: str, models: Sequence[str], seeds: int) -> Systems:
-    """How far each text's largest topic tells its class, among 3,000 that the seed draws."""
-    systems: Systems = {name: [] for name in ("NMF", *map("`{}`".format, models))}
-    for seed in range(seeds):
-        rows = find_corpus(corpus).load("train").frame.sample(3000, random_state=seed)
-        for name, runs in systems.items():
-            start = time.monotonic()
-            if name == "NMF":
-                vectors = TfidfVectorizer(stop_words="english", min_df=2).fit_transform(rows.text)
-                found = (
-                    NMF(TOPICS, max_iter=400, random_state=seed).fit_transform(vectors).argmax(1)
-                )
-            else:
-                run = pyro_nlp.train(name.strip("`"), rows.text, seed=seed, quiet=True)
-                found = run.predict(rows.text).prediction
-            nmi = normalized_mutual_info_score(rows.label, found)
-            runs.append({"nmi": nmi, "seconds": time.monotonic() - start})
-    return systems
-
-
 JOBS: dict[str, Callable[[], Systems]] = {
     "20ng-unigram": unigram,
     "20ng-independent-words": independent_words,
@@ -157,8 +135,6 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "20ng-lda": lda,
     "20ng-gibbs-lda": gibbs_lda,
     **{f"20ng-{model}": partial(bags, model) for model in _OTHERS},
-    "short-banking77": partial(short_texts, "banking77", ["prodlda"], 3),
-    "short-others": partial(short_texts, "banking77", _OTHERS, 1),
     "20ng-gsm-document": partial(bags, "gsm", minutes=5, decoder="document"),
     "20ng-prodlda": partial(bags, "prodlda", minutes=5, seeds=3),
     "20ng-topics": partial(bags, "topics", minutes=10, seeds=3),

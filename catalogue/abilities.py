@@ -137,10 +137,12 @@ class Topics(Ability[S]):
 
     :param describe: from examples, and how many words and documents to list, a row for each topic.
     :param proportions: from a batch, ``[B, K]``.
+    :param named: the names of the first topics, if the user has given them some.
     """
 
     describe: Callable[[S, Examples, int, int], Rows]
     proportions: Callable[[S, Batch], Tensor]
+    named: Callable[[S], list[str]] = lambda system: []
     lack = "has no topics"
 
 

@@ -137,6 +137,10 @@ def _from_version_2(files: dict[str, Any]) -> None:
     with suppress(InputError):  # A model from outside that is not here is reported later.
         if issubclass(find_entry(manifest["model"]).config, ElisionOptions):
             config["split_elisions"] = False
+    if "stop_list" in schema:  # Its digest of the stop words was of another list.
+        config |= {"only_listed": True, "phrases": False, "clean": False}
+        wording = dict.fromkeys(["languages", "homographs", "boilerplate", "phrases"], ())
+        schema |= {"wording": wording, "stop_list": None}
     if "split_sentences" in config:
         try:
             config["language"] = language_code(config["language"])

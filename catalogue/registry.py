@@ -22,7 +22,7 @@ FIRST_OPTIONS = {
     *("seed", "device", "epochs", "max_minutes", "encoder", "estimator", "language"),
     *("text_column", "label_column", "tag_column", "source_column", "target_column"),
     *("none_label", "label_separator"),
-    *("num_topics", "stop_words", "decoder", "select", "ontology", "database"),
+    *("num_topics", "seeds", "stop_words", "decoder", "select", "ontology", "database"),
 }
 AS_GIVEN = {"exact_labels": True}  # options under which each spelling of a label is a class
 SEVERAL_LABELS = {"multi_label": True}  # those under which a text has any number of labels

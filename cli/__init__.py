@@ -22,7 +22,9 @@ commands:
   predict      label a file:        predict DIR FILE --output FILE
   suggest      pick rows to label:  suggest DIR FILE [-n N] --output FILE
   consensus    merge annotators:    consensus DIR FILE --output FILE
-  inspect      draw a report:       inspect DIR [FILE] [--json]
+  inspect      draw a report:       inspect DIR [FILE] [--by COLUMN] [--json]
+  prevalence   topics by group:     prevalence DIR FILE --by COLUMN [--output FILE]
+  name         rename a topic:      name DIR TOPIC NAME
   sample       generate text:       sample DIR [-n N]
   encode       texts to vectors:    encode DIR FILE --output FILE
   interpolate  blend sentences:     interpolate DIR TEXT TEXT [--steps N]

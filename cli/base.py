@@ -11,6 +11,7 @@ from ..api.folder import Json
 from ..catalogue import Ability
 from ..catalogue.entry import AnyEntry
 from ..data.files import Quoting
+from ..data.groups import Period
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,3 +51,14 @@ class OnFiles(Command):
     @property
     def reading(self) -> Json:
         return {"encoding": self.encoding, "quoting": self.quoting}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnDates(OnFiles):
+    # How --by bins dates; by default, the shortest period of which there are at most 30.
+    period: Period | None = None
+    day_first: bool | None = None  # whether 03/04/2025 is in April, if the column does not show it
+
+    @property
+    def dates(self) -> Json:
+        return {"period": self.period, "day_first": self.day_first}

@@ -15,7 +15,7 @@ from ..catalogue import Codes, Editing, Imputation, Interpolation, entries
 from ..catalogue.entry import AnyEntry
 from ..data import CORPORA, InputError, find_corpus
 from ..distributions import warm_up
-from .base import Command, OnFiles, OnRun
+from .base import Command, OnDates, OnFiles, OnRun
 
 _log = logging.getLogger(__name__)
 Number = Annotated[int, tyro.conf.arg(aliases=["-n"])]
@@ -128,15 +128,17 @@ class Consensus(OnRun, OnFiles):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inspect(OnRun, OnFiles):
+class Inspect(OnRun, OnDates):
     """Write a run's report as one HTML file, and print its figures, warnings and topics."""
 
     file: Positional[Path | None] = None  # texts to show with their predictions; a run holds none
     # The report's file; by default RUN/report.html or, given a file, RUN-report.html.
     output: Path | None = None
     json: bool = False  # write no report, and print JSON with the options and history too
+    by: str | None = None  # a column of the file, to draw the topics' shares by group or period
 
     def __call__(self, options: Json) -> None:
+        options |= {"by": self.by, **self.dates}
         if self.json:
             print(json.dumps(self.load().inspect(self.file, **self.reading | options), indent=1))
             return
@@ -148,6 +150,13 @@ class Inspect(OnRun, OnFiles):
 
 
 def _print_findings(report: Json) -> None:
+    for number, topic in enumerate(report.get("topic_details", ())):
+        print(f"{number}: {topic['name']}\n   {', '.join(topic['words'])}")
+        if "share" in topic:
+            print(f"   share {topic['share']:.3f}, coherence {topic['coherence']:.3f}")
+            for name, excerpt in zip(topic["documents"][:3], topic["excerpts"], strict=False):
+                print(f"   {name}: {excerpt[:80]}")
+        print()
     print(f"{'model':24} {report['model']}")
     last = report["history"][-1] if report["history"] else {}
     if "findings" in report:
@@ -160,12 +169,6 @@ def _print_findings(report: Json) -> None:
     for own in report.get("annotators", ()):
         figures = (f"{name} {own[name]:.2f}" for name in ("coverage", "precision", "recall"))
         print(f"{own['source']:24} {', '.join(figures)}")
-    for number, words in enumerate(report.get("topics", ())):
-        print(f"\n{number}: {' '.join(words)}")
-        for topic in report["topic_details"][number : number + 1]:
-            print(f"   share {topic['share']:.3f}, coherence {topic['coherence']:.3f}")
-            for name, excerpt in zip(topic["documents"][:3], topic["excerpts"], strict=False):
-                print(f"   {name}: {excerpt[:80]}")
     for warning in report.get("warnings", ()):
         print(f"\nWarning: {warning}")
 

@@ -51,6 +51,8 @@ class Flags:
         return flags
 
     def _add(self, name: str, hint: Hint, about: str, default: object, shown: str) -> None:
+        if any(get_origin(x) is dict for x in get_args(hint)):  # Flags give such an option as text.
+            hint = str
         if hint is bool and isinstance(default, bool):
             self.hints[name], self.switches[name] = (
                 Annotated[bool, tyro.conf.arg(help=about)],

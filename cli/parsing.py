@@ -18,6 +18,7 @@ from . import commands
 from .base import Command
 from .chat import Chat
 from .options import Flags
+from .topic_commands import Prevalence, Rename
 from .training import Train
 
 COMMANDS: dict[str, type[Command]] = {
@@ -28,6 +29,8 @@ COMMANDS: dict[str, type[Command]] = {
     "suggest": commands.Suggest,
     "consensus": commands.Consensus,
     "inspect": commands.Inspect,
+    "prevalence": Prevalence,
+    "name": Rename,
     "sample": commands.Sample,
     "encode": commands.Encode,
     "interpolate": commands.Interpolate,

@@ -65,7 +65,7 @@ class Train(OnFiles):
         if parallel.rank():
             return
         for label, words in run.top_words().items():
-            print(f"{label}: {' '.join(words)}")
+            print(f"{label}: {(', ' if any(' ' in x for x in words) else ' ').join(words)}")
         print(f"Saved to {out}", *closing_lines(run), sep="\n")
         if run.interrupted:
             _log.warning("Interrupted. The best model so far is saved; --resume continues.")

@@ -24,14 +24,14 @@ _ELIDED = (
 )
 SYMBOL = rf"(?![\s\x1c-\x1f{UNSEEN}])\X"
 # The long-vowel mark of Japanese belongs to no script. A longer run is no one word.
-_PART = rf"[{_UNSPACED}ー]"
-_RUN = rf"(?<!{_PART}\p{{M}}*)(?:(?={_PART})\X){{1,12}}+(?!{_PART})"
+UNSPACED_PART = rf"[{_UNSPACED}ー]"
+_RUN = rf"(?<!{UNSPACED_PART}\p{{M}}*)(?:(?={UNSPACED_PART})\X){{1,12}}+(?!{UNSPACED_PART})"
 # A regional flag is a black one with tags that are not drawn themselves.
 _NOT_DRAWN = regex.compile(
     rf"(?V1)🏴[\U000e0020-\U000e007f]+(*SKIP)(*FAIL)|{UNSEEN}|(?<=.)\p{{Emoji_Modifier}}"
 )
 _NOT_SHAPING = regex.compile(rf"(?V1)[{UNSEEN}--[\u200c\u200d\p{{VS}}\U000e0020-\U000e007f]]")
-_SEAM = regex.compile(rf"(?={_PART})\X( ?)(?={_PART})")
+_SEAM = regex.compile(rf"(?={UNSPACED_PART})\X( ?)(?={UNSPACED_PART})")
 _UNSPACED_LETTER = regex.compile(rf"(?=[{_UNSPACED}])\X")
 _LOST_IN_CAPITALS = regex.compile(r"(?<=[ij]\p{M}*)\u0307|(?<=\p{Greek})\p{M}+")
 JOINER = "\u200b"  # No token starts with this.
@@ -161,9 +161,9 @@ def gist(tokens: Sequence[str]) -> str:
 
 def is_content(word: str) -> bool:
     """Whether a token is a word, and not an English function word."""
-    return normalize(word) not in _stop_words() and is_word(word)
+    return normalize(word) not in english_stop_words() and is_word(word)
 
 
 @cache
-def _stop_words() -> frozenset[str]:
+def english_stop_words() -> frozenset[str]:
     return frozenset((files(__package__) / "stop_words.txt").read_text("utf-8").split())

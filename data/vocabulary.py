@@ -97,6 +97,7 @@ class Words(Vocabulary):
         forms: dict[str, Counter[str]] = {}
         for token, count in counts.items():
             spelling = lowered(token).replace("i\u0307", "i")  # Python lowers İ to those two.
+            spelling = spelling.replace("\u0e4d\u0e32", "\u0e33")  # NFKC splits this Thai vowel.
             forms.setdefault(normalize(token), Counter())[spelling] += count
         # One that occurs as it is comes first, since lowering IŞIK or STRASSE misspells them.
         return Counter(

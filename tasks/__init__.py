@@ -34,6 +34,7 @@ from .tagging.tokens import FeatureOptions, Sentences, Tagging, TaggingOptions
 from .task import Task
 from .texts import TextOptions, Texts
 from .topics.bags import TopicModelling, TopicOptions
+from .topics.seeded import SeededOptions, SeededTopics, ThemedTexts
 from .transitions.deletion import Deletion
 from .turns import Turns
 
@@ -97,6 +98,8 @@ __all__ = [
     "ReportedSentences",
     "RoleLabelling",
     "RoleOptions",
+    "SeededOptions",
+    "SeededTopics",
     "SegmentOptions",
     "Segmentation",
     "Segmented",
@@ -115,6 +118,7 @@ __all__ = [
     "TaskOptions",
     "TextOptions",
     "Texts",
+    "ThemedTexts",
     "TopicModelling",
     "TopicOptions",
     "Translated",

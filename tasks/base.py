@@ -3,17 +3,20 @@
 import random
 from collections.abc import Hashable, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from typing_extensions import TypeVar
 
 from ..data import InputError
 from ..data.options import Natural, OnResume, Options
+from ..data.segmentation import segmented
 from ..data.tokenizer import Tokens, tokenize
 
 Schema = dict[str, Any]  # JSON
 Examples = Sequence[Any]  # of a task's own subclass of `Example`
 Row = dict[str, Any]  # one example's predictions, by column
+NO_TOPIC = -1  # the prediction for a text that fits none
+WordBreaks = Literal["characters", "dictionary", "spaces"]
 Answers = dict[Hashable, Hashable]  # the class of each row, token or span that has one
 
 
@@ -33,10 +36,15 @@ class ElisionOptions(TaskOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TokenOptions(ElisionOptions):
-    # How to split scripts such as Chinese and Thai. By default it is detected from the data.
-    word_breaks: Literal["characters", "spaces"] | None = None
+    # How to split scripts such as Chinese and Thai. By default at the spaces if the texts have
+    # them, and otherwise by the dictionary for topics, and into characters for other tasks.
+    word_breaks: WordBreaks | None = None
+
+    unspaced_breaks: ClassVar[WordBreaks] = "characters"
 
     def tokenize(self, text: str) -> Tokens:
+        if self.word_breaks == "dictionary":
+            return Tokens(tokenize(segmented(text), True, self.split_elisions), text)
         return tokenize(text, self.word_breaks == "spaces", self.split_elisions)
 
 

@@ -56,7 +56,7 @@ class Reading(Generic[C]):
             return config
         if spaced := is_spaced(table.some_texts()):
             _log.info("Words are cut at the spaces. --word-breaks characters would cut them up.")
-        return replace(config, word_breaks="spaces" if spaced else "characters")
+        return replace(config, word_breaks="spaces" if spaced else config.unspaced_breaks)
 
     @classmethod
     def examples(cls, config: C, table: Table, labels: bool) -> list[Example]:

@@ -142,7 +142,7 @@ def test_the_wheel_holds_the_source_tree_and_trains_elsewhere(tmp_path):
         shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
         wheel.extractall(tmp_path / "site")
     expected = [*SOURCES, *(ROOT / "data").rglob("*.txt"), *(ROOT / "api" / "templates").iterdir()]
-    expected += [ROOT / name for name in ROOT_SOURCES]
+    expected += [*(ROOT / "data").glob("*.toml"), *(ROOT / name for name in ROOT_SOURCES)]
     assert shipped == {f"pyro_nlp/{path.relative_to(ROOT).as_posix()}" for path in expected}
 
     planted.topics(12).to_csv(tmp_path / "a.csv", index=False)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 
 import pyro
 import torch
@@ -12,10 +11,8 @@ from torch import Tensor, nn
 
 from ...data import Bags, InputError
 from ...data.options import Count, Depth, Probability, Rate, Scale, Size
-from ...data.vocabulary import FEWEST_TEXTS
 from ...distributions import BagOfWords
 from ...inference import Budget, KLControl, Objective, Pathwise, Phase, Schedule, Stream
-from ...inference.schedule import in_batches
 from ...inference.traces import Program, Site, run
 from ...networks import CountEncoder, Encoder
 from ...networks.decoders import observable
@@ -23,20 +20,18 @@ from ...networks.topics.ranking import above_other_topics
 from ...tasks import Texts, TopicModelling, TopicOptions
 from ...tasks.base import Examples, Row
 from ...tasks.topics import Bag
-from ...tasks.topics.coherence import coherence, copies, diversity
+from ...tasks.topics.coherence import copies
 from .. import autoencoders, bounds
-from ..abilities import Ability, Codes, Figures, Rows, Sampling, Summary, Topics, TopWords
+from ..abilities import Ability, Codes, Figures, Sampling, Summary, Topics, TopWords
 from ..autoencoders import Autoencoder, CodeOptions, annealing, elbo_schedule, encode, enriched
 from ..entry import System
-from ..generation import refuse_label, spell_bags
 from ..top_words import top_of_vocabulary
 from .anchors import Anchored, clusters
+from .descriptions import SCORED_WORDS, describe, sample, summary, word_figures
 
 TINY = 1e-12  # Added to a mixture, it keeps the logarithm finite where every topic underflows.
-_SCORED_WORDS = 10
 _FEW = 5000  # documents
 _SHORTEST = 10  # tokens; shorter documents get no more weight than this one
-_EXCERPT = 200  # characters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,61 +175,29 @@ def top_words(system: Bagged, count: int) -> dict[Hashable, list[str]]:
     return dict(enumerate(top_of_vocabulary(system.task, scores, count)))
 
 
-def sample(system: Bagged, count: int, label: Hashable) -> Rows:
-    refuse_label(label)
-    drawn = run(poutine.uncondition(system.model), system.task.blank(count))["words"]["value"]
-    return [{"text": text} for text in spell_bags(system.task, drawn)]
-
-
-def topics(system: Bagged, bags: Sequence[Bag], words: int, documents: int) -> Rows:
-    order, parts = [], []
-    for numbers in in_batches(bags, system.config.batch_size):
-        order += numbers
-        parts.append(proportions(system, system.task.collate([bags[i] for i in numbers])))
-    shares, listed = torch.cat(parts), top_words(system, max(words, _SCORED_WORDS)).values()
-    scores = coherence([x[:_SCORED_WORDS] for x in listed], [bag.tokens for bag in bags])
-    rows = []
-    for topic, score, column in zip(listed, scores, shares.T, strict=True):
-        best = [bags[order[i]] for i in column.topk(min(documents, len(bags))).indices.tolist()]
-        rows.append(
-            {
-                "words": topic[:words],
-                "share": column.mean().item(),
-                "coherence": score,
-                "documents": [b.name if isinstance(b.name, int) else str(b.name) for b in best],
-                "excerpts": [" ".join(b.text[:_EXCERPT].split()) for b in best],
-            }
-        )
-    return rows
-
-
 def measure(system: Bagged, bags: Sequence[Bag], thorough: bool) -> dict[str, float]:
+    listed = top_words(system, SCORED_WORDS)
     figures = autoencoders.figures(system, bags, thorough)
-    listed = list(top_words(system, _SCORED_WORDS).values())
-    if thorough:
-        figures["coherence"] = fmean(coherence(listed, [bag.tokens for bag in bags]))
-    return figures | {"diversity": diversity(listed), "num_topics": len(listed)}
+    return figures | word_figures(system.task, listed, bags if thorough else ())
+
+
+topics = partial(describe, proportions, top_words)
 
 
 def summarize(system: Bagged, bags: Sequence[Bag], dev: Sequence[Bag]) -> Row:
-    figures, found = measure(system, dev or bags, False), topics(system, bags, 10, 0)
-    figures["coherence"] = fmean(topic["coherence"] for topic in found)
+    found = summary(system.task, topics(system, bags, SCORED_WORDS, 0), len(bags))
+    figures = measure(system, dev or bags, False) | found["figures"]
     warnings = bounds.posterior_collapse(
         figures, "more --epochs, longer documents, --anneal-steps 1000, or --posterior vmf"
     )
-    if 3 * (alike := copies([topic["words"] for topic in found])) >= len(found):
+    listed = [topic["words"] for topic in found["topics"]]
+    if 3 * (alike := copies(listed)) >= len(listed):
         warnings.append(
-            f"The topics have collapsed: {alike} of the {len(found)} nearly repeat another's top "
+            f"The topics have collapsed: {alike} of the {len(listed)} nearly repeat another's top "
             "words. Remedies: a lower --num-topics, more --epochs or more text, --anneal-steps "
-            "1000, or the recipe topics, whose batch normalisation keeps topics apart."
+            "1000, or the recipe topics."
         )
-    if rare := {word for topic in found for word in topic["words"] if system.task.is_rare(word)}:
-        warnings.append(
-            f"{len(rare)} of the topics' words are in fewer than {FEWEST_TEXTS} different texts, "
-            "so a saved run will not show them. Give more texts."
-        )
-    kept = [{key: topic[key] for key in ("words", "share", "coherence")} for topic in found]
-    return {"figures": figures, "topics": kept, "warnings": warnings}
+    return found | {"figures": figures, "warnings": warnings + found["warnings"]}
 
 
 ABILITIES: Sequence[Ability] = (

@@ -18,7 +18,8 @@ from ...data.errors import suggestion
 from ...data.formats.choices import chosen
 from ...data.ngrams import Ngrams, idf
 from ...data.options import Count, PerCall
-from ...data.tokenizer import gist, is_content
+from ...data.stop_words import StopWords
+from ...data.tokenizer import gist, is_word, normalize
 from .. import metrics
 from ..base import Answers, B, Example, Examples, Row, Schema
 from ..labels import Classes, LabelOptions, identity, read_labels, spellings
@@ -40,7 +41,7 @@ class ClassOptions(LabelOptions):
 
     @property
     def content_words_only(self) -> bool:
-        """Whether the vocabulary leaves out punctuation, numbers and English function words."""
+        """Whether the vocabulary leaves out punctuation, numbers and the texts' stop words."""
         return self.reads_features
 
     @property
@@ -89,7 +90,9 @@ class ClassTask(Task[C, B]):
         if config.reads_features:
             size = min(size, _WORD_WEIGHTS // classes)
         if config.content_words_only:
-            content: list[Sequence[str]] = [list(filter(is_content, text)) for text in texts]
+            stop_words, tokens = StopWords.of(texts), set[str]().union(*texts)
+            kept = {x for x in tokens if is_word(x) and not stop_words.holds(normalize(x))}
+            content: list[Sequence[str]] = [[x for x in text if x in kept] for text in texts]
             texts = content if any(content) else texts
         words = Words.fit((word for text in texts for word in text), size)
         if not words.counts:

@@ -37,7 +37,12 @@ class Foreign(NamedTuple):
         found = cls(*grid[fit.argmax()].tolist())
         return found if found.share > _LEAST else cls(_LEAST, 2.0)
 
-    def chance(self, deviations: Tensor) -> Tensor:
-        """Each text's probability of being foreign."""
+    def chance(self, deviations: Tensor, reference: float = math.inf) -> Tensor:
+        """Each text's probability of being foreign.
+
+        :param reference: how many known texts there were. One new known text in that many plus one
+            looks more novel than all of them, which bounds the evidence of any deviation.
+        """
         log_odds = self.distance * deviations - self.distance**2 / 2
+        log_odds = log_odds.clamp(max=math.log1p(reference))
         return (log_odds + log_odds.new_tensor(self.share).logit()).sigmoid()

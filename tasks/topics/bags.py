@@ -1,76 +1,87 @@
 import hashlib
 import json
-import re
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from os.path import isfile
-from pathlib import Path
-from typing import Any, Self, cast
+from itertools import compress
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import TypeVar
 
-from ...data import Bags, InputError, Table, Words, tokenize
-from ...data.files import read_text
-from ...data.options import Count, Natural, OnResume, Share, refusal
-from ...data.tokenizer import is_content, is_word, lowered, normalize
+from ...data import Bags, InputError, Table, Words
+from ...data.options import Natural
+from ...data.tokenizer import is_word, lowered, normalize
+from ...data.topics.boilerplate import BREAK, without_links
+from ...data.topics.phrases import spelled
 from ...data.vocabulary import RESERVED, ranked
-from ..base import Example, Examples, Row, Schema
-from ..texts import TextModelling, TextOptions, Texts
-
-_NEGATIONS = {"no", "nor", "not", "never", "cannot"}  # They tell classes apart, but not topics.
+from ..base import NO_TOPIC, Example, Examples, Row, Schema
+from ..pictures import Answer, Passage, Picture
+from ..texts import TextModelling, Texts
+from .words import Wording, WordOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class TopicOptions(TextOptions):
-    # "english", "none", or a file of words to leave out. By default English, unless the corpus
-    # comes with its own vocabulary.
-    stop_words: OnResume[str | None] = None
-    # Leave out words in fewer documents than this: by default 5, or fewer under 800 documents.
-    min_documents: Count | None = None
-    max_share: Share = 0.7  # leave out words in more than this share of 20 or more documents
-    vocabulary_size: Count = 5000  # keep this many of the words that are in most documents
+class TopicOptions(WordOptions):
     # The KL's weight, dropout and thinning are multiplied by min(1, mean known words in a text /
     # this). With shorter texts, or under 5,000 of them, the topics also start from clusters of the
     # texts. 0 turns both off.
     full_length: Natural = 40
 
 
+class Shares(NamedTuple):
+    proportions: Tensor  # [B, K]
+    fits: Tensor  # [B]: whether the text has any of the topics
+
+    @classmethod
+    def of(cls, output: "Tensor | Shares", bags: Sequence[Example]) -> "Shares":
+        """Unless the model says otherwise, a text fits no topic if it has no known word."""
+        if isinstance(output, Shares):
+            return output
+        return cls(output, torch.tensor([len(bag.ids) > 0 for bag in bags]))
+
+
 @dataclass(frozen=True, slots=True)
 class Bag(Example):
-    """A document's distinct lower-case ``tokens``. ``repeats`` counts them, or later ``ids``."""
+    """A document's distinct lower-case ``tokens``. Once encoded, ``repeats`` counts its ``ids``."""
 
     repeats: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     name: Hashable = None  # its file, or its row's index
     prepared: bool = False
-    total: int = 0  # the sum of repeats
+    total: int = 0  # of its tokens, or once encoded of its known words
+    sequence: Sequence[str] = ()  # its tokens in order, until it is encoded
+    unknown: int = 0  # once encoded, its content words that the vocabulary lacks
+    unrepeated: str | None = None  # its text without boilerplate, if it has some
 
     @classmethod
     def of(cls, tokens: Iterable[str], **rest: Any) -> Self:
-        counts = Counter(map(lowered, tokens))
-        repeats = np.fromiter(counts.values(), np.int32)
-        return cls(tuple(map(sys.intern, counts)), repeats=repeats, total=counts.total(), **rest)
+        sequence = tuple(map(sys.intern, map(lowered, tokens)))
+        return cls(tuple(dict.fromkeys(sequence)), sequence=sequence, total=len(sequence), **rest)
 
     @property
     def size(self) -> int:
         return self.total
 
 
-class TopicModelling(TextModelling[TopicOptions, Texts]):
-    """An entry's ``predict`` gives each document's proportions ``[B, K]``."""
+W = TypeVar("W", bound=WordOptions, default=WordOptions)
+
+
+class Bagging(TextModelling[W, Texts]):
+    """An entry's ``predict`` gives proportions ``[B, K]``, or those as ``Shares``."""
 
     name = "topics"
 
-    def __init__(self, config: TopicOptions, schema: Schema) -> None:
+    def __init__(self, config: W, schema: Schema) -> None:
         super().__init__(config, schema)
         self.symbols = list(self.words.counts)  # as a bag numbers them
+        self.wording = Wording(schema["wording"])
 
     @classmethod
-    def parse(cls, config: TopicOptions, table: Table, labels: bool) -> list[Example]:
-        split = str.split if table.prepared else config.tokenize
+    def parse(cls, config: W, table: Table, labels: bool) -> list[Example]:
+        split = str.split if table.prepared else config.split
         rows = table.tokenized(config.text_column, split=split)
         return [
             Bag.of(tokens, text=text, name=name, prepared=table.prepared)
@@ -78,31 +89,31 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
         ]
 
     @classmethod
-    def fit(cls, config: TopicOptions, examples: Sequence[Bag]) -> Self:
-        folded = (dict.fromkeys(map(normalize, bag.tokens)) for bag in examples)
-        spread = Counter(word for words in folded for word in words)
+    def fit(cls, config: W, examples: Sequence[Bag]) -> Self:
         prepared, documents = all(bag.prepared for bag in examples), len(examples)
+        wording, stopped = Wording.fit(config, [bag.sequence for bag in examples], prepared)
+        counts, spread = Counter[str](), Counter[str]()
+        for bag in examples:
+            counts.update(words := wording.joined(wording.unrepeated(bag.sequence)))
+            spread.update(dict.fromkeys(map(normalize, words), 1))
         least = config.min_documents or (1 if prepared else min(1 + documents // 200, 5))
         most = config.max_share * documents if documents >= 20 else documents
-        choice = config.stop_words or ("none" if prepared else "english")
-        listed = _stop_words(choice, spread)
-        usable = set(filter(is_word, spread)) - listed
+        usable = set(filter(is_word, spread)) - stopped
         fitting = Counter({word: n for word, n in spread.items() if n <= most and word in usable})
-        kept = dict(sorted(ranked(fitting, config.vocabulary_size, least).items()))
-        if len(kept) < 2:
+        wanted = {normalize(spelled(config.phrase(x))) for x in config.wanted} & spread.keys()
+        chosen = ranked(fitting, config.vocabulary_size, least).keys() | wanted
+        if len(kept := {word: spread[word] for word in sorted(chosen)}) < 2:
             raise InputError(
                 f"{len(kept)} words are left of the texts' {len(spread)}. Check --text-column, or "
                 "keep more with --min-documents 1, --max-share 1 or --stop-words none."
             )
-        counts = Counter[str]()
-        for bag in examples:
-            counts.update(dict(zip(bag.tokens, bag.repeats.tolist(), strict=True)))
-        spelled = {normalize(word): (word, n) for word, n in Words.merged(counts).items()}
+        shown = {normalize(word): (word, n) for word, n in Words.merged(counts).items()}
         schema = {
-            "words": dict(map(spelled.__getitem__, kept)),
+            "words": dict(map(shown.__getitem__, kept)),
             "documents": documents,
             "documents_with_word": list(kept.values()),
-            "stop_list": hashlib.sha256(ascii(sorted(listed)).encode()).hexdigest(),
+            "stop_list": hashlib.sha256(ascii(sorted(stopped)).encode()).hexdigest(),
+            "wording": wording.within(kept.keys() | stopped).schema,
         }
         return cls(config, schema)
 
@@ -117,19 +128,29 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
     def encode(self, examples: Iterable[Bag]) -> list[Example]:
         encoded: list[Example] = []
         for bag in examples:
-            ids = np.array(self.words.encode(bag.tokens), np.int32) - len(RESERVED)
-            known, places = np.unique(ids[ids >= 0], return_inverse=True)
-            kept = np.bincount(places, bag.repeats[ids >= 0]).astype(np.int32)
-            encoded.append(
-                replace(bag, ids=cast(Sequence[int], known), repeats=kept, total=int(kept.sum()))
-            )
+            own = self.wording.unrepeated(bag.sequence)
+            words = self.wording.joined(own)
+            ids = np.array(self.words.encode(words), np.int32) - len(RESERVED)
+            known, repeats = np.unique(ids[ids >= 0], return_counts=True)
+            rest = None if own is bag.sequence else spelled([x for x in own if x != BREAK])
+            fields: Row = {"repeats": repeats, "total": int(repeats.sum()), "unrepeated": rest}
+            fields["unknown"] = sum(map(self.wording.is_content, compress(words, ids < 0)))
+            encoded.append(replace(bag, ids=cast(Sequence[int], known), sequence=(), **fields))
         return encoded
 
     def collate(self, examples: Examples) -> Texts:
         words, repeats = [bag.ids for bag in examples], [bag.repeats for bag in examples]
         bags = Bags.of(words, repeats, len(self.symbols), self.config.device)
-        tokens = [self.config.tokenize(bag.text) for bag in examples] if self.pretrained else None
+        tokens = list(map(self._for_encoder, examples)) if self.pretrained else None
         return Texts(replace(bags, tokens=tokens))
+
+    def _for_encoder(self, bag: Bag) -> Sequence[str]:
+        text = without_links(bag.text, "") if self.config.clean else bag.text
+        return self.config.tokenize(text if bag.unrepeated is None else bag.unrepeated)
+
+    def known_words(self, bags: Iterable[Bag]) -> list[list[str]]:
+        """Each encoded document's distinct words and phrases."""
+        return [[self.symbols[i] for i in bag.ids] for bag in bags]
 
     def blank(self, count: int) -> Texts:
         return self.collate(self.encode([Bag(())]) * count)
@@ -143,35 +164,37 @@ class TopicModelling(TextModelling[TopicOptions, Texts]):
         """The fraction of the training documents that contain each word, ``[V]``."""
         return torch.tensor(self.schema["documents_with_word"]) / self.schema["documents"]
 
+    def total_words(self) -> int:
+        return sum(self.words.counts.values())
+
     def mean_length(self) -> int:
-        return max(round(sum(self.words.counts.values()) / self.schema["documents"]), 1)
+        return max(round(self.total_words() / self.schema["documents"]), 1)
+
+    def decode(self, output: Tensor | Shares, examples: Sequence[Example]) -> list[Row]:
+        output = Shares.of(output, examples)
+        shares = output.proportions.double().round(decimals=6)
+        columns = [f"topic_{number}" for number in range(shares.size(1))]
+        rows = zip(output.fits.tolist(), shares.argmax(-1).tolist(), shares.tolist(), strict=True)
+        return [
+            {"prediction": best if fits else NO_TOPIC, "confidence": row[best] * fits}
+            | dict(zip(columns, row, strict=True))
+            for fits, best, row in rows
+        ]
+
+    @staticmethod
+    def picture(row: Row) -> list[Picture]:
+        return [Passage.cut(row["text"]), Answer(row["topic_name"], row["confidence"])]
+
+
+class TopicModelling(Bagging[TopicOptions]):
+    """The task of the autoencoders, whose KL counts for less on short texts."""
 
     def relative_length(self) -> float:
         """The mean length of the training texts over ``full_length``, and at most 1."""
-        length = sum(self.words.counts.values()) / self.schema["documents"]
+        length = self.total_words() / self.schema["documents"]
         return length / max(length, self.config.full_length)
-
-    def decode(self, output: Tensor, examples: Sequence[Example]) -> list[Row]:
-        columns = [f"topic_{number}" for number in range(output.size(1))]
-        shares = output.double().round(decimals=6).tolist()
-        return [
-            {"prediction": best, "confidence": row[best], **dict(zip(columns, row, strict=True))}
-            for best, row in zip(output.argmax(-1).tolist(), shares, strict=True)
-        ]
 
     def score(self, figures: dict[str, float]) -> float:
         if (weight := self.relative_length()) < 1:  # The plain ELBO would favour collapse.
             return -figures["reconstruction"] - weight * figures["kl"]
         return -figures.get("perplexity_per_document", -figures["elbo"])
-
-
-def _stop_words(choice: str, words: Iterable[str]) -> set[str]:
-    if choice == "english":
-        rest = (w for w in words if not is_content(w) or re.fullmatch("[a-z]|.+'", w))
-        return {*rest, *_NEGATIONS, *(w for w in words if w.endswith("n't"))}
-    if choice == "none":
-        return set()
-    if not isfile(choice):
-        raise refusal("stop_words", choice, "english, none or a file")
-    listed = set(map(normalize, tokenize(read_text(Path(choice)))))
-    return listed | {word for word in words if word[-1:] == "'" and word[:-1] in listed}

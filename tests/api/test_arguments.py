@@ -101,6 +101,7 @@ def test_any_argument_of_a_runs_methods_works_or_is_refused(name, tmp_path, monk
     run, draw = pyro_nlp.load(SAVED / name), random.Random(name)
     usual = dict.fromkeys(["first", "last", "text", "prototype"], "the _ hen")
     usual |= {"data": CASES[name][1](2), "output": "out.jsonl", "path": "copy"}
+    usual |= {"by": "text", "names": {0: "first"}}
     for method in (getattr(run, x) for x in METHODS):
         own = list(inspect.signature(method).parameters)
         given = {key: usual[key] for key in own if key in usual}

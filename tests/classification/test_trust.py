@@ -168,7 +168,8 @@ def test_foreign_texts_in_the_pool_are_counted_and_join_no_class(world):
     assert run.inspect()["figures"]["foreign_share"] == pytest.approx(1 / 3, abs=0.1)
     assert (run.to_label(pool.assign(label=None), 50).index.isin(foreign.index)).mean() <= 1 / 3
     report = run.report(pool)
-    assert report.sections[:4] == ["Summary", "Confusion", "Unfamiliar texts", "To label next"]
+    first = ["Summary", "Classes", "Predictions", "To label next", "Unfamiliar texts", "Confusion"]
+    assert report.sections[:6] == first
     assert "look foreign" in report._repr_html_() and len(report.found["unfamiliar"]) == 20
 
 
@@ -221,3 +222,13 @@ def test_a_few_unlabelled_texts_do_not_move_the_claim():
 def test_labels_that_are_all_on_one_text_are_refused():
     with pytest.raises(InputError, match="Every labelled text is the same"):
         train(pd.DataFrame({"text": "hello", "label": list("abab")}))
+
+
+def test_labelled_texts_that_are_all_alike_do_not_make_a_shorter_one_surely_foreign():
+    """One new text in 37 is less familiar than 36 others, and 2% are taken to be foreign."""
+    moods, things = {"glad": "👍😊❤", "cross": "👎😠💔"}, "parcel order refund driver app menu"
+    rows = [(f"the {x} {y}", mood) for mood in moods for y in moods[mood] for x in things.split()]
+    run = pyro_nlp.train("classifier", pd.DataFrame(rows, columns=["text", "label"]), quiet=True)
+    found, known = run.predict(["😊😊", "thanks 👎🏽"]), 0.98 / (0.98 + 0.02 * 37)
+    assert found.prediction.tolist() == ["glad", "cross"]
+    assert found.confidence.tolist() == pytest.approx([known + (1 - known) / 2] * 2, abs=0.01)

@@ -38,7 +38,7 @@ def themes_found(run, unseen):
     if run.name == "vae":  # Given the theme, the other themes' 20 words are certain to be absent.
         closed = (figures["prior_reconstruction"] - figures["reconstruction"]) / 15
     else:  # A theme has 10 of the 30 words. Batch normalisation caps how sharp logits can be.
-        reachable = 15 if run.name in ("nvlda", "prodlda", "topics") else 12
+        reachable = 15 if run.name in ("nvlda", "prodlda") else 12
         closed = (30 - figures["sampled_perplexity_per_corpus"]) / (30 - reachable)
     return {
         "neighbours": (unseen.theme.values == unseen.theme.values[nearest]).mean(),
@@ -89,7 +89,8 @@ _ANNEALED = {**SMALL, "anneal_steps": 400}
 OPTIONS = {
     **dict.fromkeys(["vae", "nvdm"], BAGS),
     "nvlda": {**BAGS, "num_topics": 10, "alpha": 0.1, "dropout": 0, "topic_dropout": 0},
-    **dict.fromkeys(["prodlda", "topics"], BAGS),
+    "prodlda": BAGS,
+    "topics": {"num_topics": 3, "epochs": 3},
     **dict.fromkeys(["gsm", "gsb", "rsb"], {**_FACTORISED, "num_topics": 5}),
     "rsb-tf": {**_FACTORISED, "num_topics": 2, "gamma": 0.001},
     "language-model": {"learning_rate": 0.02, "batch_size": 30, "average": 0.9, **_SIZES},

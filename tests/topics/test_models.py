@@ -135,9 +135,10 @@ def test_stop_words_rare_words_and_common_words(tmp_path):
         return set(TopicModelling.fit(TopicOptions(**options), bags).symbols) - {"rain", "goal"}
 
     assert kept() == set() and kept(min_documents=1) == {"hapax"} and kept(max_share=1) == {"usual"}
-    assert kept(stop_words="none") == kept(stop_words=str(tmp_path / "stop.txt")) == {"the"}
-    with pytest.raises(pyro_nlp.InputError, match="give english, none or a file"):
-        kept(stop_words="german")
+    assert kept(stop_words="none") == {"the"}
+    assert kept(stop_words=tmp_path / "stop.txt", only_listed=True) == {"the"}
+    with pytest.raises(pyro_nlp.InputError, match="give a language, none, a file or a list"):
+        kept(stop_words="stop.text")
     with pytest.raises(pyro_nlp.InputError, match="--min-documents 1"):
         kept(min_documents=300)
 
@@ -158,7 +159,7 @@ def test_topics_from_a_folder_at_the_command_line(command, tmp_path, caplog):
     figures = json.loads(command("evaluate r notes --json"))
     assert figures["diversity"] == 1 and figures["coherence"] > 0.6
     command("predict r notes --output shares.csv")
-    written = pd.read_csv("shares.csv", index_col="file").filter(like="topic_")
+    written = pd.read_csv("shares.csv", index_col="file").filter(regex=r"topic_\d")
     shares = pyro_nlp.load("r").proportions("notes")
     pd.testing.assert_frame_equal(shares, written, atol=1e-5, check_names=False)
     assert shares.loc["empty.txt"].tolist() == pytest.approx([1 / 3] * 3) and len(shares) == 92

@@ -109,7 +109,8 @@ class Classifier(ClassifierParameters):
         logits = a * regression[:, : len(self.mixture.prior)]
         if b:
             logits = logits + b * self.mixture.joint(batch)  # [B, C]: log mixture(label, text)
-        chance = self.familiarity.known_chance(batch, regression.softmax(1), logits.softmax(1))
+        guesses = regression.softmax(1), logits.softmax(1)
+        chance = self.familiarity.known_chance(batch, *guesses, self.trials.size(1))
         seen = None if batch.labels is None and batch.reports is None else torch.ones_like(chance)
         with pyro.plate("documents", len(batch), dim=-1):
             known = pyro.sample("known", Bernoulli(chance), obs=seen)

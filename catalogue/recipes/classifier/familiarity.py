@@ -54,12 +54,15 @@ class Familiarity(Linear):
         found = np.interp(-_numpy(familiar.sqrt()), -_numpy(self.table), _DEVIATIONS)
         return torch.as_tensor(found).to(familiar)
 
-    def foreign_chance(self, familiar: Tensor) -> Tensor:
+    def foreign_chance(self, familiar: Tensor, labelled: float = math.inf) -> Tensor:
         """The probability that a text is foreign. It is 1 if it has nothing of any class."""
-        found = Foreign(*self.foreign.tolist()).chance(self.deviation(familiar)).nan_to_num(0)
+        mixture = Foreign(*self.foreign.tolist())
+        found = mixture.chance(self.deviation(familiar), labelled).nan_to_num(0)
         return found.where(familiar > 0, 1.0)
 
-    def known_chance(self, batch: FeaturizedDocuments, regression: Tensor, probs: Tensor) -> Tensor:
+    def known_chance(
+        self, batch: FeaturizedDocuments, regression: Tensor, probs: Tensor, labelled: int
+    ) -> Tensor:
         """The probability that a text is of a known class, given the regression's and the model's.
 
         A class that nobody has labelled can look just like one that is known. So the chance is
@@ -72,7 +75,7 @@ class Familiarity(Linear):
         ceiling = 1 - (1 - _SURE) * (-excess).exp()
         most = (ceiling - uniform) / (probs.detach().amax(1) - uniform).clamp(min=1e-6)
         # At 0, a text whose words only the mixture knows would lose its likeliest class.
-        return torch.minimum(1 - self.foreign_chance(familiar), most).clamp(min=0.01)
+        return torch.minimum(1 - self.foreign_chance(familiar, labelled), most).clamp(min=0.01)
 
     def novelty(self, batch: FeaturizedDocuments, regression: Tensor) -> Tensor:
         """The share of the known classes' texts that look more familiar."""
