@@ -47,6 +47,7 @@ nav:  # The hooks add the tutorials and a page for each model.
       - attention.md
       - dialogue.md
       - topics.md
+      - topic-papers.md
       - sentences.md
   - Building on it:
       - distributions.md

@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results", HERE.parent / "docs" / "results.md"
 README, PICTURE = HERE.parent / "README.md", HERE.parent / "docs" / "few-labels.svg"
 _DIGITS = {"nll": 1, "perplexity": 2, "perplexity_per_document": 0, "coherence": 2}  # not shares
-_DIGITS |= {"seconds": 0, "megabytes": 0, "input_megabytes": 0}
+_DIGITS |= {"nmi": 2, "seconds": 0, "megabytes": 0, "input_megabytes": 0}
 
 
 def markdown(headers: list[str], rows: list[dict[str, str]]) -> str:

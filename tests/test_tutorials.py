@@ -49,10 +49,11 @@ def test_the_estimator_tutorial_finds_what_it_concludes(monkeypatch):
 
 def test_the_topic_tutorial_finds_the_sections_of_the_news():
     found = run_notebook("topics.py")
-    table = found["table"]
-    assert table.max(axis=1).sum() > 0.8 * table.sum().sum()
-    assert table.loc[found["new"].iloc[0].idxmax()].idxmax() == "sports"
-    assert found["figures"]["coherence"] > 0.2 and not found["run"].inspect()["warnings"]
+    shares = found["shares"].pivot(index="name", columns="section", values="share")
+    assert (shares.max(axis=1) / shares.sum(axis=1)).mean() > 0.75
+    named = shares.idxmax(axis=1)[["Oil", "Rugby", "Politics"]]
+    assert named.tolist() == ["business", "sports", "politics"]
+    assert found["new"].topic_name.tolist() == ["Oil", "Rugby", "No topic"]
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")

@@ -18,8 +18,11 @@ from ...data.topics.phrases import Phrase, Phrases, find_phrases, spelled
 from ..base import Schema
 from ..texts import TextOptions
 
-# These tell classes apart, but not topics: negations, letters, and words that lost a vowel.
-_EMPTY = re.compile("no|nor|not|never|cannot|.+n't|[a-z]|.+'")
+# These may tell classes apart, but not topics: negations, letters, elisions and courtesies.
+_EMPTY = re.compile(
+    "no|nor|not|never|cannot|.+n't|(?:ca|do|does|did|is)nt|im|ive|[a-z]|.+'"
+    "|said|says|mrs?|please|thanks?|hi|hello"
+)
 _MOST_TOKENS = 1_500_000  # in which phrases and boilerplate are sought
 
 

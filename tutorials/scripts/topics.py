@@ -14,7 +14,7 @@ from pyro_nlp.catalogue.recipes.topics import topics
 from pyro_nlp.cli.scripts import MadeUp, workbench
 
 TEXTS = ["rain wind storm cloud thunder " * 4, "goal match referee keeper penalty " * 4] * 2
-MADE_UP = MadeUp(TEXTS, 60, {"num_topics": 2})
+MADE_UP = MadeUp(TEXTS, 60, {"num_topics": 2, "learning_rate": 0.1})
 
 if __name__ == "__main__":
     work = workbench(topics.ENTRY, MADE_UP, steps=1000, learning_rate=0.1)
