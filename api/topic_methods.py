@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from numbers import Integral
 
 import pandas as pd
@@ -11,11 +12,11 @@ from ..catalogue import Topics, TopWords
 from ..data import InputError, Table
 from ..data.errors import suggestion
 from ..data.formats.writing import writing
-from ..data.groups import Period, groups_of
+from ..data.groups import Period, elapsed, groups_of
 from ..data.options import Count, checked
 from ..data.tokenizer import normalize
 from ..tasks import Example
-from ..tasks.base import NO_TOPIC
+from ..tasks.base import NO_TOPIC, NO_TOPIC_NAME
 from .destinations import destination
 from .folder import Json
 from .host import isolated
@@ -23,9 +24,9 @@ from .latents import LatentMethods
 from .prevalence import prevalence
 from .sources import File, Source, input_paths
 
-_UNFIT = "No topic"
 _NAMING, _SHOWN = 3, 10  # words
 _OF_THE_PAGE = "presence", "place"
+_FEW_FIT = "Shares are among the texts that fit a topic. In these groups, many do not: %s."
 _log = logging.getLogger(__name__)
 
 
@@ -87,7 +88,7 @@ class TopicMethods(LatentMethods):
         path = None if output is None else destination(output, inputs)
         table = run._table(data, split)
         groups = _groups(table, by, period, day_first)
-        found = run._prevalence(run._examples(table, False), groups)
+        found, _ = run._prevalence(run._examples(table, False), groups)
         found = found.rename(columns={"group": f"by_{by}" if by in found.columns[1:] else by})
         if path is not None:
             rows = found.map(lambda x: str(x) if isinstance(x, pd.Period) else x).round(6)
@@ -103,8 +104,9 @@ class TopicMethods(LatentMethods):
             raise InputError("Give rename_topics a dict, as in {0: 'Billing'}.")
         old, changed = self._topic_names(), {}
         for topic, name in names.items():
-            known = str(topic) if isinstance(topic, str | Integral) else ""
-            number = old.index(known) if known in old else int(known) if known.isdecimal() else -1
+            typed = str(topic) if isinstance(topic, str | Integral) else ""
+            number = int(typed) if typed.isdecimal() else -1
+            number = old.index(topic) if isinstance(topic, str) and topic in old else number
             if not 0 <= number < len(old):
                 hint = suggestion(str(topic), old) if isinstance(topic, str) else ""
                 raise InputError(
@@ -114,7 +116,7 @@ class TopicMethods(LatentMethods):
             if not (isinstance(name, str) and name.strip()):
                 raise InputError(f"The new name of topic {topic!r} is {name!r}. Give some text.")
             changed[str(number)] = name.strip()
-        new = [_UNFIT, *(changed.get(str(number), name) for number, name in enumerate(old))]
+        new = [NO_TOPIC_NAME, *(changed.get(str(number), name) for number, name in enumerate(old))]
         for name in (name for name in changed.values() if new.count(name) > 1):
             raise InputError(f"The name {name!r} is taken. Give each topic its own.")
         self._summary["topic_names"] = self._summary.get("topic_names", {}) | changed
@@ -136,7 +138,7 @@ class TopicMethods(LatentMethods):
         rows = super()._predictions(examples)
         if not self._entry.ability(Topics):
             return rows
-        names = dict(enumerate(self._topic_names())) | {NO_TOPIC: _UNFIT}
+        names = dict(enumerate(self._topic_names())) | {NO_TOPIC: NO_TOPIC_NAME}
         return [
             {"prediction": row["prediction"], "topic_name": names.get(row["prediction"]), **row}
             for row in rows
@@ -154,14 +156,22 @@ class TopicMethods(LatentMethods):
                     row |= kept | row | {"documents": [], "excerpts": []}
         return [{"name": name} | row for name, row in zip(self._topic_names(), rows, strict=True)]
 
-    def _prevalence(self, examples: Sequence[Example], groups: Sequence[object]) -> pd.DataFrame:
+    def _prevalence(
+        self, examples: Sequence[Example], groups: Sequence[object]
+    ) -> tuple[pd.DataFrame, Counter[object]]:
+        """Also returns how many texts of each group fit a topic."""
         if blank := sum(group is None for group in groups):
             _log.warning("%d rows are left out, since their cell in that column is empty.", blank)
         rows, names = pd.DataFrame(super()._predictions(examples)), self._topic_names()
         shares = rows[[f"topic_{number}" for number in range(len(names))]].to_numpy(float)
-        found = prevalence(shares, (rows["prediction"] != NO_TOPIC).to_numpy(), groups)
+        fits = (rows["prediction"] != NO_TOPIC).to_numpy()
+        counted = Counter(compress(groups, fits))
+        sizes = Counter(group for group in groups if group is not None)
+        if few := [f"{x} ({counted[x]} of {n})" for x, n in sizes.items() if counted[x] < 0.8 * n]:
+            _log.warning(_FEW_FIT, ", ".join(few[:10]))
+        found = prevalence(shares, fits, groups)
         found.insert(2, "name", [names[number] for number in found["topic"]])
-        return found
+        return found, counted
 
     def _about_topics(
         self,
@@ -182,7 +192,7 @@ class TopicMethods(LatentMethods):
                 examples = self._examples(table, False)
                 found["texts"] = len(examples)
                 if groups is not None:
-                    found["prevalence"] = _as_json(self._prevalence(examples, groups), groups, by)
+                    found["prevalence"] = _as_json(*self._prevalence(examples, groups), by)
             details = self._described(examples, _SHOWN, 5)
         return found | {"topics": [topic["words"] for topic in details], "topic_details": details}
 
@@ -192,14 +202,15 @@ def _groups(
 ) -> list[object]:
     period = checked("period", period, Period | None)
     day_first = checked("day_first", day_first, bool | None)
-    return groups_of(table, checked("by", str(by), str), period, day_first)
+    if not isinstance(by, str | Integral):
+        raise InputError(f"by (--by) is a {type(by).__name__}; give the name of a column.")
+    return groups_of(table, str(by), period, day_first)
 
 
-def _as_json(found: pd.DataFrame, groups: Sequence[object], by: str | None) -> Json:
-    """A period's "time" counts from the first one."""
+def _as_json(found: pd.DataFrame, sizes: Counter[object], by: str | None) -> Json:
+    """The "time" of a period or a year counts from the first one."""
     order = found["group"].unique().tolist()
-    sizes = Counter(groups)
-    times = [x.ordinal - order[0].ordinal if isinstance(x, pd.Period) else None for x in order]
+    times = elapsed(order)
     rows = found.dropna().astype({"group": str})
     return {
         "by": by,

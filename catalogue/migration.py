@@ -139,7 +139,7 @@ def _from_version_2(files: dict[str, Any]) -> None:
             config["split_elisions"] = False
     if "stop_list" in schema:  # Its digest of the stop words was of another list.
         config |= {"only_listed": True, "phrases": False, "clean": False}
-        wording = dict.fromkeys(["languages", "homographs", "boilerplate", "phrases"], ())
+        wording = dict.fromkeys(["languages", "homographs", "nouns", "boilerplate", "phrases"], ())
         schema |= {"wording": wording, "stop_list": None}
     if "split_sentences" in config:
         try:

@@ -42,4 +42,6 @@ class Rename(Command):
 
     def __call__(self, options: Json) -> None:
         rename_saved_topics(self.run, {self.topic: self.name})
-        _log.info("The topic is now called %s.", self.name)
+        _log.info(
+            "The topic is now called %s. Run inspect again for a report with that name.", self.name
+        )

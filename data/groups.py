@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from datetime import date
-from functools import cache
 from typing import Any, Literal
 
 import pandas as pd
 
+from .dates import UNIX, YEAR, YEAR_LAST, read_date, without_time
 from .errors import InputError, suggestion
 from .formats.cells import whole
 from .tables import Table
@@ -19,14 +19,6 @@ _FREQUENCIES = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "
 _MOST_PERIODS = 30  # The period is the shortest that gives no more.
 _MOST_GROUPS = 5000
 _TRIED = 30  # values, to see whether a column holds dates
-_CLOCK = re.compile(
-    r"(?i)(?:T|\b(?:at|um|à|a las)\s|(?<!\d))\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\b\.?)?"
-    r"(?:\s?(?:Z|UTC|GMT|Uhr))?(?:\s?[+-]\d\d(?::?\d\d)?)?"
-)
-_YEAR = r"((?:1[6-9]|2[01])\d\d)"
-_YEAR_FIRST = re.compile(rf"{_YEAR}(?:[-/.] ?(\d\d?)(?:[-/.] ?(\d\d?)\.?)?|(\d\d)(\d\d))")
-_YEAR_LAST = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:{_YEAR}|(\d\d))")
-_LIKE_A_DATE = re.compile(rf"(?<!\d){_YEAR}(?!\d)|^\d\d?[- ][^\W\d]{{3,9}}[- ]\d\d$")
 
 
 def groups_of(
@@ -37,9 +29,7 @@ def groups_of(
     texts = list(dict.fromkeys(str(cell) for cell in cells if cell is not None))
     if not texts:
         raise InputError(f"The column {column!r} of {table.name} is empty. Give --by another.")
-    some = texts[:: 1 + len(texts) // _TRIED]
-    dated = 2 * sum(any(_date(x, first) for first in (True, False)) for x in some) > len(some)
-    if period != "none" and (dated or period):
+    if period != "none" and (period or _are_dates(texts, column)):
         found: list[Any] = _periods(table, column, cells, period, day_first)
     else:
         found = _merged(cells)
@@ -49,6 +39,24 @@ def groups_of(
             "Give --by a column of categories or of dates written out, or a longer --period."
         )
     return found
+
+
+def elapsed(groups: Sequence[Any]) -> list[int | None]:
+    """For periods or years in order, how many have passed since the first. Otherwise None."""
+    if all(isinstance(group, pd.Period) for group in groups):
+        return [group.ordinal - groups[0].ordinal for group in groups]
+    are_years = all(re.fullmatch(YEAR, str(group)) for group in groups)
+    return [int(group) - int(groups[0]) if are_years else None for group in groups]
+
+
+def _are_dates(texts: Sequence[str], column: str) -> bool:
+    some = list(map(without_time, texts[:: 1 + len(texts) // _TRIED]))
+    if all(map(UNIX.fullmatch, some)):  # Such numbers may also be identifiers.
+        return bool(re.search("(?i)time|date|creat|utc", column))
+    terms = (re.fullmatch(rf"{YEAR}[-/](\d\d)", text) for text in texts)
+    if all(x and (int(x[1]) + 1) % 100 == int(x[2]) for x in terms):  # They are school years.
+        return False
+    return 2 * sum(bool(read_date(x, True) or read_date(x, False)) for x in some) > len(some)
 
 
 def _cells(table: Table, column: str) -> list[Any]:
@@ -81,11 +89,13 @@ def _merged(cells: Sequence[Any]) -> list[Hashable]:
 def _periods(
     table: Table, column: str, cells: list[Any], period: str | None, day_first: bool | None
 ) -> list[pd.Period | None]:
-    texts = [None if x is None else _CLOCK.sub(" ", str(x)).strip(" ,") for x in cells]
+    texts = [None if cell is None else without_time(str(cell)) for cell in cells]
+    if period == "year":
+        texts = [f"{x}-01" if x and re.fullmatch(YEAR, x) else x for x in texts]
     rows = {text: row for row, text in reversed([*enumerate(texts)]) if text is not None}
     if day_first is None:
         day_first = _is_day_first(table, rows)
-    dates = {text: _date(text, day_first) for text in rows}
+    dates = {text: read_date(text, day_first) for text in rows}
     if wrong := [row for text, row in rows.items() if dates[text] is None]:
         raise InputError(
             f"{table.where(min(wrong))}: the {column} {cells[min(wrong)]!r} is not a date like the "
@@ -99,7 +109,7 @@ def _periods(
 
 def _is_day_first(table: Table, rows: dict[str, int]) -> bool:
     """Whether 03/04/2025 is in April. A number over 12 decides it, or else full stops do."""
-    found = {row: x for text, row in rows.items() if (x := _YEAR_LAST.fullmatch(text))}
+    found = {row: x for text, row in rows.items() if (x := YEAR_LAST.fullmatch(text))}
     first, second = (sum(int(x[n]) > 12 for x in found.values()) for n in (1, 3))
     unclear = [row for row, x in found.items() if x[2] != "." and int(x[1]) != int(x[3])]
     if unclear and not (first or second):
@@ -111,37 +121,15 @@ def _is_day_first(table: Table, rows: dict[str, int]) -> bool:
 
 
 def _shortest(days: Sequence[date]) -> str:
-    names = list(_FREQUENCIES)[2 if all(day.day == 1 for day in days) else 0 :]
-    for name in names:
+    """Dates that all start a week, a month or a quarter stand for those."""
+    starts = {
+        "week": all(day.weekday() == 0 for day in days),
+        "month": all(day.day == 1 for day in days),
+        "quarter": all(day.day == day.month % 3 == 1 for day in days),
+    }
+    names, finest = list(_FREQUENCIES), ["day", *filter(starts.get, starts)][-1]
+    for name in names[names.index(finest) :]:
         first, last = (pd.Period(day, _FREQUENCIES[name]) for day in (min(days), max(days)))
         if last.ordinal - first.ordinal < _MOST_PERIODS:
             return name
     return "year"
-
-
-def _date(text: str, day_first: bool) -> date | None:
-    text = _CLOCK.sub(" ", text).strip(" ,")
-    try:
-        if found := _YEAR_FIRST.fullmatch(text):
-            year, month, day = [*map(int, filter(None, found.groups())), 1][:3]
-            return date(year, month, day)
-        if found := _YEAR_LAST.fullmatch(text):
-            day, month = map(int, found.group(1, 3) if day_first else found.group(3, 1))
-            if not found[4] and found[2] == "." and len(text) < 8:  # A version, such as 1.2.10.
-                return None
-            return date(int(found[4] or 1969 + (int(found[5]) - 69) % 100), month, day)
-    except ValueError:
-        return None
-    if len(text) > 60 or text.isdigit() or not _LIKE_A_DATE.search(text):
-        return None
-    found = _parser().get_date_data(text).date_obj
-    return found and found.date()
-
-
-@cache
-def _parser() -> Any:
-    """Reads the names of months, in any language."""
-    from dateparser.date import DateDataParser  # It is slow to import.
-
-    settings = {"PARSERS": ["absolute-time"], "REQUIRE_PARTS": ["month", "year"]}
-    return DateDataParser(settings=settings | {"PREFER_DAY_OF_MONTH": "first"})

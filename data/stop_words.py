@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import regex
@@ -15,11 +16,10 @@ from .tokenizer import english_stop_words, is_word, normalize
 _MOST_TEXTS, _MOST_WORDS = 5000, 200  # that are read to find the languages
 _LEAD = 2  # stop words by which a text must favour a language, to count for it
 _LEAST_SHARE = 0.01  # of the texts, for a language beside the main one
-_FEWEST_USES, _RATE = 3, 0.1  # for a homograph: texts, and its rate beside the stop word's
-# A Japanese word in hiragana alone is grammar if it is short, or has a verb's ending.
-_KANA = regex.compile(
-    r"\p{Hiragana}{1,2}|\p{Hiragana}*(?:[いうかがきくけさしすずせそただっつてでとどなにのはばまもゃょよらるれわ]|せん)"
-)
+_RATE = 0.1  # A homograph is at least this frequent, beside the stop word.
+# A Japanese word in hiragana alone is mostly grammar. A noun among them often has a case particle.
+_KANA, _PARTICLES = regex.compile(r"\p{Hiragana}+(?<!..しい)"), frozenset("をがはのにも")
+_FEWEST_USES, _WITH_PARTICLE = 3, 0.3
 
 
 @cache
@@ -49,10 +49,12 @@ class StopWords(NamedTuple):
 
     :ivar homographs: stop words of one of its languages that are content words in another, as the
         German "war" is in English. They are stop words only in the first language's texts.
+    :ivar nouns: the Japanese words in hiragana that are content words.
     """
 
     languages: Sequence[str]
     homographs: Collection[str] = ()
+    nouns: Collection[str] = ()
 
     @classmethod
     def of(cls, texts: Sequence[Sequence[str]]) -> Self:
@@ -60,13 +62,14 @@ class StopWords(NamedTuple):
         some = texts[:: 1 + len(texts) // _MOST_TEXTS]
         sample = [set(map(normalize, tokens[:_MOST_WORDS])) for tokens in some]
         languages = _languages(sample)
-        return cls(languages, _homographs(sample, languages))
+        nouns = _nouns(some) if "ja" in languages else []
+        return cls(languages, _homographs(sample, languages), nouns)
 
     def holds(self, word: str) -> bool:
         """Whether it is a stop word in every text."""
         if any(word in listed(language) for language in self.languages):
             return word not in self.homographs
-        return "ja" in self.languages and _KANA.fullmatch(word) is not None
+        return "ja" in self.languages and word not in self.nouns and bool(_KANA.fullmatch(word))
 
     def in_text(self, words: Collection[str]) -> Collection[str]:
         """The homographs that are stop words in this text's language."""
@@ -113,7 +116,16 @@ def _homographs(texts: Sequence[set[str]], languages: Sequence[str]) -> list[str
             for own in sizes
             for other in sizes
             for word in listed(own) - listed(other) - listed("en")
-            if spread[other][word] >= _FEWEST_USES
+            if spread[other][word]
             and spread[other][word] / sizes[other] >= _RATE * spread[own][word] / sizes[own]
         }
     )
+
+
+def _nouns(texts: Sequence[Sequence[str]]) -> list[str]:
+    uses, marked = Counter[str](), Counter[str]()
+    for word, after in (pair for text in texts for pair in pairwise([*text, ""])):
+        if len(word) > 1 and _KANA.fullmatch(word):
+            uses[word] += 1
+            marked[word] += after in _PARTICLES
+    return sorted(x for x in uses if marked[x] >= max(_FEWEST_USES, _WITH_PARTICLE * uses[x]))

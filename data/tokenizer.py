@@ -96,10 +96,13 @@ def offsets(text: str) -> Offsets:
     return tokenize(text).offsets
 
 
-def is_spaced(texts: Iterable[str]) -> bool:
-    """Return whether text in an unspaced script has been segmented into words by spaces."""
+def is_spaced(texts: Iterable[str], least: float = 0.2) -> bool:
+    """Return whether text in an unspaced script has been segmented into words by spaces.
+
+    :param least: the share of the gaps between its characters that must be spaces.
+    """
     seams = [gap for text in texts for gap in _SEAM.findall(text)]
-    return 0.2 * len(seams) < seams.count(" ") < 0.9 * len(seams)
+    return least * len(seams) < seams.count(" ") < 0.9 * len(seams)
 
 
 def joined_tokens(text: str, split: Split = tokenize) -> list[str]:

@@ -15,7 +15,7 @@ from ..data.tokenizer import Tokens, tokenize
 Schema = dict[str, Any]  # JSON
 Examples = Sequence[Any]  # of a task's own subclass of `Example`
 Row = dict[str, Any]  # one example's predictions, by column
-NO_TOPIC = -1  # the prediction for a text that fits none
+NO_TOPIC, NO_TOPIC_NAME = -1, "No topic"  # the prediction for a text that fits none
 WordBreaks = Literal["characters", "dictionary", "spaces"]
 Answers = dict[Hashable, Hashable]  # the class of each row, token or span that has one
 

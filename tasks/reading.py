@@ -54,7 +54,8 @@ class Reading(Generic[C]):
         """Returns the config, with any option that depends on the training data filled in."""
         if not isinstance(config, TokenOptions) or config.word_breaks:
             return config
-        if spaced := is_spaced(table.some_texts()):
+        least = 0.4 if config.unspaced_breaks == "dictionary" else 0.2  # Clauses have spaces too.
+        if spaced := is_spaced(table.some_texts(), least):
             _log.info("Words are cut at the spaces. --word-breaks characters would cut them up.")
         return replace(config, word_breaks="spaces" if spaced else config.unspaced_breaks)
 

@@ -10,6 +10,7 @@ from pyro import poutine
 from torch import Tensor
 
 from ...data.tokenizer import gist
+from ...data.topics.boilerplate import without_links
 from ...data.vocabulary import FEWEST_TEXTS
 from ...inference.schedule import in_batches
 from ...inference.traces import run
@@ -65,11 +66,12 @@ def describe(
     presence = (held.T @ members.astype(np.float32)).T / members.sum(0).clip(1)[:, None]
     vectors = normalize(held.multiply(1 - task.shares().log().numpy()).tocsr())
     centres = normalize((vectors.T @ (members + np.float32(1e-3) * shares)).T)
-    typical = shares * (vectors @ centres.T + 0.05) * fits[:, None]
+    typical = shares * (vectors @ centres.T + 0.05)
     means = shares[fits].sum(0, dtype=float) / max(fits.sum(), 1)
     numbers, places, rows = {x: i for i, x in enumerate(task.symbols)}, _places(centres), []
     for k, topic in enumerate(listed):
-        best = _distinct([bags[i] for i in np.argsort(-typical[:, k])[: 20 * documents]], documents)
+        order = np.argsort(-typical[:, k])
+        best = _distinct([bags[i] for i in order[members[order, k]][: 20 * documents]], documents)
         rows.append(
             {
                 "words": topic[:words],
@@ -79,7 +81,7 @@ def describe(
                 "presence": [round(presence[k, numbers[x]].item(), 4) for x in topic[:words]],
                 "place": places[k],
                 "documents": [b.name if isinstance(b.name, int) else str(b.name) for b in best],
-                "excerpts": [_excerpt(bag.text) for bag in best],
+                "excerpts": [_excerpt(bag) for bag in best],
             }
         )
     return rows
@@ -118,7 +120,10 @@ def _distinct(bags: Sequence[Bag], count: int) -> list[Bag]:
     return [bags[i] for i in sorted(range(len(bags)), key=lambda i: i not in firsts)[:count]]
 
 
-def _excerpt(text: str) -> str:
+def _excerpt(bag: Bag) -> str:
+    text = bag.unrepeated or bag.text
+    if text.lstrip()[:9].lower().startswith(("<!doctype", "<html")):
+        text = " ".join(without_links(text, "").split())
     return " ".join(text[:_EXCERPT].split()) + "…" * (len(text) > _EXCERPT)
 
 

@@ -1,10 +1,11 @@
 import hashlib
 import json
+import logging
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from typing_extensions import TypeVar
 
 from ...data import Bags, InputError, Table, Words
 from ...data.options import Natural
-from ...data.tokenizer import is_word, lowered, normalize
+from ...data.tokenizer import Tokens, is_word, lowered, normalize
 from ...data.topics.boilerplate import BREAK, without_links
 from ...data.topics.phrases import spelled
 from ...data.vocabulary import RESERVED, ranked
@@ -22,6 +23,8 @@ from ..base import NO_TOPIC, Example, Examples, Row, Schema
 from ..pictures import Answer, Passage, Picture
 from ..texts import TextModelling, Texts
 from .words import Wording, WordOptions
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +86,8 @@ class Bagging(TextModelling[W, Texts]):
     def parse(cls, config: W, table: Table, labels: bool) -> list[Example]:
         split = str.split if table.prepared else config.split
         rows = table.tokenized(config.text_column, split=split)
+        if config.clean and not table.prepared:  # A list of tokens has not been split.
+            rows = ((x if isinstance(x, Tokens) else _unlinked(x), text) for x, text in rows)
         return [
             Bag.of(tokens, text=text, name=name, prepared=table.prepared)
             for (tokens, text), name in zip(rows, table.names.tolist(), strict=True)
@@ -93,10 +98,15 @@ class Bagging(TextModelling[W, Texts]):
         prepared, documents = all(bag.prepared for bag in examples), len(examples)
         wording, stopped = Wording.fit(config, [bag.sequence for bag in examples], prepared)
         counts, spread = Counter[str](), Counter[str]()
+        cleaned = 0
         for bag in examples:
-            counts.update(words := wording.joined(wording.unrepeated(bag.sequence)))
+            cleaned += (own := wording.unrepeated(bag.sequence)) is not bag.sequence
+            counts.update(words := wording.joined(own))
             spread.update(dict.fromkeys(map(normalize, words), 1))
-        least = config.min_documents or (1 if prepared else min(1 + documents // 200, 5))
+        if cleaned:
+            _log.info("%d texts have boilerplate, which is left out. --no-clean keeps it.", cleaned)
+        usual = 1 if prepared else min(1 + documents // 200, config.usual_min_documents)
+        least = config.min_documents or usual
         most = config.max_share * documents if documents >= 20 else documents
         usable = set(filter(is_word, spread)) - stopped
         fitting = Counter({word: n for word, n in spread.items() if n <= most and word in usable})
@@ -132,7 +142,7 @@ class Bagging(TextModelling[W, Texts]):
             words = self.wording.joined(own)
             ids = np.array(self.words.encode(words), np.int32) - len(RESERVED)
             known, repeats = np.unique(ids[ids >= 0], return_counts=True)
-            rest = None if own is bag.sequence else spelled([x for x in own if x != BREAK])
+            rest = None if own is bag.sequence else self._kept_text(bag, own)
             fields: Row = {"repeats": repeats, "total": int(repeats.sum()), "unrepeated": rest}
             fields["unknown"] = sum(map(self.wording.is_content, compress(words, ids < 0)))
             encoded.append(replace(bag, ids=cast(Sequence[int], known), sequence=(), **fields))
@@ -143,6 +153,15 @@ class Bagging(TextModelling[W, Texts]):
         bags = Bags.of(words, repeats, len(self.symbols), self.config.device)
         tokens = list(map(self._for_encoder, examples)) if self.pretrained else None
         return Texts(replace(bags, tokens=tokens))
+
+    def _kept_text(self, bag: Bag, kept: Sequence[str]) -> str:
+        """The text without the tokens that ``kept`` has replaced by breaks."""
+        tokens = cast(Tokens, self.config.split(bag.text))
+        if len(tokens) != len(kept):
+            return spelled([token for token in kept if token != BREAK])
+        starts = [*(start for start, _ in tokens.offsets), len(tokens.text)]
+        parts = (tokens.text[a:b] for a, b in pairwise(starts))
+        return "".join(compress(parts, (token != BREAK for token in kept))).lstrip(".!?。 ")
 
     def _for_encoder(self, bag: Bag) -> Sequence[str]:
         text = without_links(bag.text, "") if self.config.clean else bag.text
@@ -198,3 +217,7 @@ class TopicModelling(Bagging[TopicOptions]):
         if (weight := self.relative_length()) < 1:  # The plain ELBO would favour collapse.
             return -figures["reconstruction"] - weight * figures["kl"]
         return -figures.get("perplexity_per_document", -figures["elbo"])
+
+
+def _unlinked(tokens: Sequence[str]) -> list[str]:
+    return [BREAK if without_links(token).strip() == BREAK else token for token in tokens]

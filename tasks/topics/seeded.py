@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Self
@@ -22,7 +23,7 @@ from ...data.options import refusal
 from ...data.tables import is_table
 from ...data.tokenizer import normalize
 from ...data.topics.phrases import spelled
-from ..base import Examples
+from ..base import NO_TOPIC_NAME, Examples
 from ..texts import Texts
 from .bags import Bag, Bagging
 from .words import WordOptions
@@ -39,7 +40,11 @@ class SeededOptions(WordOptions):
     # a topic on each line, or is JSON or a table with the columns name and words.
     seeds: str | Seeds | None = None
 
+    usual_min_documents = 3  # With more, many short texts would have no known word.
+
     def __post_init__(self) -> None:
+        if not isinstance(self.seeds, str | dict | PathLike | None):
+            raise refusal("seeds", self.seeds, _FORM)
         super().__post_init__()
         vars(self)["seeds"] = None if self.seeds is None else _read(self.seeds)
 
@@ -110,6 +115,8 @@ def _read(given: str | Seeds) -> Seeds:
         found.setdefault(name.strip(), []).extend(filter(None, own))
     for name in (name for name, words in found.items() if not (name and words)):
         raise InputError(f"The seeded topic {name!r} lacks a name or words. Give {_FORM}.")
+    if NO_TOPIC_NAME in found:
+        raise InputError(f"{NO_TOPIC_NAME!r} is for texts that fit none. Name the seeds otherwise.")
     return dict(found)
 
 

@@ -4,15 +4,17 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain
 from os.path import isfile
 from pathlib import Path
+from typing import ClassVar
 
 from ...data import InputError
 from ...data.files import read_text
 from ...data.languages import language_code
 from ...data.options import Count, OnResume, Share, refusal
 from ...data.stop_words import StopWords, has_list
-from ...data.tokenizer import is_word, lowered, normalize
+from ...data.tokenizer import gist, is_word, lowered, normalize
 from ...data.topics.boilerplate import BREAK, find_boilerplate, outside, without_links
 from ...data.topics.phrases import Phrase, Phrases, find_phrases, spelled
 from ..base import Schema
@@ -34,12 +36,14 @@ class WordOptions(TextOptions):
     only_listed: bool = False  # leave out the given --stop-words alone, and no language's
     phrases: bool = True  # count a frequent phrase, such as "credit card", as one word
     clean: bool = True  # leave out links, handles, HTML, and passages that many texts repeat
-    # Leave out words in fewer documents than this: by default 5, or fewer under 800 documents.
+    # Leave out words in fewer documents than this: by default 5, or 3 for the recipe, and fewer in
+    # a small corpus.
     min_documents: Count | None = None
     max_share: Share = 0.7  # leave out words in more than this share of 20 or more documents
     vocabulary_size: Count = 5000  # keep this many of the words that are in most documents
 
     unspaced_breaks = "dictionary"
+    usual_min_documents: ClassVar[int] = 5
 
     def split(self, text: str) -> list[str]:
         return self.tokenize(without_links(text) if self.clean else text)
@@ -58,7 +62,7 @@ class Wording:
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.boilerplate = schema, set(schema["boilerplate"])
-        self.stop_words = StopWords(schema["languages"], schema["homographs"])
+        self.stop_words = StopWords(*(schema[name] for name in StopWords._fields))
         self.phrases = Phrases(schema["phrases"])
         self.is_content = lru_cache(2**17)(partial(_is_content, self.stop_words))
 
@@ -76,17 +80,21 @@ class Wording:
         stopped |= {x for x in words if (x,) in given or (x.removesuffix("'"),) in given}
         is_content = (set(filter(is_word, words)) - stopped - {*own.homographs}).__contains__
         step = 1 + sum(map(len, texts)) // _MOST_TOKENS
-        sample: Sequence[Sequence[str]] = [*{tuple(map(normalize, x)): 0 for x in texts[::step]}]
-        boilerplate = find_boilerplate(sample, is_content) if config.clean and not prepared else []
+        distinct = {gist(text): text for text in texts[::step]}.values()
+        sample: Sequence[Sequence[str]] = [list(map(normalize, text)) for text in distinct]
+        wanted, boilerplate = list(map(config.phrase, config.wanted)), []
+        if config.clean and not prepared:
+            boilerplate = find_boilerplate(
+                sample, is_content, {*filter(is_content, chain(*wanted))}
+            )
         if marks := set(boilerplate):
             sample = [_without(text, outside(text, marks)) for text in sample]
-        phrases = [x for x in (*map(config.phrase, config.wanted), *sorted(given)) if len(x) > 1]
+        phrases = [x for x in (*wanted, *sorted(given)) if len(x) > 1]
         stopped |= {normalize(spelled(x)) for x in given}
         if config.phrases and not prepared:
             found = find_phrases(sample, is_content)
             phrases += [x for x in found if given.isdisjoint(zip(x))]
-        schema = {"languages": own.languages, "homographs": own.homographs}
-        return cls(schema | {"boilerplate": boilerplate, "phrases": phrases}), stopped
+        return cls(own._asdict() | {"boilerplate": boilerplate, "phrases": phrases}), stopped
 
     def unrepeated(self, tokens: Sequence[str]) -> Sequence[str]:
         """The tokens without the boilerplate."""
@@ -105,9 +113,10 @@ class Wording:
         return found
 
     def within(self, words: Collection[str]) -> "Wording":
-        """Without the phrases that are not among these normalised words."""
+        """Without the phrases and nouns that are not among these normalised words."""
         phrases = [list(x) for x in self.schema["phrases"] if normalize(spelled(x)) in words]
-        return Wording(self.schema | {"phrases": phrases})
+        nouns = [noun for noun in self.stop_words.nouns if noun in words]
+        return Wording(self.schema | {"phrases": phrases, "nouns": nouns})
 
 
 def _is_content(stop_words: StopWords, token: str) -> bool:
@@ -133,9 +142,16 @@ def _stop_words(
     if isinstance(choice, str) and not isfile(choice):
         return StopWords(list(dict.fromkeys(["en", *map(_language, choice.split(","))]))), set()
     if isinstance(choice, str):
-        choice = config.tokenize(read_text(Path(choice)))
+        choice = _entries(read_text(Path(choice)))
     given = set(map(config.phrase, choice)) - {()}
     return StopWords([]) if prepared or config.only_listed else StopWords.of(texts), given
+
+
+def _entries(text: str) -> list[str]:
+    """A file's lines or cells. A long one is a list of words, and one with # a comment."""
+    cells = [x for line in text.splitlines() if line[:1] != "#" for x in re.split("[,;\t]", line)]
+    is_list = len(cells) == 1 or max((len(cell.split()) for cell in cells), default=0) > 4
+    return " ".join(cells).split() if is_list else cells
 
 
 def _language(name: str) -> str:

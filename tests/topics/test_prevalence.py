@@ -64,6 +64,11 @@ def test_shares_by_group_are_those_that_were_planted(run, caplog):
         ["04-Mar-25", "Fri Apr 25 10:00:00 +0000 2025"],
         ["Mar 2025", "2025-04"],
         [20250304, 20250425.0],
+        ["Tue 04/03/2025 3pm", "25/04/2025 - 10h30 CET"],
+        ["2025/3/4 下午3:00", "2025. 4. 25. 오후 3:00"],
+        ["20250304T101010Z", "April 25, 2025 at 4:05 PM EST"],
+        ["Mar-25", "04/2025"],
+        ["2025-W10", "2025-W17"],
         pd.to_datetime(["2025-03-04 10:00", "2025-04-25 00:00"], utc=True),
     ],
     ids=lambda cells: str(cells[0]),
@@ -77,7 +82,15 @@ def test_the_period_fits_the_span_and_other_values_are_groups():
     assert grouped(["2025-01-02", None, "2025-01-20"]) == ["2025-01-02", None, "2025-01-20"]
     assert grouped(["2021-01-02", "2025-05-20"]) == ["2021Q1", "2025Q2"]
     assert grouped(["1990-01-02", "2025-05-20"]) == ["1990", "2025"]
-    for cells in ["1.2.10", "1.3.11"], ["May", "June"], ["2024", "2025"], ["Office 2019", "x"]:
+    assert grouped(["Q4 2024", "2025Q1"]) == ["2024Q4", "2025Q1"]
+    assert grouped([1741083010, 1745575810], "month") == ["2025-03", "2025-04"]
+    for cells in (
+        ["1.2.10", "1.3.11"],
+        ["2008-09", "2009-10"],
+        ["May", "June"],
+        ["2024", "2025"],
+        ["Office 2019", "x"],
+    ):
         assert grouped(cells) == cells
     assert grouped(["03/04/2025"], "none") == ["03/04/2025"]
 

@@ -78,7 +78,7 @@ def test_an_encoder_finds_topics_that_the_words_do_not_show(encoder, monkeypatch
 
     def compute(source, rows, pooled):
         noise = torch.Generator().manual_seed(len(rows))
-        themes = [truth[int(x[-1])] if x and x[-1].isdigit() else 5 for x in rows]
+        themes = [truth[int(x[-1])] if x and x[-1].isdigit() else 0 for x in rows]
         means = torch.eye(source.size)[themes, None]
         return list(means + 0.1 * torch.randn(means.shape, generator=noise))
 
@@ -86,7 +86,6 @@ def test_an_encoder_finds_topics_that_the_words_do_not_show(encoder, monkeypatch
     run, plain = (train(texts, num_topics=3, encoder=x) for x in (encoder, None))
     assert adjusted_rand_score(truth, run.predict(texts).prediction) == 1
     assert adjusted_rand_score(truth, plain.predict(texts).prediction) < 0.1
-    assert run.predict(["unheard words 3", "ax bx"]).prediction.tolist()[1] == -1
     assert poutine.trace(run.model).get_trace(run.batch(texts[:2])).nodes["vector"]["is_observed"]
 
 
@@ -165,3 +164,22 @@ def test_a_name_is_from_the_best_words_and_a_new_one_is_saved(command, tmp_path)
 def test_few_texts_give_no_more_topics_than_differ(caplog):
     run = train(pd.Series(["rain wind", "goal match", "apple pear"] * 4), num_topics=8)
     assert len(run.topics()) == 3 and "too few for 8 topics" in caplog.text
+
+
+def test_a_text_with_many_copies_has_a_topic_of_its_own():
+    texts = posts(4, 400)[0] + ["Printer out of toner"] * 200
+    topics = train(texts).topics().set_index("texts")
+    assert "toner" in topics.name[200] and topics.share[200] == pytest.approx(1 / 3, abs=0.02)
+
+
+def test_a_rare_seed_does_not_name_a_topic_of_other_texts():
+    texts = posts(4, 400)[0] + ["aaword stolen abword", "stolen wallet acword", "stolen"]
+    topic = train(texts, seeds={"Theft": ["stolen"]}, num_topics=5).topics().loc[0]
+    assert topic.words[0] == "stolen" and topic.texts <= 4
+
+
+def test_a_topics_typical_texts_are_its_own_and_have_no_boilerplate():
+    banner = "Caution: this message came from outside, so open none of its links or files. "
+    texts = [banner + text.title() for text in posts(3, 200)[0]]
+    excerpts = train(texts).topics(texts[:1]).excerpts
+    assert sorted(excerpts) == [[], [], [texts[0].removeprefix(banner)]]

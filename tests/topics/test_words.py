@@ -109,3 +109,33 @@ def test_the_classifiers_mixture_has_the_same_stop_words():
     frame = pd.DataFrame({"text": written("de"), "label": ["a", "b"] * 20})
     run = pyro_nlp.train("classifier", frame, quiet=True)
     assert set(" ".join(run.sample(20, seed=0).text).split()) == set(FRAMES["de"][1].split())
+
+
+@pytest.mark.parametrize("form", ["{0} {1}.", "{1}. {0}"])
+def test_a_forms_subject_line_is_not_boilerplate(form):
+    subjects = ["My card has not arrived.", "I was charged twice.", "I forgot my password."]
+    task = fitted([form.format(subjects[n % 9 // 3], x) for n, x in enumerate(about_themes())])
+    assert all(any(word in x for x in task.symbols) for word in ("card", "charged", "password"))
+
+
+def test_copies_of_one_text_make_no_phrase_that_a_run_would_name():
+    texts = about_themes(300) + [f"Zorblatt Quuxington is ill{'!' * n}" for n in range(6)]
+    assert not any(" " in word for word in fitted(texts).symbols)
+
+
+def test_a_japanese_noun_in_hiragana_is_kept():
+    assert {"うどん", "おもちゃ"} < set(
+        fitted(written("ja") + ["うどんがおもちゃの話です"] * 3).symbols
+    )
+
+
+def test_a_files_line_is_one_entry_and_a_comment_is_none(tmp_path):
+    (tmp_path / "own.txt").write_text("# about plum\nApple Pear\ncider\n")
+    task = fitted([*about_themes(), "apple pear"], stop_words=tmp_path / "own.txt")
+    assert counted(task, "apple pear, cider, plum, apple") == {"plum", "apple"}
+
+
+def test_only_links_and_markup_are_taken_for_such():
+    task = fitted(["node.js/react @maría_lópez", "josé@correo.es <o:p>if x<y and c=d then tea>b"])
+    assert set(task.symbols) == {"node", "js", "react", "tea"}
+    assert set(fitted([["tea", "https://t.co/abc", "@acme"], ["pot"]]).symbols) == {"tea", "pot"}

@@ -15,14 +15,24 @@ from ....tasks import SeededTopics
 from ....tasks.topics import Bag
 from .parameters import MOST_CHOSEN
 
-_NEIGHBOURS, _STEPS = 15, 4
+_NEIGHBOURS = 15
+_STEPS, _STEPS_BESIDE_ENCODER = 4, 1  # of averaging; words need more, since they are sparse
 _DIMENSIONS = 100  # of the words' latent semantic analysis
-_WORDS_BESIDE_ENCODER = 0.2  # their share of the cosine
-_RESTARTS, _ROUNDS = 5, 15
+_WORDS_BESIDE_ENCODER, _LONG = 0.1, 100  # their share of the cosine, which doubles for long texts
+_RESTARTS, _ROUNDS = 10, 15
 _TIGHT = 0.3
 _SAME = 0.9  # the cosine from which a seeded topic is one of the clusters
+_RARE = 0.1  # Seeds in fewer texts than this share of a mean cluster's anchor nothing.
 _ROWS_AT_ONCE = 500
 Sparse = Any  # scipy's, which is slow to import
+
+
+class Sample(NamedTuple):
+    """Different texts."""
+
+    bags: Sequence[Bag]
+    copies: np.ndarray  # how many texts each stands for
+    vectors: np.ndarray  # [N, D], of length 1
 
 
 class Clusters(NamedTuple):
@@ -32,39 +42,35 @@ class Clusters(NamedTuple):
 
 
 def clusters(
-    task: SeededTopics,
-    bags: Sequence[Bag],
-    vectors: np.ndarray,
-    seeds: np.ndarray,
-    count: int | None,
-    seed: int,
+    task: SeededTopics, texts: Sample, seeds: np.ndarray, count: int | None, seed: int
 ) -> Clusters:
-    """:param vectors: ``[N, D]``, of length 1, and ``seeds`` ``[S, V]`` marks their words."""
+    """:param seeds: ``[S, V]``, 1 at each seeded topic's words."""
+    from scipy.sparse import diags
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.preprocessing import normalize
 
-    counts, parts = _counts(task, bags)
+    (bags, copies, vectors), (counts, parts) = texts, _counts(task, texts.bags)
     weights = TfidfTransformer(sublinear_tf=True).fit_transform(counts @ parts)
     room = len(bags) / (1.5 * count) if count else len(bags) ** 0.5
     neighbours = int(np.clip(room, 1, min(_NEIGHBOURS, len(bags) - 1)))
     with warnings.catch_warnings(action="ignore"):  # There may be too few texts that differ.
         analysis = TruncatedSVD(min(_DIMENSIONS, *weights.shape), random_state=seed % 2**32)
         graph = _nearest(weights, neighbours)
-        features = _smoothed(graph, normalize(analysis.fit_transform(weights)))
+        features = _smoothed(graph, normalize(analysis.fit_transform(weights)), _STEPS)
         if vectors.size:
-            share = _WORDS_BESIDE_ENCODER
+            share = _WORDS_BESIDE_ENCODER * (1 + min(task.mean_length() / _LONG, 1))
             features = np.hstack([(1 - share) ** 0.5 * vectors, share**0.5 * features])
             graph = _nearest(features, neighbours)
-            features = _smoothed(graph, features)
-        is_chosen = count is None
+            features = _smoothed(graph, features, _STEPS_BESIDE_ENCODER)
+        is_chosen, graph = count is None, graph + diags(copies - 1)
         if count is None:
-            fine = _k_means(features, min(MOST_CHOSEN, max(len(bags) // 3, 2)), seed, 2)
+            fine = _k_means(features, copies, min(MOST_CHOSEN, max(len(bags) // 3, 2)), seed, 2)
             count = _best_count(graph, fine)
-        members = _k_means(features, count := min(count, len(bags)), seed, _RESTARTS)
+        members = _k_means(features, copies, count := min(count, len(bags)), seed, _RESTARTS)
     if len(seeds):
-        members, count = _steered(features, members, count, counts @ seeds.T, is_chosen)
-    sizes = np.bincount(members, minlength=count).astype(float)
+        members, count = _steered(features, copies, members, count, counts @ seeds.T, is_chosen)
+    sizes = np.bincount(members, copies, count)
     sizes[: len(seeds)] = np.inf
     members = np.argsort(np.argsort(-sizes, kind="stable"))[members]
     links = _links(graph, members)
@@ -98,18 +104,21 @@ def _nearest(rows: Any, count: int) -> Sparse:
     return (graph + graph.T) / 2
 
 
-def _smoothed(graph: Sparse, features: np.ndarray) -> np.ndarray:
+def _smoothed(graph: Sparse, features: np.ndarray, steps: int) -> np.ndarray:
     from sklearn.preprocessing import normalize
 
-    for _ in range(_STEPS):
+    for _ in range(steps):
         features = (features + graph @ features) / (1 + np.asarray(graph.sum(1)))
     return normalize(features - features.mean(0))
 
 
-def _k_means(features: np.ndarray, count: int, seed: int, restarts: int) -> np.ndarray:
+def _k_means(
+    features: np.ndarray, weights: np.ndarray, count: int, seed: int, restarts: int
+) -> np.ndarray:
     from sklearn.cluster import KMeans
 
-    return KMeans(count, n_init=restarts, random_state=seed % 2**32).fit_predict(features)
+    means = KMeans(count, n_init=restarts, random_state=seed % 2**32)
+    return means.fit_predict(features, sample_weight=weights)
 
 
 def _links(graph: Sparse, members: np.ndarray) -> np.ndarray:
@@ -142,7 +151,12 @@ def _best_count(graph: Sparse, members: np.ndarray) -> int:
 
 
 def _steered(
-    features: np.ndarray, members: np.ndarray, count: int, hits: np.ndarray, may_grow: bool
+    features: np.ndarray,
+    weights: np.ndarray,
+    members: np.ndarray,
+    count: int,
+    hits: np.ndarray,
+    may_grow: bool,
 ) -> tuple[np.ndarray, int]:
     """Adds a centre for each seeded topic, drops the least useful others, and runs k-means on.
 
@@ -153,21 +167,23 @@ def _steered(
     """
     from sklearn.preprocessing import normalize
 
-    anchors = normalize(np.sqrt(hits).T @ features)
-    free, seeded = normalize(np.eye(count)[members].T @ features), len(anchors)
+    weighted = features * weights[:, None]
+    is_common = weights @ (hits > 0) >= _RARE * weights.sum() / count
+    anchors = normalize(np.sqrt(hits).T @ weighted) * is_common[:, None]
+    free, seeded = normalize(np.eye(count)[members].T @ weighted), len(anchors)
     if may_grow:
         count = max(count + seeded - ((anchors @ free.T).max(0) >= _SAME).sum(), seeded + 1)
     centres = np.vstack([anchors, free])
     while len(centres) > max(count, seeded):
         cosines = features @ centres.T
         second, first = np.partition(cosines, -2, axis=1)[:, -2:].T
-        losses = np.bincount(cosines.argmax(1), first - second, len(centres))
+        losses = np.bincount(cosines.argmax(1), weights * (first - second), len(centres))
         centres = np.delete(centres, seeded + losses[seeded:].argmin(), 0)
     numbers = np.eye(len(centres))
     for _ in range(_ROUNDS):
-        centres[:seeded] = normalize(centres[:seeded] + anchors)
-        members = (features @ centres.T).argmax(1)
-        centres = normalize(numbers[members].T @ features + 1e-3 * centres)
+        centres[:seeded] = normalize(centres[:seeded] + anchors) * is_common[:, None]
+        members = (features @ centres.T - 2 * ~centres.any(1)).argmax(1)
+        centres = normalize(numbers[members].T @ weighted + 1e-3 * centres)
     # Where seeds are too rare to hold a cluster, their own texts start the topic.
     lost = hits * ((hits * numbers[members][:, :seeded]).sum(0) < hits.sum(0) / 2)
     return np.where(lost.any(1), lost.argmax(1), members), len(centres)

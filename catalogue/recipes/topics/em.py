@@ -1,9 +1,11 @@
 """Training the recipe's topic model: clusters, and then variational EM."""
 
 import random
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,7 +15,7 @@ from ....inference import Budget, Phase, Schedule, ScoreFunction, Solved, Stream
 from ....tasks import ThemedTexts
 from ....tasks.base import Examples
 from ....tasks.topics import Bag
-from .clusters import clusters
+from .clusters import Sample, clusters
 from .parameters import Built, Expected
 
 _ROUNDS = 15
@@ -21,6 +23,8 @@ _MOST_CLUSTERED = 10_000  # texts
 _CELLS = 2_000_000  # of a batch's words and dimensions, times the topics
 _SMOOTHING = 0.01  # the mean pseudo-count of a word in a topic
 _SEED_WEIGHT = 0.5  # A seed's pseudo-count is this share of its count in the corpus.
+_LEAST_SEEDED = 10.0  # pseudo-counts of a seeded topic
+_SHRINKAGE = 0.75  # of the vectors' mean cosine, since real ones have heavier tails than the model
 _RARE = 5  # documents
 
 
@@ -32,7 +36,8 @@ class EM:
         frequencies = system.task.frequencies()
         self.pseudo_counts = _SMOOTHING * (1 + len(frequencies) * frequencies) / 2
         self.seeds = system.task.seed_words()
-        self.seed_counts = _SEED_WEIGHT * self.seeds * frequencies * system.task.total_words()
+        counts = _SEED_WEIGHT * self.seeds * frequencies * system.task.total_words()
+        self.seed_counts = counts * (_LEAST_SEEDED / counts.sum(1, keepdim=True)).clamp(min=1)
 
     @cached_property
     def batches(self) -> list[ThemedTexts]:
@@ -41,17 +46,21 @@ class EM:
     def start(self) -> float:
         """Clusters some of the different texts, and gives each cluster's words to a topic."""
         (config, task, model, _), draw = self.system, random.Random(self.system.config.seed)
-        distinct = {self._key(bag): bag for bag in self.bags if len(bag.ids) or task.pretrained}
-        if len(distinct) < 2:
-            raise InputError("The texts all have the same words. Give some that differ.")
-        some = draw.sample([*distinct.values()], min(len(distinct), _MOST_CLUSTERED))
+        distinct, copies = dict[object, Bag](), Counter[object]()
+        for bag in draw.sample(self.bags, len(self.bags)):
+            if (len(bag.ids) or task.pretrained) and len(distinct) < _MOST_CLUSTERED:
+                distinct[key := self._key(bag)] = bag
+                copies[key] += 1
+        if len(some := list(distinct.values())) < 2:
+            raise InputError("No two texts differ in their words. Give more, or split one up.")
         parts = list(self._batches(some))
         model.centre.copy_(torch.cat([batch.vectors for batch in parts]).mean(0))
         vectors = torch.cat([model.direction(batch) for batch in parts]).cpu().numpy()
-        found = clusters(task, some, vectors, self.seeds.numpy(), config.num_topics, config.seed)
+        texts = Sample(some, np.array(list(copies.values()), np.float32), vectors)
+        found = clusters(task, texts, self.seeds.numpy(), config.num_topics, config.seed)
         model.count.fill_(found.size)
         members = F.one_hot(torch.as_tensor(found.members).long(), found.size + 1).to(model.sizes)
-        rows = members.split(list(map(len, parts)))
+        rows = (members * members.new_tensor(texts.copies)[:, None]).split(list(map(len, parts)))
         self._maximize(
             (batch, own, own[batch.text.rows] * batch.text.repeats[:, None])
             for batch, own in zip(parts, rows, strict=True)
@@ -85,7 +94,7 @@ class EM:
         model.sizes[:count], model.words[:count] = (sizes + 1).log(), words.T.log()
         model.directions[:count] = F.normalize(directions + 1e-6, dim=-1)
         # The concentration is by Banerjee et al. (2005), from the mean cosine to the direction.
-        mean = (directions.norm(dim=1).sum() / (sizes + 1).sum()).clamp(max=0.9)
+        mean = _SHRINKAGE * directions.norm(dim=1).sum() / (sizes + 1).sum()
         model.concentration.copy_(mean * (directions.size(1) - mean**2) / (1 - mean**2))
 
     def _unknown_rate(self) -> float:

@@ -16,9 +16,9 @@ from ...entry import System
 MOST_CHOSEN = 50  # free topics, if the data decides how many
 _FOCUS = 3.0  # The prior gives the main topic the weight of this many words,
 _BACKGROUND = 0.05  # and the background this share of the mean text's.
-_NONE = 0.02  # the prior probability that a text fits no topic
+_NONE, _NONE_BESIDE_ENCODER = 0.02, 0.002  # the prior probability that a text fits no topic
 # An encoder's dimensions are not independent, so its vector counts as one with this many.
-_DIMENSIONS = 40
+_DIMENSIONS = 120
 _SWEEPS = 10
 
 
@@ -63,8 +63,9 @@ class TopicParameters(nn.Module):
         self.vector_weight = _DIMENSIONS / max(size, _DIMENSIONS)
 
     def topic_logits(self) -> Tensor:
-        own = self.sizes[: self.count].log_softmax(0) + math.log1p(-_NONE)
-        return F.pad(own, (0, 1), value=math.log(_NONE))
+        none = _NONE_BESIDE_ENCODER if self.has_vectors else _NONE
+        own = self.sizes[: self.count].log_softmax(0) + math.log1p(-none)
+        return F.pad(own, (0, 1), value=math.log(none))
 
     def beta(self) -> Tensor:
         """``[K + 1, V]``: each component's word probabilities."""
