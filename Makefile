@@ -71,7 +71,7 @@ offline:
 		langcodes pooch platformdirs rouge-score nltk defusedxml snowballstemmer tyro typeguard \
 		docstring-parser stopwordsiso
 	$(FETCH) --only-binary :all: $(if $(FOR),--python-version $(FOR)) msgspec sentencex \
-		pyahocorasick icu4py
+		pyahocorasick icu4py outlines-core
 
 # It installs nothing, and uses $(PYTHON)'s own torch. Every stage runs, even after a failure, and
 # is stopped at its limit in seconds. DEVICE=cpu rehearses it, with Triton's interpreter.

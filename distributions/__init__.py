@@ -3,6 +3,8 @@
 from . import _divergence  # noqa: F401 (registers the CRFs' KL divergence)
 from ._warming import warm_up
 from .alignment import AlignmentCRF
+from .automaton import Automaton
+from .automaton_crf import AutomatonCRF
 from .bag_of_words import BagOfWords
 from .chain import LinearChainCRF
 from .chart import Chart, Weights
@@ -12,6 +14,7 @@ from .grammar import PCFG, LowRankPCFG
 from .hard import ImplicitCRF, StraightThroughCRF
 from .hidden_markov import HiddenMarkov
 from .labelled import LabelledDependencyCRF
+from .language_model import LanguageModel
 from .logistic_normal import LogisticNormalDirichlet, SoftmaxNormal
 from .low_rank import LowRankChainCRF
 from .pairwise import PairwiseCRF
@@ -26,6 +29,8 @@ __all__ = [
     "CTC",
     "PCFG",
     "AlignmentCRF",
+    "Automaton",
+    "AutomatonCRF",
     "BagOfWords",
     "Chart",
     "DependencyCRF",
@@ -33,6 +38,7 @@ __all__ = [
     "HypersphericalUniform",
     "ImplicitCRF",
     "LabelledDependencyCRF",
+    "LanguageModel",
     "LinearChainCRF",
     "LogisticNormalDirichlet",
     "LowRankChainCRF",

@@ -24,6 +24,7 @@ from .registration import register
 from .rewards import ExpectedReward
 from .schedule import Budget, Group, Phase, Schedule, Stream, TrainingOptions
 from .score_function import ScoreFunction
+from .smc import sequential_monte_carlo
 from .strategies import Aggressive, Alternating, Periodic, Solved, Strategy
 from .structured import ExactEvidence, Surrogate
 from .watch import NonFiniteLoss
@@ -66,4 +67,5 @@ __all__ = [
     "WithoutReplacement",
     "importance_bound",
     "register",
+    "sequential_monte_carlo",
 ]

@@ -4,6 +4,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from ..distributions import LanguageModel
 from ..distributions._crf import CRF
 from ..distributions.relaxed import gumbel
 from .bounds import Drawn, draw
@@ -16,8 +17,8 @@ class WithoutReplacement(Objective):
     """Estimates the ELBO by sampling a discrete ``site`` without replacement (Kool et al., 2020).
 
     This unordered set estimator is unbiased, and exact if the samples cover the guide's support.
-    The site must be a CRF or a categorical, in the plate at ``dim=-1`` and in no other. It must
-    come before any other latent site, and those must be reparameterised.
+    The site must be a CRF, a language model or a categorical, in the plate at ``dim=-1`` and in no
+    other. It must come before any other latent site, and those must be reparameterised.
     """
 
     adds_axes = True
@@ -72,12 +73,13 @@ class _Distinct(_RequirePathwise):
 
 
 def _draw(fn: AnyDistribution, count: int) -> tuple[Tensor, Tensor]:
-    if isinstance(fn, CRF):
+    if isinstance(fn, (CRF, LanguageModel)):
         return fn.sample_without_replacement(count)
     if not isinstance(fn, (dist.Categorical, dist.OneHotCategorical)):
         raise ValueError(
-            f"WithoutReplacement needs an exact CRF or a categorical, not {type(fn).__name__}. "
-            "Leave rows out with poutine.mask, and make a low-rank chain dense()."
+            f"WithoutReplacement needs an exact CRF, a language model or a categorical, not "
+            f"{type(fn).__name__}. Leave rows out with poutine.mask, and make a low-rank "
+            "chain dense()."
         )
     size = fn.logits.size(-1)
     logits = torch.nn.functional.pad(fn.logits, (0, max(count - size, 0)), value=-torch.inf)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from ..data.schemes import allowed_moves
+from ..distributions import Automaton, AutomatonCRF
 from ..distributions._checks import Check, first, insist
 from ..distributions._engines import tagged
 from ..distributions._transforms import anywhere, transformed, untraced
@@ -54,7 +55,8 @@ class CRFLayer(nn.Module):
     :param batch_first: whether tensors are ``[B, N, ...]`` rather than ``[N, B, ...]``.
     :param constraints: the tags' names, such as ``["O", "B-PER", "I-PER"]`` or a Hugging Face
         ``id2label``, to forbid transitions that their scheme does not allow. It may also be a
-        boolean ``[C+1, C+1]`` of allowed transitions, where index 0 is the sentence boundary.
+        boolean ``[C+1, C+1]`` of allowed transitions, where index 0 is the sentence boundary, or
+        an ``Automaton`` over the tags, which must accept each row's tags.
     :param scheme: ``"bio"``, ``"iob1"``, ``"iobes"``, ``"bilou"`` or ``"bmes"``. By default it is
         inferred from the names' prefixes, and B and I alone mean BIO.
     """
@@ -66,7 +68,7 @@ class CRFLayer(nn.Module):
         num_tags: int,
         batch_first: bool = False,
         *,
-        constraints: Names | Tensor | None = None,
+        constraints: Names | Tensor | Automaton | None = None,
         scheme: str | None = None,
     ) -> None:
         if num_tags <= 0:
@@ -78,6 +80,7 @@ class CRFLayer(nn.Module):
         self.transitions = _parameter(num_tags, num_tags)
         # Not a buffer, which `from_pretrained` would leave unfilled since no checkpoint holds it.
         self.barred = _barred(constraints, scheme, num_tags)
+        self.automaton = constraints if isinstance(constraints, Automaton) else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -106,7 +109,9 @@ class CRFLayer(nn.Module):
             raise ValueError(f"tags is {tags.dtype}; pass whole numbers.")
         tags = tags.long() if self.batch_first else tags.long().T
         tables, real = self._tables(emissions), real & (tags != IGNORED)
-        if operators.is_recorded() or not all(x.is_cpu for x in (*tables, real)):
+        if self.automaton is not None:
+            found = self._accepted_likelihood(tables, tags, real, checks)
+        elif operators.is_recorded() or not all(x.is_cpu for x in (*tables, real)):
             found = self._log_likelihood(tables, tags, real, checks)
         else:
             found = self._in_one_call(tables, tags, real, checks)
@@ -128,7 +133,10 @@ class CRFLayer(nn.Module):
         """The best tags, shaped like the mask, with -100 at masked positions."""
         emissions, real, checks = self._by_row(emissions, mask)
         tables, found = self._tables(emissions), real.long()
-        if torch.compiler.is_exporting():
+        if self.automaton is not None and _has_positions(real):
+            crf, order = self._accepted(tables, real, checks)
+            found = crf.mode.gather(1, order.argsort(1))
+        elif torch.compiler.is_exporting():
             found = operators.viterbi(tables, real)
         elif torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
             raise NotImplementedError("To export a CRFLayer to ONNX, pass dynamo=True.")
@@ -143,7 +151,10 @@ class CRFLayer(nn.Module):
         """Each tag's probability, shaped like ``emissions``; 0 at masked positions."""
         emissions, real, checks = self._by_row(emissions, mask)
         found, *_ = tables = self._tables(emissions)
-        if _has_positions(real):
+        if self.automaton is not None and _has_positions(real):
+            crf, order = self._accepted(tables, real, checks)
+            found = _reordered(crf.marginals, order.argsort(1)) * real[..., None]
+        elif _has_positions(real):
             _insist(checks)
             tables, lengths, order = _closed_up(tables, real)
             found = _reordered(operators.sums(tables, lengths, marginals=True), order.argsort(1))
@@ -183,6 +194,35 @@ class CRFLayer(nn.Module):
             parts = zip(tables[1:], (barred[1:, 1:], barred[0, 1:], barred[1:, 0]), strict=True)
             tables[1:] = [table.masked_fill(own, -torch.inf) for table, own in parts]
         return tables
+
+    @untraced
+    def _accepted(
+        self, tables: list[Tensor], real: Tensor, checks: list[Check]
+    ) -> tuple[AutomatonCRF, Tensor]:
+        """The distribution of each row's real positions, and the order that closes them up."""
+        assert self.automaton is not None
+        _insist(checks)
+        (emissions, transitions, start, end), lengths, order = _closed_up(tables, real)
+        places = torch.arange(real.size(1), device=real.device)[:, None]
+        emissions = emissions + start.where(places == 0, 0.0)
+        emissions = emissions + end.where(places == lengths[:, None, None] - 1, 0.0)
+        moves = self.automaton
+        if not lengths.all():  # A row with no token has nothing to accept.
+            moves = moves._or_empty
+        return AutomatonCRF(emissions, moves, transitions, lengths), order
+
+    @untraced
+    def _accepted_likelihood(
+        self, tables: list[Tensor], tags: Tensor, real: Tensor, checks: list[Check]
+    ) -> Tensor:
+        if not _has_positions(real):
+            return tables[0].sum((1, 2))
+        crf, order = self._accepted(tables, real, checks)
+        tags = tags.gather(1, order)
+        advice = "Correct its tags, or loosen the constraints"
+        rejected = ~crf.automaton.accepts(tags, crf.lengths)
+        _insist([_refused(rejected, f"The automaton rejects the tags of row {{}}. {advice}.")])
+        return crf.log_prob(tags)
 
     @untraced
     def _in_one_call(
@@ -290,10 +330,16 @@ def _check_positions(name: str, given: Tensor, emissions: Tensor) -> None:
         )
 
 
-def _barred(constraints: Names | Tensor | None, scheme: str | None, size: int) -> Tensor | None:
-    if scheme is not None and (constraints is None or isinstance(constraints, Tensor)):
+def _barred(
+    constraints: Names | Tensor | Automaton | None, scheme: str | None, size: int
+) -> Tensor | None:
+    if scheme is not None and isinstance(constraints, Tensor | Automaton | None):
         raise ValueError("scheme needs the tags' names, as constraints=[...].")
-    if constraints is None:
+    if isinstance(constraints, Automaton) and constraints.num_symbols != size:
+        raise ValueError(
+            f"constraints reads {constraints.num_symbols} symbols; give it all {size}."
+        )
+    if isinstance(constraints, Automaton | None):
         return None
     if not isinstance(constraints, Tensor):
         return ~torch.tensor(allowed_moves(_in_order(constraints, size), scheme), device="cpu")

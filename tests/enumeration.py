@@ -12,6 +12,8 @@ from pyro_nlp.distributions import (
     CTC,
     PCFG,
     AlignmentCRF,
+    Automaton,
+    AutomatonCRF,
     DependencyCRF,
     LinearChainCRF,
     RecurrenceCRF,
@@ -273,6 +275,28 @@ class Spelling(Family):
                 yield [(0, cell) for cell in enumerate(y)]
 
 
+class Accepted(Family):
+    """Sequences with an even number of 2s, and no 0 after the first. 1 and 3 act alike."""
+
+    moves = [[0, 0, 1, 0], [-1, 1, 2, 1], [-1, 2, 1, 2]]
+
+    def __init__(self, name, size, transitions):
+        self.name, self.size, self.transitions = name, size, transitions
+        self.automaton = Automaton([row[:size] for row in self.moves], [True, False, True])
+
+    def shapes(self, width):
+        return ((width, self.size), (self.size, self.size))[: 1 + self.transitions]
+
+    def build(self, tables, lengths=None, **options):
+        return AutomatonCRF(tables[0], self.automaton, *tables[1:], lengths=lengths, **options)
+
+    def uses(self, n):
+        for y in itertools.product(range(self.size), repeat=n):
+            if y.count(2) % 2 == 0 and 0 not in y[[*y, 2].index(2) :]:
+                pairs = [(1, pair) for pair in itertools.pairwise(y)]
+                yield [(0, cell) for cell in enumerate(y)] + pairs * self.transitions
+
+
 class Grammar(Family):
     """Over n + 1 words, as one has no tree. The first table, 0 in a new PCFG, is planted."""
 
@@ -326,6 +350,8 @@ FAMILIES = [
     Siblings("siblings", True, True),
     Alignment(),
     Spelling(),
+    Accepted("automaton", 4, False),
+    Accepted("automaton-chain", 3, True),
     Grammar("grammar", 2, 1),
     Written("recurrence", True, True),
 ]

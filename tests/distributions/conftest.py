@@ -13,7 +13,15 @@ BACKENDS = os.environ.get(
 )
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 KINDS = "chain", "semi-markov", "tree", "projective"  # One of each is all that it has time for.
-NOT_ITS_OWN = "siblings", "alignment", "ctc", "grammar", "recurrence"
+NOT_ITS_OWN = (
+    "siblings",
+    "alignment",
+    "ctc",
+    "automaton",
+    "automaton-chain",
+    "grammar",
+    "recurrence",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -302,7 +302,7 @@ def test_without_validation_nan_spoils_its_own_row_visibly(family, backend):
 
 
 def test_what_cannot_fit_is_refused_with_its_size(family, backend):
-    linear = "chain" in family.name or family.name in ("semi-markov", "ctc")
+    linear = "chain" in family.name or family.name in ("semi-markov", "ctc", "automaton")
     shapes = family.shapes(10**10 if linear else 10**5)
     small = family.build(family.scores(30), backend=backend)
 
