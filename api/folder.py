@@ -22,11 +22,13 @@ from ..catalogue.migration import FORMAT, listed_files, migrate
 from ..data import InputError
 from ..data.errors import MissingExtra
 from ..data.outputs import keep_access, write_file
+from ..tasks.pretraining import ROLES
 
 MANIFEST, SCHEMA, HISTORY, SUMMARY = "run.json", "schema.json", "history.json", "summary.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
-ENCODER, ENCODER_WEIGHTS, REPORT = "encoder.json", "encoder.safetensors", "report.html"
-ALWAYS, OF_ENCODER = (SCHEMA, HISTORY, SUMMARY, WEIGHTS), (ENCODER, ENCODER_WEIGHTS)
+ALWAYS, REPORT = (SCHEMA, HISTORY, SUMMARY, WEIGHTS), "report.html"
+BORROWED = {role: (f"{role}.json", f"{role}.safetensors") for role in ROLES}  # pretrained networks
+_OPTIONAL = {CHECKPOINT, *(name for names in BORROWED.values() for name in names)}
 REPORT_OPENING = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -93,7 +95,7 @@ def is_own_report(path: Path) -> bool:
 
 def _listed(manifest: Json) -> set[str]:
     """A manifest cannot make us touch a file by any other name."""
-    return {MANIFEST, *ALWAYS} | {*OF_ENCODER, CHECKPOINT}.intersection(listed_files(manifest))
+    return {MANIFEST, *ALWAYS} | _OPTIONAL.intersection(listed_files(manifest))
 
 
 def _manifest(folder: Path) -> Json:
@@ -243,7 +245,7 @@ class Owner(ExitStack):
 def _encoded(name: str, content: object) -> bytes:
     if isinstance(content, bytes):
         return content
-    return (json.dumps(content, indent=None if name in (SCHEMA, ENCODER) else 1) + "\n").encode()
+    return (json.dumps(content, indent=None if name in (SCHEMA, *_OPTIONAL) else 1) + "\n").encode()
 
 
 def _remove_lock(path: Path) -> None:

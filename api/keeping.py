@@ -19,8 +19,8 @@ class Keeper(folder.Owner):
 
     def start(self, config: TrainingOptions, overwrite: bool) -> None:
         if self.is_kept:
-            encoder = folder.OF_ENCODER if pretraining.is_used(config) else ()
-            names = *folder.ALWAYS, folder.CHECKPOINT, *encoder
+            borrowed = (x for role in pretraining.roles(config) for x in folder.BORROWED[role])
+            names = *folder.ALWAYS, folder.CHECKPOINT, *borrowed
             parallel.from_first(lambda: self.claim(names, overwrite))
 
     def resume(self) -> folder.Files:

@@ -334,9 +334,9 @@ class Run(ClassMethods, ConsensusMethods, LabellingMethods, TopicMethods):
     def _fixed_files(self) -> folder.Files:
         """These never change, so training writes them once."""
         files: folder.Files = {folder.SCHEMA: self._task.stored()}
-        if (source := self._task.pretrained) is not None:
-            files[folder.ENCODER] = source.description
-            files[folder.ENCODER_WEIGHTS] = to_bytes(source.frozen())
+        for role, source in self._task.borrowed.items():
+            contents = source.description, to_bytes(source.frozen())
+            files.update(zip(folder.BORROWED[role], contents, strict=True))
         return files
 
     def _disclose(self, path: Path) -> None:
@@ -374,7 +374,7 @@ def _opened(files: folder.Files, path: Path, device: str, entry: AnyEntry | None
     entry, config = saved_config(path, files[folder.MANIFEST], device, entry)
     with folder.blaming(path / folder.SCHEMA, suspect(entry)):
         task = entry.task(config, files[folder.SCHEMA])
-    task.pretrained = saved_source(config, files, path)
+    task.borrowed = {x: saved_source(config, x, files, path) for x in pretraining.roles(config)}
     with folder.blaming(path / folder.SCHEMA, suspect(entry)):
         run = Run(entry, config, task)
     with folder.blaming(path / folder.WEIGHTS):
@@ -385,14 +385,13 @@ def _opened(files: folder.Files, path: Path, device: str, entry: AnyEntry | None
     return run
 
 
-def saved_source(config: TrainingOptions, files: folder.Files, path: Path) -> Pretrained | None:
-    """A run's own copy of its encoder or word vectors."""
-    if not pretraining.is_used(config):
-        return None
-    with folder.blaming(path / folder.ENCODER), seeded(0):
-        source = pretraining.rebuild(config, files[folder.ENCODER])
-    with folder.blaming(path / folder.ENCODER_WEIGHTS):
-        assign(source.frozen(), from_bytes(files[folder.ENCODER_WEIGHTS]))
+def saved_source(config: TrainingOptions, role: str, files: folder.Files, path: Path) -> Pretrained:
+    """A run's own copy of a pretrained network."""
+    description, weights = folder.BORROWED[role]
+    with folder.blaming(path / description), seeded(0):
+        source = pretraining.rebuild(config, role, files[description])
+    with folder.blaming(path / weights):
+        assign(source.frozen(), from_bytes(files[weights]))
     return source
 
 

@@ -141,8 +141,8 @@ def with_text_labels(examples: Sequence[Example]) -> list[Example]:
 
 def digest(task: Task, *parts: Sequence[Example]) -> str:
     digest = hashlib.sha256(task.other_inputs().encode())
-    if task.pretrained is not None:
-        digest.update(checksum(task.pretrained.frozen()).encode())
+    for source in task.borrowed.values():
+        digest.update(checksum(source.frozen()).encode())
     for number, part in enumerate(parts):
         for example in part:
             digest.update(ascii((number, *task.identity(example))).encode())

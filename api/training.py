@@ -163,7 +163,8 @@ def prepare(
     if saved is not None:
         task = task.resumed(saved[folder.SCHEMA])
     task.rare = task.find_rare(labeled + others)
-    task.pretrained = _source(config, labeled + others, path, saved)
+    for role in pretraining.roles(config):
+        task.borrowed[role] = _source(config, role, labeled + others, path, saved)
     digest = selection.digest(task, labeled, others, held_out)
     if parallel.from_first(lambda: digest) != digest:
         raise InputError("The processes read different data. Give each machine the same files.")
@@ -184,17 +185,20 @@ def prepare(
 
 
 def _source(
-    config: TrainingOptions, examples: list[Example], path: Path, saved: folder.Files | None
-) -> Pretrained | None:
+    config: TrainingOptions,
+    role: str,
+    examples: list[Example],
+    path: Path,
+    saved: folder.Files | None,
+) -> Pretrained:
     """A resumed run reads its own copy. One that is named anew is fetched only to be compared."""
-    own = None if saved is None else saved_source(config, saved, path)
-    if saved and pretraining.name_of(vars(config)) == pretraining.name_of(
-        saved[folder.MANIFEST]["config"]
-    ):
+    own = None if saved is None else saved_source(config, role, saved, path)
+    before = pretraining.name_of(saved[folder.MANIFEST]["config"], role) if saved else None
+    if own and before == pretraining.name_of(vars(config), role):
         return own
     with seeded(config.seed):
-        found = pretraining.fetch(config, examples)
-    if own and found and checksum(own.frozen()) != checksum(found.frozen()):
+        found = pretraining.fetch(config, role, examples)
+    if own and checksum(own.frozen()) != checksum(found.frozen()):
         raise InputError(
             f"{path} has other pretrained weights. Name none, and it resumes with its own."
         )

@@ -14,6 +14,7 @@ from pyro_nlp.data import find_corpus
 from pyro_nlp.tasks.language.rouge import rouge, words
 
 GOOGLE, ATIS = "compression-google", "atis-lambda"
+DISTILGPT2 = "hf:distilbert/distilgpt2"
 
 
 def _rows(corpus: str, split: str) -> tuple[list[str], list[str]]:
@@ -56,6 +57,12 @@ def few_labels(model: str, corpus: str, labels: int, name: str, **options: Any) 
     return {name: seeds(model, corpus, labels=labels, max_minutes=5, **options)}
 
 
+def priors(model: str, corpus: str, labels: int, **options: Any) -> Systems:
+    """The same updates on both sides, with no limit of time."""
+    trained = partial(seeds, model, corpus, labels=labels, **options)
+    return {"Its own prior": trained(), "`--prior` DistilGPT2": trained(prior=DISTILGPT2)}
+
+
 _compression = partial(few_labels, "compression", GOOGLE, 1000)
 _structvae = partial(few_labels, "structvae", ATIS, 500)
 _ALONE = "Labels alone (`--ignore-unlabeled`)"
@@ -64,6 +71,8 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "compression-1000": partial(_compression, "`compression`"),
     "compression-1000-alone": partial(_compression, _ALONE, ignore_unlabeled=True),
     "compression-1000-vectors": partial(_compression, "`--joint-steps 0`", joint_steps=0),
+    "compression-priors": partial(priors, "compression", GOOGLE, 1000, joint_steps=200),
+    "structvae-priors": partial(priors, "structvae", "geoquery", 150, joint_steps=50),
     "structvae-atis": partial(structvae, ATIS),
     "structvae-geoquery": partial(structvae, "geoquery"),
     "structvae-500": partial(_structvae, "`structvae`"),

@@ -141,6 +141,8 @@ def _from_version_2(files: dict[str, Any]) -> None:
         config |= {"only_listed": True, "phrases": False, "clean": False}
         wording = dict.fromkeys(["languages", "homographs", "nouns", "boilerplate", "phrases"], ())
         schema |= {"wording": wording, "stop_list": None}
+    if manifest["model"] in ("compression", "structvae"):
+        config["prior"] = None
     if "split_sentences" in config:
         try:
             config["language"] = language_code(config["language"])

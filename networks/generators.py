@@ -12,8 +12,11 @@ from .layers import BiLSTM, Dropout
 
 
 class LanguageModel(AttentionalDecoder):
-    def frozen(self) -> Decoding:
-        """Return the distribution without dropout, and with no gradient for its weights."""
+    def frozen(self, batch: object = None) -> Decoding:
+        """Return the distribution without dropout, and with no gradient for its weights.
+
+        :param batch: is not read. A pretrained prior in this one's place needs it.
+        """
         return _Frozen(self)
 
 

@@ -26,7 +26,7 @@ _WORD_SCALE = 0.1  # Unscaled, the features and their dropout drown the vectors 
 
 
 class Pretrained(nn.Module):
-    """A source of features, which can be rebuilt without weights from the JSON ``description``."""
+    """A source of features or a prior. Its JSON ``description`` rebuilds it, without weights."""
 
     size: int
     description: dict[str, Any]

@@ -20,7 +20,7 @@ from .pairs import PairOptions, Pairs
 from .parsing.constituency import Bracketed, Constituency, GrammarParsing, Parsed
 from .parsing.dependencies import Attached, DependencyOptions, DependencyParsing, Treebanked
 from .parsing.syntax import ParserOptions, SyntaxOptions
-from .pretraining import EncoderOptions
+from .pretraining import EncoderOptions, PriorOptions
 from .sentences.edits import EditOptions, Edits, SentenceEditing
 from .sentences.modelling import LanguageModelling, SentenceOptions
 from .tagging.answers import Tagged, from_chain, from_segments
@@ -87,6 +87,7 @@ __all__ = [
     "PartialSentences",
     "PartialTagging",
     "FeaturizedDocuments",
+    "PriorOptions",
     "Propositions",
     "QuestionAnswering",
     "QuestionOptions",

@@ -31,7 +31,12 @@ class Batching(Reading[C], Generic[C, B]):
         self.config, self.schema = config, schema
         self.words = Words(schema["words"])
         self.rare = set[str](schema.pop("rare", ()))  # the words that `stored` hashes, normalised
-        self.pretrained: Pretrained | None = None  # set before the model is built
+        self.borrowed = dict[str, Pretrained]()  # by role; set before the model is built
+
+    @property
+    def pretrained(self) -> Pretrained | None:
+        """The encoder or the word vectors."""
+        return self.borrowed.get("encoder")
 
     @classmethod
     def fit(cls, config: C, examples: Examples) -> Self:

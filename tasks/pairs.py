@@ -1,5 +1,6 @@
 """Base classes for sequence-to-sequence tasks."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -59,6 +60,7 @@ class Pairs:
     copyable: Tensor  # [B, N]: what copying each of those tokens writes, or -1
     source: Tensor  # [B, source_length], as a decoder writes it
     target: Tensor | None  # [B, target_length], likewise
+    examples: Sequence[Pair] = ()  # which name the ids beyond the vocabulary
 
     def __len__(self) -> int:
         return len(self.text)
@@ -220,7 +222,7 @@ class PairTask(TextPairs[P, Pairs]):
             target = value([example.written() for example in examples], self.target_length)
         copyable = value([self._copyable(example) for example in examples], text.real.size(1))
         source = value([example.source for example in examples], self.source_length)
-        return Pairs(text, copyable, source, target)
+        return Pairs(text, copyable, source, target, examples)
 
     def spell_out(self, ids: Sequence[int], example: Pair | None = None) -> list[str]:
         own = {}
@@ -228,6 +230,10 @@ class PairTask(TextPairs[P, Pairs]):
             own = dict(zip(example.source, self._source_symbols(example), strict=True))
             own |= enumerate(example.own_words, len(self.symbols))
         return [own.get(i) or self.symbol(i) for i in ids if i != END]
+
+    def as_text(self, symbols: Sequence[str]) -> str:
+        """A target as a pretrained language model reads it, whatever its source is."""
+        return re.sub(r" (?=[.,;:!?%)])|(?<=[($]) ", "", " ".join(symbols))
 
     def decode(self, output: Sequence[Tensor], examples: Sequence[Pair]) -> list[Row]:
         sequences, log_probs, *marked = output

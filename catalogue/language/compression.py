@@ -1,5 +1,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import pyro
@@ -23,6 +24,7 @@ from ..abilities import Rows, Sampling, UnlabelledText
 from ..entry import Entry, System
 from ..estimators import BaselineName, score_function
 from .latent_sequences import Part, SequenceOptions, draw, pretrain_then
+from .pretrained_prior import PretrainedPrior
 
 _RARITY = 10.0  # Words this frequent are dropped half the time, so the model learns spellings.
 
@@ -54,16 +56,18 @@ class CompressionAutoencoder(nn.Module):
     can copy, so at the paper's KL weight of 0.1 the best compression is the whole sentence; our
     default is 0.9. That network is first trained as a language model of all the sentences, and
     shares only its word vectors with the guide. The ELBO on unlabelled text has the weight 0.3,
-    where the paper adds the two losses with equal weights.
+    where the paper adds the two losses with equal weights. The paper's prior is pre-trained on a
+    large corpus of compressions. Ours learns from the labelled ones, or with --prior is a general
+    pretrained language model.
     """
 
-    def __init__(self, prior: LanguageModel, reconstruct: Reconstruction) -> None:
+    def __init__(self, prior: LanguageModel | PretrainedPrior, reconstruct: Reconstruction) -> None:
         super().__init__()
         self.prior, self.reconstruct = prior, reconstruct
 
     def forward(self, batch: Pairs) -> Tensor:
         with pyro.plate("pairs", len(batch), dim=-1):
-            compression = pyro.sample("compression", self.prior.frozen(), obs=batch.target)
+            compression = pyro.sample("compression", self.prior.frozen(batch), obs=batch.target)
             return pyro.sample("sentence", self.reconstruct(compression), obs=batch.source)
 
     def sentences(self, batch: Pairs) -> None:
@@ -98,7 +102,8 @@ def build(config: Config, task: Compression) -> tuple[CompressionAutoencoder, Po
         copying="ordered",
         rare_words=rare,
     )
-    prior = LanguageModel(symbols, size, task.target_length, dropout, rare_words=rare)
+    own = partial(LanguageModel, symbols, size, task.target_length, dropout, rare_words=rare)
+    prior = PretrainedPrior(task) if config.prior else own()
     guide = PointerGuide("compression", encoder, pointer, config.pointer_weight)
     return CompressionAutoencoder(prior, reconstruct), guide
 

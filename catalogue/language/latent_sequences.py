@@ -22,7 +22,7 @@ from ...inference import (
 )
 from ...inference.traces import Program, run
 from ...networks import Sequences
-from ...tasks import EncoderOptions, Example
+from ...tasks import EncoderOptions, Example, PriorOptions
 from ...tasks.pairs import PairTask
 from ..entry import System
 from ..generation import refuse_label
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequenceOptions(EncoderOptions, TrainingOptions):
+class SequenceOptions(PriorOptions, EncoderOptions, TrainingOptions):
     estimator: Literal["score"] = "score"  # the only estimator for a latent sequence
     ignore_unlabeled: bool = False  # train on the pairs alone, for comparison
     unlabeled_weight: Weight = 0.3  # weight of an unlabelled text's ELBO, relative to a pair
@@ -67,7 +67,9 @@ def pretrain_then(
     """Pre-trains ``parts`` (the guide last), and then trains ``learners`` jointly on ``streams``.
 
     If a stream is empty, the joint phase and the phases ``first`` that precede it are skipped.
+    So is a part with no weights, as a pretrained prior is.
     """
+    parts = [part for part in parts if any(True for _ in part.network.parameters())]
     groups, phases = {part.name: Group(part.network, config.learning_rate) for part in parts}, []
     for part in parts:
         alone, likelihood = [Stream(part.examples, config.batch_size)], FromPrior(part.program)

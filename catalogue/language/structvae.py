@@ -1,10 +1,12 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, cast
 
 import pyro
 from torch import Tensor, nn
 
+from ...data import InputError
 from ...data.language.actions import is_word
 from ...data.options import Scale, Size, Weight
 from ...guides import SequenceGuide
@@ -26,6 +28,7 @@ from ..abilities import Rows, Sampling, UnlabelledText
 from ..entry import Entry, System
 from ..estimators import BaselineName, score_function
 from .latent_sequences import Part, SequenceOptions, draw, pretrain_then
+from .pretrained_prior import PretrainedPrior
 from .tree_decoder import Derivations, Grammatical, TreeDecoder
 
 
@@ -54,18 +57,22 @@ class StructVAE(nn.Module):
     the LSTM's output, not fed to its input. Before the joint phase, the reconstruction network also
     trains on the parser's guesses, because with few pairs it cannot tell good programs from bad.
     The baseline's a and c are fitted by least squares. The KL and the ELBO on unlabelled text each
-    have the weight 0.3, not 0.1. Sampling restricts the prior to the parser's grammar.
+    have the weight 0.3, not 0.1. Sampling restricts the prior to the parser's grammar. With
+    --prior, a pretrained language model scores each program's text.
     """
 
     def __init__(
-        self, prior: LanguageModel, reconstruct: Reconstruction, language_model: LanguageModel
+        self,
+        prior: LanguageModel | PretrainedPrior,
+        reconstruct: Reconstruction,
+        language_model: LanguageModel,
     ) -> None:
         super().__init__()
         self.prior, self.reconstruct, self.language_model = prior, reconstruct, language_model
 
     def forward(self, batch: Pairs) -> Tensor:
         with pyro.plate("pairs", len(batch), dim=-1):
-            program = pyro.sample("program", self.prior.frozen(), obs=batch.target)
+            program = pyro.sample("program", self.prior.frozen(batch), obs=batch.target)
             return pyro.sample("utterance", self.reconstruct(program), obs=batch.source)
 
     def programs(self, batch: Pairs) -> None:
@@ -89,8 +96,9 @@ def build(config: Config, task: SemanticParsing) -> tuple[StructVAE, SequenceGui
     parser = TreeDecoder(
         task.transitions, symbols, size, task.target_length, dropout, memory_size=encoder.size
     )
+    own = partial(LanguageModel, symbols, size, task.target_length, dropout, rare_words=rare)
     model = StructVAE(
-        LanguageModel(symbols, size, task.target_length, dropout, rare_words=rare),
+        PretrainedPrior(task) if config.prior else own(),
         Reconstruction(symbols, size, task.source_length, dropout / 2, "any", rare),
         LanguageModel(symbols, size, task.source_length, dropout, rare_words=rare),
     )
@@ -146,7 +154,9 @@ def sample(system: Built, count: int, label: Hashable) -> Rows:
     The reconstruction can copy any action, so actions that are not words are removed.
     """
     parser = cast(TreeDecoder, system.guide.decoder)
-    prior = Grammatical(system.model.prior.frozen(), parser, system.task.unnamed())
+    if isinstance(own := system.model.prior, PretrainedPrior):
+        raise InputError("A pretrained prior writes no programs. Train without --prior to sample.")
+    prior = Grammatical(own.frozen(), parser, system.task.unnamed())
     return [
         {"program": system.task.written(steps), "text": " ".join(filter(is_word, words))}
         for steps, words in draw(system, count, label, "program", "utterance", prior)

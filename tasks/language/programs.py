@@ -106,6 +106,10 @@ class SemanticParsing(PairTask[ParsingOptions]):
         assert form is not None
         return self._text(form)
 
+    def as_text(self, symbols: Sequence[str]) -> str:
+        form = form_of(self.grammar, symbols)
+        return " ".join(symbols) if form is None else self._text(form)
+
     def _text(self, form: Form) -> str:
         """Writes a form canonically, so that equal trees have equal texts."""
         return write_form(form, self.notation, self.schema["spaced"])

@@ -60,7 +60,7 @@ class FeatureOptions(TaggingOptions):
     @property
     def share(self) -> float:
         if self.feature_share is None:
-            return 0.0 if pretraining.is_used(self) else 0.4
+            return 0.0 if pretraining.roles(self) else 0.4
         return self.feature_share
 
 

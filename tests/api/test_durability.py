@@ -200,11 +200,11 @@ def test_a_users_file_under_one_of_our_names_is_never_replaced(tmp_path, name):
 
 def test_overwriting_removes_only_our_own_files_and_keeps_a_private_run_private(tmp_path):
     train(out=tmp_path).report().save(tmp_path / folder.REPORT)
-    (tmp_path / folder.ENCODER).write_text("mine")
+    (tmp_path / "encoder.json").write_text("mine")
     (tmp_path / folder.SCHEMA).chmod(0o600)
     train(out=tmp_path, overwrite=True)
     assert not (tmp_path / folder.REPORT).exists()
     (tmp_path / folder.REPORT).write_text("mine")
     train().save(tmp_path, overwrite=True)
-    assert {(tmp_path / x).read_text() for x in (folder.REPORT, folder.ENCODER)} == {"mine"}
+    assert {(tmp_path / x).read_text() for x in (folder.REPORT, "encoder.json")} == {"mine"}
     assert stat.S_IMODE((tmp_path / folder.SCHEMA).stat().st_mode) == 0o600

@@ -122,7 +122,7 @@ def _folds(
         if not held_out or len({tag for e in seen for tag in e.label}) < 2:
             continue
         own = type(task).fit(config, seen).with_schema({"rules": task.rules})
-        own.pretrained = task.pretrained
+        own.borrowed = task.borrowed
         other = System(config, own, *build(config, own))
         programs = nn.ModuleDict({"model": other.model, "guide": other.guide}).to(config.device)
         schedule = plan(other, own.encode(seen), ())
