@@ -53,6 +53,7 @@ nav:  # The hooks add the tutorials and a page for each model.
       - distributions.md
       - structures.md
       - recurrences.md
+      - language-models.md
       - layer.md
       - inference.md
       - api.md

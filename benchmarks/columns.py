@@ -210,6 +210,10 @@ COLUMNS: dict[str, dict[str, Callable[[Runs], str]]] = {
         "No topic among reviews, %": mean("foreign", 100),
         "CPU seconds": mean("seconds"),
     },
+    "conditionals": {
+        "Total variation": each("distance", digits=2),
+        "Error of the normaliser, %": mean("normaliser", 100),
+    },
     "accuracies": {"Accuracy": percent("accuracy")},
     "binary": {
         "NLL bound": mean("elbo", -1, 1),

@@ -5,6 +5,7 @@ from functools import partial
 
 import attention_jobs
 import baseline_jobs
+import constraint_jobs
 import crowd_jobs
 import dialogue_jobs
 import few_label_jobs
@@ -62,6 +63,7 @@ JOBS: dict[str, Callable[[], Systems]] = {
     "rationale-crf": partial(rationale_gate, "crf"),
     **attention_jobs.JOBS,
     **baseline_jobs.JOBS,
+    **constraint_jobs.JOBS,
     **crowd_jobs.JOBS,
     **rule_jobs.JOBS,
     **dialogue_jobs.JOBS,

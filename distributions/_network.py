@@ -151,7 +151,7 @@ class Cursor:
         name = "cache" if "cache" in self.network.takes else "past_key_values"  # It was renamed.
         inputs |= {} if self.cache is None else {name: self.cache}
         found = self.network.call(1, **inputs, attention_mask=self.mask, use_cache=True)
-        cache = found.get(name, found.get("past_key_values"))
+        cache = found[name] if name in found else found.get("past_key_values")
         self.logits = found.logits[:, -1]
         self.cache: Any = cache if hasattr(cache, "reorder_cache") else None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jupytext
 import pytest
+from tiny_models import saved
 
 import pyro_nlp.api
 from pyro_nlp.catalogue import entries
@@ -103,6 +104,12 @@ def test_the_layers_page_trains_a_token_classifier(encoder, tmp_path):
     code = code.replace("sentence-transformers/all-MiniLM-L6-v2", folder.as_posix())
     exec(code.replace("1e-4", "3e-2").replace("range(20)", "range(60)"), found)
     assert found["found"] == found["gold"]
+
+
+def test_the_page_on_language_models_runs(tmp_path):
+    page = (ROOT / "docs" / "language-models.md").read_text()
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("distilbert/distilgpt2", saved("gpt2", tmp_path).as_posix()), {})
 
 
 def test_documented_flags_exist():

@@ -1,6 +1,7 @@
 """Hugging Face models with random weights, and tokenisers of a few tokens. Token 0 is the end."""
 
 import itertools
+import json
 
 import pytest
 import torch
@@ -61,6 +62,19 @@ def language_model(kind="gpt2", size=4, seed=0, positions=16):
             torch.nn.init.normal_(weight, std=0.4 / weight.size(1) ** 0.1)
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=3.0)
     return model.train()
+
+
+def saved(kind, folder):
+    """A checkpoint that reads any text, with a token for each byte."""
+    language_model(kind, size=259, positions=256).save_pretrained(folder)
+    byte_tokenizer(whole=True).save_pretrained(folder)
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": "</s>",
+        "pad_token": "</s>",
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
 
 
 def next_log_probs(model, prompt, prefix, temperature=1.0):

@@ -30,6 +30,8 @@ JOBS: dict[str, Callable[[], Any]] = {
     "operations": operations.operations,
     "recurrences": recurrences.recurrences,
     "hidden-markov": duels.hidden_markov,
+    "automata": _later("language", "automata"),
+    "language-models": _later("language", "language_models"),
     "kernels": kernels.kernels,
     "scaling": scaling,
     "start-up": start_up,

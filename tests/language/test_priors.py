@@ -8,7 +8,7 @@ import pytest
 import torch
 from forcing import interrupted_at
 from pyro import poutine
-from tiny_models import byte_tokenizer, language_model, next_log_probs
+from tiny_models import byte_tokenizer, language_model, next_log_probs, saved
 
 import pyro_nlp
 from pyro_nlp import InputError
@@ -19,11 +19,7 @@ TOKENS = 259
 
 @pytest.fixture
 def prior(tmp_path):
-    language_model(size=TOKENS, positions=256).save_pretrained(tmp_path / "prior")
-    byte_tokenizer(whole=True).save_pretrained(tmp_path / "prior")
-    settings = '{"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}'
-    (tmp_path / "prior" / "tokenizer_config.json").write_text(settings)
-    return f"hf:{tmp_path / 'prior'}"
+    return f"hf:{saved('gpt2', tmp_path / 'prior')}"
 
 
 def corpus(name, rows):
