@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,7 +35,7 @@ for state in list(numbers)[: {MOST_STATES + 1}]:
     row[256] = moves[state].get(0) in finals
     sys.stdout.buffer.write(row)
 """
-_PIECE = re.compile(r"(?s)\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[a-zA-Z]+\)|.")
+_PIECE = re.compile(r"(?s)\\[pPxuU]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[a-zA-Z]+\)|.")
 _STARTS, _ENDS = ("^", r"\A"), ("$", r"\Z", r"\z")
 
 
@@ -47,13 +48,14 @@ def compiled(pattern: str) -> Moves:
     except subprocess.TimeoutExpired:
         raise ValueError(
             f"The pattern {pattern[:60]!r} has too many states to compile in {SECONDS} seconds, "
-            f"and the limit is {MOST_STATES:,} states. Simplify it."
+            f"and the limit is {MOST_STATES:,} states. Simplify it, or use fewer phrases."
         ) from None
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().splitlines() or ["no reason"]
         raise ValueError(
-            f"The pattern {pattern[:60]!r} does not compile ({cause[-1][:100]}). Escape any "
-            "literal brace or bracket, and use no look-around, back-reference or \\b."
+            f"The pattern {pattern[:60]!r} does not compile ({cause[-1][:100]}). Write it as for "
+            "Rust's regex: escape any literal brace or bracket, and use no look-around, "
+            "back-reference or \\b."
         )
     rows = np.frombuffer(done.stdout, np.int32).reshape(-1, 257)
     require_room(len(rows), 1)
@@ -63,14 +65,22 @@ def compiled(pattern: str) -> Moves:
 def _unanchored(pattern: str) -> str:
     """The whole pattern must match in any case, so anchors at its ends say nothing."""
     pieces = _PIECE.findall(pattern)
-    first = next((i for i, piece in enumerate(pieces) if not piece.startswith("(?")), 0)
-    if pieces[first:] and pieces[first] in _STARTS:
-        del pieces[first]
-    if pieces and pieces[-1] in _ENDS:
-        del pieces[-1]
     depths = np.cumsum([0, *((piece == "(") - (piece == ")") for piece in pieces)])
     if depths.min() < 0 or depths[-1]:
         raise ValueError(f"The pattern {pattern[:60]!r} has an unmatched parenthesis. Escape it.")
+    if any(a in ("*", "+", "?", "}") and b == "+" for a, b in pairwise(pieces)):
+        raise ValueError(f"The pattern {pattern[:60]!r} has a possessive +. Leave that out.")
+    first = next((i for i, piece in enumerate(pieces) if not piece.startswith("(?")), 0)
+    edges = {
+        first - 1,
+        len(pieces),
+        *(i for i, x in enumerate(pieces) if x == "|" and not depths[i]),
+    }
+    pieces = [
+        x
+        for i, x in enumerate(pieces)
+        if not ((x in _STARTS and i - 1 in edges) or (x in _ENDS and i + 1 in edges))
+    ]
     if not {*_STARTS, *_ENDS}.isdisjoint(pieces):
         raise ValueError(
             f"The pattern {pattern[:60]!r} has ^ or $ inside it. The whole text must match in any "

@@ -64,16 +64,18 @@ def _of_tokenizer(tokenizer: Any) -> Spellings:
     return Spellings(*([spelled(i, texts[i]) for i in ids] for texts in (later, alone)))
 
 
-def lifted(moves: Moves, symbols: Spellings) -> Moves:
-    """The automaton that reads a symbol where ``moves`` reads its bytes."""
+def lifted(moves: Moves, symbols: Spellings) -> tuple[Moves, Moves]:
+    """The automaton that reads a symbol where ``moves`` reads its bytes: for a whole text, and for
+    one that continues another."""
     table, classes = _walked(moves, symbols.later, len(moves.table))
+    later = Moves(table, classes, moves.accepting).trimmed()
     if symbols.first == symbols.later:
-        return Moves(table, classes, moves.accepting).trimmed()
+        return later, later
     opening, own = _walked(moves, symbols.first, 1)  # A new start state reads the first symbol.
     pairs, classes = np.unique(np.stack([classes, opening[0, own]]), axis=1, return_inverse=True)
     table = np.vstack([pairs[1].astype(np.int32), table[:, pairs[0]]])
     accepting = np.append(moves.accepting[0], moves.accepting)
-    return Moves(table + (table >= 0), classes.ravel(), accepting).trimmed()
+    return Moves(table + (table >= 0), classes.ravel(), accepting).trimmed(), later
 
 
 def _walked(moves: Moves, symbols: Sequence[Spelling], count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ _MOST_REFINEMENTS = 200
 
 
 def require_room(states: int, classes: int) -> None:
-    advice = "Simplify the pattern or use fewer phrases. [A-Za-z] needs far fewer states than \\w."
+    advice = "Use fewer phrases, or a simpler pattern: [A-Za-z] needs far fewer states than \\w."
     if states > MOST_STATES:
         raise ValueError(f"The automaton needs over {MOST_STATES:,} states, the limit. {advice}")
     if states * classes > MOST_CELLS:
@@ -127,10 +127,16 @@ class Moves:
         table = np.append(numbers, -1).astype(np.int32)[self.table[kept]]
         return Moves.of(table, self.classes, self.accepting[kept])
 
-    def complement(self) -> "Moves":
-        table = np.pad(self.table, ((0, 1), (0, 0)), constant_values=-1)
-        table[table < 0] = len(self.table)
-        return Moves(table, self.classes, np.append(~self.accepting, True))
+    def complement(self, barred: Iterable[int] = ()) -> "Moves":
+        """Accepts the other sequences, except those with a ``barred`` symbol."""
+        table = np.pad(self.table, ((0, 1), (0, 1)), constant_values=-1)
+        table[:, :-1][table[:, :-1] < 0] = len(self.table)
+        classes = self.classes.copy()
+        classes[list(barred)] = self.table.shape[1]
+        return Moves.of(table, classes, np.append(~self.accepting, True))
+
+    def union(self, other: "Moves") -> "Moves":
+        return self.complement().product(other.complement()).complement().trimmed()
 
     def product(self, other: "Moves") -> "Moves":
         """Runs both at once, over the pairs of states that can be reached."""

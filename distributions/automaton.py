@@ -1,12 +1,12 @@
-from collections.abc import Iterable
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ._checks import as_lengths, bad_shape
+from ._checks import as_lengths, bad_shape, broadcast
 from ._patterns import compiled, containing
 from ._spellings import lifted, spellings
 from ._tables import Moves
@@ -38,25 +38,34 @@ class Automaton:
                 f"from 0 to {len(moves) - 1}, or -1 for none."
             )
         self._moves = Moves.of(moves.numpy(), np.arange(moves.size(1)), accepting.numpy().copy())
+        # `_later` reads on from a prompt, where a first token keeps its space. `_special` symbols
+        # are no text.
+        self._later, self._special = self._moves, frozenset[int]()
 
     @classmethod
-    def _of(cls, moves: Moves) -> Self:
+    def _of(cls, moves: Moves, later: Moves, special: frozenset[int]) -> Self:
         found = cls.__new__(cls)
-        found._moves = moves
+        found._moves, found._later, found._special = moves, later, special
         return found
+
+    @classmethod
+    def _over(cls, moves: Moves, symbols: Any) -> Self:
+        spelled = spellings(symbols)
+        special = frozenset(i for i, spelling in enumerate(spelled.later) if spelling is None)
+        return cls._of(*lifted(moves, spelled), special)
 
     @classmethod
     def from_regex(cls, pattern: str, symbols: Any) -> Self:
         """Accepts a sequence if its symbols, joined, match all of ``pattern``.
 
-        :param pattern: in the syntax of Rust's regex, which is Python's without look-around,
-            back-references and word boundaries. A literal brace must be escaped.
+        :param pattern: in the syntax of Rust's regex, which is close to Python's. It has no
+            look-around, back-references or word boundaries, and a literal brace must be escaped.
         :param symbols: a list of strings, or a Hugging Face tokeniser. Its special tokens are never
             accepted, and a token may hold part of a character.
         """
         if not isinstance(pattern, str):
             raise TypeError(f"pattern is a {type(pattern).__name__}; pass a string.")
-        return cls._of(lifted(compiled(pattern), spellings(symbols)))
+        return cls._over(compiled(pattern), symbols)
 
     @classmethod
     def from_phrases(
@@ -70,10 +79,10 @@ class Automaton:
         wanted, barred = ([x] if isinstance(x, str) else list(x) for x in (required, forbidden))
         if not all(isinstance(phrase, str) and phrase for phrase in wanted + barred):
             raise ValueError("A phrase is empty or not a string; pass lists of strings.")
-        parts = [containing([phrase]) for phrase in wanted]
-        parts += [containing(barred).complement()] if barred else []
-        moves = reduce(lambda a, b: a.product(b).minimal(), parts, compiled("(?s).*"))
-        return cls._of(lifted(moves, spellings(symbols)))
+        moves = containing(barred).complement() if barred else compiled("(?s).*")
+        for phrase in wanted:
+            moves = moves.product(containing([phrase])).minimal()
+        return cls._over(moves, symbols)
 
     @property
     def num_states(self) -> int:
@@ -94,9 +103,11 @@ class Automaton:
 
     def accepts(self, value: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Whether it accepts each sequence of ``value [..., N]``, up to its length."""
-        value = torch.as_tensor(value).long()
+        if (value := torch.as_tensor(value)).is_floating_point() and value.numel():
+            raise bad_shape(f"value, of {value.dtype},", value, "long [..., N]")
         lengths = as_lengths(lengths, value.size(-1), value.device, "symbols", least=0)
-        return self._accepts(value, lengths)
+        broadcast({"value": value.shape[:-1], "lengths": lengths.shape})
+        return self._accepts(value.long(), lengths)
 
     def _accepts(self, value: Tensor, lengths: Tensor) -> Tensor:
         own, is_symbol = self._moves.on(value.device), (value >= 0) & (value < self.num_symbols)
@@ -113,21 +124,34 @@ class Automaton:
     def _or_empty(self) -> "Automaton":
         return self | Automaton(torch.full((1, self.num_symbols), -1), torch.tensor([True]))
 
-    def __and__(self, other: "Automaton") -> Self:
-        if not isinstance(other, Automaton):
-            return NotImplemented
+    @property
+    def _in_mid_text(self) -> Self:
+        is_same = self._later is self._moves
+        return self if is_same else self._of(self._later, self._later, self._special)
+
+    def _with(
+        self, other: "Automaton", join: Callable[[Moves, Moves], Moves], special: frozenset[int]
+    ) -> Self:
         if self.num_symbols != other.num_symbols:
             raise ValueError(
                 f"The automata read {self.num_symbols} and {other.num_symbols} symbols; build both "
                 "over the same ones."
             )
-        return self._of(self._moves.product(other._moves))
+        join = cache(join)
+        return self._of(join(self._moves, other._moves), join(self._later, other._later), special)
 
-    def __invert__(self) -> Self:
-        return self._of(self._moves.complement())
+    def __and__(self, other: "Automaton") -> Self:
+        if not isinstance(other, Automaton):
+            return NotImplemented
+        return self._with(other, Moves.product, self._special | other._special)
 
     def __or__(self, other: "Automaton") -> Self:
-        return self._of((~(~self & ~other))._moves.trimmed())
+        if not isinstance(other, Automaton):
+            return NotImplemented
+        return self._with(other, Moves.union, self._special & other._special)
+
+    def __invert__(self) -> Self:
+        return self._with(self, lambda moves, _: moves.complement(self._special), self._special)
 
     def __repr__(self) -> str:
         return f"Automaton({self.num_states} states, {self.num_symbols} symbols)"

@@ -1,6 +1,7 @@
 import copy
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -14,6 +15,7 @@ from ._checks import Structures, bad_shape, broadcast, expanded, first
 from ._decoding import Particles, Steps, lookahead, search
 from ._network import Network, Prompts
 from ._sites import refuse_infer_discrete
+from ._texts import as_targets, in_mid_text, tokenized
 from ._transforms import untraced
 from .automaton import Automaton
 from .relaxed import positive
@@ -35,12 +37,12 @@ class LanguageModel(TorchDistribution):
 
     A text has several tokenisations. ``log_prob`` is of one, and so is less than that of the text.
 
-    :param model: it may have PEFT adapters.
+    :param model: it may have PEFT adapters, and those that are active now are used.
     :param prompt: long ``[..., M]``. A causal model reads an empty one as its start token.
     :param prompt_mask: 1 at the prompt's tokens and 0 in padding, which may lie anywhere.
     :param temperature: divides the logits.
-    :param end: the end token. By default it is the model's own. If that has several, the first
-        stands for them all.
+    :param end: a further end token, such as a line break. A value has this one, or else the
+        model's first, in place of any of them.
     :param enumerable: whether Pyro may enumerate all values, which needs a small automaton.
     """
 
@@ -63,8 +65,9 @@ class LanguageModel(TorchDistribution):
             raise ValueError(f"max_length is {length}; allow at least one token.")
         network, self._provenance = Network(model, end), get_provenance((prompt, prompt_mask))
         prompts, self._rows = _distinct(network, *map(detach_provenance, (prompt, prompt_mask)))
-        longest = length + (0 if network.has_encoder else prompts.ids.size(1) - 1)
-        if network.positions and longest > network.positions > 0:
+        given, opening = prompts.ids.size(1), len(network.opening)
+        longest = max(given, opening + length - 1) if network.has_encoder else given + length - 1
+        if longest > network.positions:
             raise ValueError(
                 f"The model reads {network.positions} positions, and this needs {longest}; shorten "
                 "the prompt or max_length."
@@ -79,13 +82,14 @@ class LanguageModel(TorchDistribution):
         cls, model: Any, tokenizer: Any, prompts: str | Sequence[str], **options: Any
     ) -> Self:
         """The continuations of one text, or of a batch. ``options`` are the constructor's."""
-        ids, lengths = _tokenized(tokenizer, prompts, special=True)
+        ids, lengths = tokenized(prompts, lambda texts: tokenizer(texts)["input_ids"])
         mask = torch.arange(ids.size(-1), device="cpu") < lengths[..., None]
         return cls(model, ids, prompt_mask=mask, **options)
 
     def encode(self, texts: str | Sequence[str], tokenizer: Any) -> Tensor:
         """The value of one text, or of each, in the tokeniser's own tokenisation."""
-        (ids, lengths), (length,) = _tokenized(tokenizer, texts, special=False), self.event_shape
+        split = partial(as_targets if self._steps.network.has_encoder else in_mid_text, tokenizer)
+        (ids, lengths), (length,) = tokenized(texts, split), self.event_shape
         if (wrong := lengths >= length).any():
             raise ValueError(
                 f"The text{first(wrong)} has {int(lengths[wrong][0])} tokens, and an end token "
@@ -95,11 +99,18 @@ class LanguageModel(TorchDistribution):
         return F.pad(ids, (0, length - ids.size(-1))).where(real, self.end).to(self._rows.device)
 
     def decode(self, value: Tensor, tokenizer: Any) -> Any:
-        """Each value's text, in lists that are nested like its batch axes."""
+        """Each value's text, in lists that are nested like its batch axes. A causal model's
+        continues its prompt, and so may start with a space."""
+        if get_provenance(value):
+            raise ValueError(
+                "TraceGraph_ELBO cannot tell what depends on a text, and would drop those terms "
+                "from the gradient. Use Trace_ELBO or ScoreFunction, or join the ids with `real`."
+            )
         if value.dim() > 1:
             return [self.decode(part, tokenizer) for part in value]
-        tokens = value[self.real(value)].tolist()
-        return tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+        text = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+        before = [] if self._steps.network.has_encoder else as_targets(tokenizer, ["a"])[0]
+        return text(before + value[self.real(value)].tolist())[len(text(before)) :]
 
     def real(self, value: Tensor) -> Tensor:
         """True before the end token. It masks a value that is part of another prompt."""
@@ -120,6 +131,7 @@ class LanguageModel(TorchDistribution):
                 f"The automaton reads {automaton.num_symbols} symbols, and the model has "
                 f"{network.size}; build it from the model's own tokeniser."
             )
+        automaton = automaton if network.has_encoder else automaton._in_mid_text
         other.automaton = automaton if self.automaton is None else self.automaton & automaton
         moves, ends = other.automaton._moves, tuple(network.ends)
         ahead = lookahead(moves, network.size, ends, self._rows.device)
@@ -141,6 +153,8 @@ class LanguageModel(TorchDistribution):
 
     def _is_formed(self, value: Tensor) -> Tensor:
         is_token = (value >= 0) & (value < self._steps.network.size)
+        for other in self._steps.network.ends[1:]:
+            is_token = is_token & (value != other)
         return (is_token & (self.real(value) | (value == self.end))).all(-1)
 
     @untraced
@@ -148,16 +162,22 @@ class LanguageModel(TorchDistribution):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         refuse_infer_discrete(self)
         shape = self._extended_shape(Size(sample_shape))
-        with self._steps.network.without_dropout():
+        with self._steps.network.as_built():
             found = Particles(self._steps, self._rows.expand(shape[:-1]).flatten())
             each = torch.arange(len(found.values), device=found.values.device)
             while not found.is_done:
+                if found.masses.isneginf().any():
+                    raise RuntimeError(
+                        "After some tokens, the model's logits are -inf for all that the automaton "
+                        "allows. Loosen that, or use sequential_monte_carlo."
+                    )
                 found.advance(each, found.draw(each))
         return track_provenance(found.values.view(shape), self._provenance)
 
     @untraced
     def log_prob(self, value: Tensor) -> Tensor:
-        origin, value = self._provenance | get_provenance(value), detach_provenance(value)
+        origin = self._provenance | get_provenance(value)
+        value = torch.as_tensor(detach_provenance(value))
         if value.shape[-1:] != self.event_shape or value.is_floating_point():
             raise bad_shape(
                 f"value, of {value.dtype},", value, f"long [..., {self.event_shape[0]}]"
@@ -166,16 +186,18 @@ class LanguageModel(TorchDistribution):
         formed = self._is_formed(value := value.to(self._rows.device).long())
         if self._validate_args and not formed.all():
             raise ValueError(
-                f"value{first(~formed)} is outside the support; give the model's tokens, and after "
-                f"the end token, {self.end}, only that token."
+                f"value{first(~formed)} is outside the support; give the model's tokens, end with "
+                f"{self.end} in place of any other end token, and after it give only that token."
             )
+        if not whole.numel():
+            return torch.zeros(whole, device=value.device)
         shape = torch.broadcast_shapes(self._rows.shape, formed.shape)
         value = value.where(formed[..., None], self.end).expand(*shape, -1)
         pairs = torch.cat([self._rows.expand(shape)[..., None], value], -1)
         pairs, numbers = pairs.reshape(-1, pairs.size(-1)).unique(dim=0, return_inverse=True)
         width = int(self.real(value).sum(-1).max()) + self._steps.prompts.ids.size(1)
         parts = pairs.split(max(_LOGITS_AT_ONCE // (width * self._steps.network.size), 1))
-        with self._steps.network.without_dropout():
+        with self._steps.network.as_built():
             totals = torch.cat([self._scored(part[:, 0], part[:, 1:]) for part in parts])
         totals = totals[numbers].view(shape).masked_fill(~formed, -torch.inf)
         return track_provenance(totals.expand(whole), origin)
@@ -218,7 +240,7 @@ class LanguageModel(TorchDistribution):
     def _search(self, rows: Tensor, size: int, at_random: bool) -> tuple[Tensor, Tensor]:
         if (size := operator.index(size)) < 1:
             raise ValueError(f"The size is {size}; ask for at least one value.")
-        with self._steps.network.without_dropout():
+        with self._steps.network.as_built():
             values, scores = search(self._steps, rows.flatten(), size, at_random)
         values = values.where((scores > -torch.inf)[..., None], values[:, :1])
         places = torch.arange(rows.numel(), device=rows.device).view(rows.shape)
@@ -231,12 +253,13 @@ class LanguageModel(TorchDistribution):
             raise NotImplementedError("Pass enumerable=True to list every value.")
         refuse_infer_discrete(self)
         steps, tokens = self._steps, torch.arange(self._steps.network.size).to(self._rows)
+        is_token = self._is_formed(tokens[:, None])
         values, states = tokens.new_zeros(1, 0), tokens.new_zeros(1)
         for t in range(steps.length):
             going = self.real(F.pad(values, (1, 0), value=-1))[:, -1:]
             if len(values) * len(tokens) > _LOGITS_AT_ONCE:
                 break
-            allowed = steps.ahead.allowed(states, steps.length - t) if steps.ahead else going
+            allowed = steps.ahead.allowed(states, steps.length - t) if steps.ahead else is_token
             parents, chosen = torch.where(going, allowed, tokens == self.end).nonzero(as_tuple=True)
             if len(parents) > _MOST_ENUMERATED:
                 break
@@ -266,23 +289,14 @@ def _distinct(network: Network, prompt: Tensor, mask: Tensor | None) -> tuple[Pr
         raise bad_shape("prompt_mask", mask, f"0 or 1 for each token, [..., {prompt.size(-1)}]")
     shape = broadcast({"prompt": prompt.shape[:-1], "prompt_mask": mask.shape[:-1]})
     ids, real = (x.to(network.model.device).expand(*shape, -1) for x in (prompt.long(), mask != 0))
-    if (wrong := real & ((ids < 0) | (ids >= network.size))).any():
-        raise ValueError(f"prompt{first(wrong)} is not one of the model's {network.size} tokens.")
+    if (wrong := real & ((ids < 0) | (ids >= (size := network.prompt_size)))).any():
+        raise ValueError(f"prompt{first(wrong)} is not one of the model's {size} tokens.")
     is_empty = ~real.any(-1, keepdim=True)
-    if is_empty.any() and (network.has_encoder or network.start is None):
+    if is_empty.any() and (network.has_encoder or not network.opening):
         raise ValueError(f"prompt{first(is_empty[..., 0])} is empty; give it at least one token.")
     ids = F.pad(ids.where(real, -1), (0, 1), value=-1)
-    ids[..., -1:].masked_fill_(is_empty, network.start or 0)
+    ids[..., -1:].masked_fill_(is_empty, (network.opening or [0])[0])
     ids = ids.gather(-1, (ids < 0).byte().argsort(dim=-1, stable=True))
     ids, rows = ids.reshape(-1, ids.size(-1)).unique(dim=0, return_inverse=True)
     lengths = (ids >= 0).sum(1)
     return Prompts(ids[:, : int(lengths.max())].clamp(min=0), lengths), rows.view(shape)
-
-
-def _tokenized(tokenizer: Any, texts: str | Sequence[str], special: bool) -> tuple[Tensor, Tensor]:
-    """Ids that are padded on the right, and their lengths."""
-    rows = tokenizer([texts] if isinstance(texts, str) else list(texts), add_special_tokens=special)
-    rows = [torch.tensor(row, dtype=torch.long, device="cpu") for row in rows["input_ids"]]
-    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-    lengths = torch.tensor(list(map(len, rows)), device="cpu")
-    return (ids[0], lengths[0]) if isinstance(texts, str) else (ids, lengths)

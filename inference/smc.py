@@ -42,7 +42,7 @@ def sequential_monte_carlo(
     shape, prompts = (count, *lm.batch_shape), lm._rows.expand(lm.batch_shape).flatten()
     weights = prompts.new_zeros(count, len(prompts), dtype=torch.double)
     potentials = torch.zeros_like(weights)
-    with lm._steps.network.without_dropout():
+    with lm._steps.network.as_built():
         found = Particles(lm._steps, prompts.repeat(count))
         while not found.is_done:
             # The weight does not depend on the token, so resampling can come before the draw.

@@ -62,6 +62,7 @@ class CRFLayer(nn.Module):
     """
 
     barred: Tensor | None
+    automaton: Automaton | None = None
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ import torch
 
 from ..data import InputError
 from ..data.errors import optional
+from ..distributions._network import Network
 from .pooling import Json, pooling_of
 
 _WIDEST = 512  # pieces in a window
@@ -71,13 +72,10 @@ def fetch_causal(name: str) -> tuple[Json, Any]:
         description, network, tokenizer, missing = _described(
             name, transformers.AutoModelForCausalLM
         )
-        with torch.no_grad():
-            first, second = network(torch.tensor([[1, 1], [1, 2]])).logits[:, 0].float()
-        if not torch.allclose(first, second, rtol=1e-3, atol=1e-4):
-            raise ValueError("it reads the words that follow")
         end, start = tokenizer.eos_token_id, tokenizer.bos_token_id
         if (end := network.config.eos_token_id if end is None else end) is None:
             raise ValueError("it has no end token")
+        Network(network, end)  # It refuses one that is not causal.
         description |= {"start": end if start is None else start, "end": end}
         returns = _returns(description, network, True)
     _require_whole(name, missing, returns)

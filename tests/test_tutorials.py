@@ -4,10 +4,12 @@ from pathlib import Path
 
 import jupytext
 import pytest
+from tiny_models import saved
 
 from pyro_nlp.data.corpora.registry import Corpus
 
 ROOT = Path(__file__).parents[1]
+WORDS = " Paris", " London", " the", " sea", " a", " box", " rain"
 
 
 @pytest.fixture(autouse=True)
@@ -141,3 +143,20 @@ def test_the_annotator_tutorial_finds_what_it_concludes():
     assert sources.precision.idxmin() == "overruns" and sources.recall["skims"] < 0.75
     assert sources.recall["rules"] == pytest.approx(0.6, abs=0.1)
     assert f1["all sources"] > max(0.9, f1["skims"] + 0.03, f1["overruns"] + 0.03)
+
+
+def test_the_tutorial_on_constraints_finds_that_smc_corrects_masking(tmp_path, monkeypatch):
+    """A tiny model with random weights stands in for the pretrained one."""
+    monkeypatch.setenv("TUTORIAL_MODEL", str(saved("gpt2", tmp_path, WORDS)))
+    found = run_notebook("constrained.py")
+    assert found["errors"].SMC < 0.1 < found["errors"].masking
+    assert all(" rain" in text for text in found["lm"].decode(found["values"], found["tokenizer"]))
+
+
+def test_the_tutorial_on_reasoning_writes_rationales_of_its_form(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUTORIAL_MODEL", str(saved("t5", tmp_path)))
+    monkeypatch.setenv("TUTORIAL_STEPS", "2")
+    found = run_notebook("reasoning.py")
+    assert set(found["written"]) <= {f"Where is {name}?" for name in found["PEOPLE"]}
+    before = found["trained"](found["reasoned"], None, 0).state_dict()
+    assert any(not x.equal(before[name]) for name, x in found["network"].state_dict().items())

@@ -38,10 +38,10 @@ def piece_tokenizer():
     return _wrapped(backend)
 
 
-def language_model(kind="gpt2", size=4, seed=0, positions=16):
+def language_model(kind="gpt2", size=4, seed=0, positions=16, pad=0):
     """It is left in training mode with much dropout, and with settings that would skew samples."""
     hf = library()
-    common = {"vocab_size": size, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": 0}
+    common = {"vocab_size": size, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": pad}
     layers = {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 8}
     long = {"max_position_embeddings": positions}
     own = {
@@ -51,8 +51,10 @@ def language_model(kind="gpt2", size=4, seed=0, positions=16):
         "t5": {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2},
         "bart": {"d_model": 8, **long}
         | {f"{x}_{y}": 2 for x in ("encoder", "decoder") for y in ("layers", "attention_heads")},
-    }[kind]
-    is_pair = kind in ("t5", "bart")
+        "roberta": layers | long | {"intermediate_size": 8, "is_decoder": True},
+        "bert": layers | long | {"intermediate_size": 8},
+    }[kind.replace("m2m_100", "bart")]
+    is_pair = kind in ("t5", "bart", "m2m_100")
     config = hf.AutoConfig.for_model(kind, **common, **own, **{"decoder_start_token_id": 1})
     with torch.random.fork_rng():
         torch.manual_seed(seed)
@@ -64,10 +66,11 @@ def language_model(kind="gpt2", size=4, seed=0, positions=16):
     return model.train()
 
 
-def saved(kind, folder):
-    """A checkpoint that reads any text, with a token for each byte."""
-    language_model(kind, size=259, positions=256).save_pretrained(folder)
-    byte_tokenizer(whole=True).save_pretrained(folder)
+def saved(kind, folder, words=()):
+    """A checkpoint that reads any text, with a token for each byte and each of ``words``."""
+    (tokenizer := byte_tokenizer(whole=True)).add_tokens(list(words))
+    language_model(kind, size=len(tokenizer), positions=256).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "eos_token": "</s>",

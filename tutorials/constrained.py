@@ -45,7 +45,7 @@ answers = Automaton.from_regex(r" (Paris|London|the sea|a box)\.", tokenizer)
 masked = lm.constrain(answers)
 
 
-def shares(values, log_weights):
+def shares(values: torch.Tensor, log_weights: torch.Tensor) -> pd.Series:
     """Each text's share of the weight. A text has several tokenisations, which are added up."""
     weights = pd.Series(log_weights.softmax(0).tolist(), lm.decode(values, tokenizer))
     return weights.groupby(level=0).sum()

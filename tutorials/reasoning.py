@@ -14,15 +14,18 @@
 # %%
 import os
 import random
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pandas as pd
 import pyro
 import torch
+from torch import Tensor
+from torch.nn import Module
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from pyro_nlp.distributions import Automaton, LanguageModel
-from pyro_nlp.inference import FromPrior, PriorSamples
+from pyro_nlp.inference import FromPrior, Objective, PriorSamples
 
 NAME = os.environ.get("TUTORIAL_MODEL", "google/flan-t5-small")
 STEPS, LENGTH = int(os.environ.get("TUTORIAL_STEPS", "40")), 16
@@ -40,7 +43,7 @@ class Problem(NamedTuple):
     owner: str  # Training never reads this.
 
 
-def problems(count, draw):
+def problems(count: int, draw: random.Random) -> list[Problem]:
     found = []
     for _ in range(count):
         people, things, places = (draw.sample(words, 3) for words in (PEOPLE, THINGS, PLACES))
@@ -66,24 +69,26 @@ places = Automaton.from_regex("|".join(PLACES), tokenizer)
 questions = Automaton.from_regex(rf"Where is ({'|'.join(PEOPLE)})\?", tokenizer)
 
 
-def continuing(network, prompts, automaton):
+def continuing(network: Module, prompts: list[str], automaton: Automaton) -> LanguageModel:
     lm = LanguageModel.from_texts(network, tokenizer, prompts, max_length=LENGTH)
     return lm.constrain(automaton)
 
 
-def direct(network, batch):
+def direct(network: Module, batch: list[Problem]) -> None:
     answers = continuing(network, [f"{x.story} {x.question}" for x in batch], places)
     with pyro.plate("problems", len(batch), dim=-1):
         pyro.sample("answer", answers, obs=answers.encode([x.answer for x in batch], tokenizer))
 
 
-def rationales(network, batch):
+def rationales(network: Module, batch: list[Problem]) -> LanguageModel:
     return continuing(
         network, [f"{x.story} {x.question} Ask who has it." for x in batch], questions
     )
 
 
-def answers_given(network, batch, rationale, real):
+def answers_given(
+    network: Module, batch: list[Problem], rationale: Tensor, real: Tensor
+) -> LanguageModel:
     """The prompt is the story's tokens and then the rationale's. The mask drops the padding."""
     told = tokenizer([x.story for x in batch], padding=True, add_special_tokens=False)
     story, mask = (torch.tensor(told[x]).expand(*real.shape[:-1], -1) for x in told)
@@ -93,7 +98,7 @@ def answers_given(network, batch, rationale, real):
     return LanguageModel(network, prompt, prompt_mask=mask, max_length=LENGTH).constrain(places)
 
 
-def reasoned(network, batch):
+def reasoned(network: Module, batch: list[Problem]) -> None:
     prior = rationales(network, batch)
     with pyro.plate("problems", len(batch), dim=-1):
         rationale = pyro.sample("rationale", prior)
@@ -111,7 +116,7 @@ def reasoned(network, batch):
 
 
 # %%
-def trained(program, objective, steps):
+def trained(program: Callable[..., None], objective: Objective, steps: int) -> Module:
     torch.manual_seed(0)
     network, draw = AutoModelForSeq2SeqLM.from_pretrained(NAME), random.Random(0)
     for table in network.get_input_embeddings(), network.get_output_embeddings():
@@ -126,11 +131,11 @@ def trained(program, objective, steps):
     return network
 
 
-def best(lm):
+def best(lm: LanguageModel) -> Tensor:
     return lm.beam_search(2)[0][0]
 
 
-def accuracy(lm):
+def accuracy(lm: LanguageModel) -> float:
     guesses = lm.decode(best(lm), tokenizer)
     return sum(guess == x.answer for guess, x in zip(guesses, test, strict=True)) / len(test)
 

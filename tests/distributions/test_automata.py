@@ -32,7 +32,17 @@ def assert_accepts(automaton, wanted):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["", "a|ab", "(a*?)b?", r"^\w{2,3}$", r"[^a]+\d?", "(?i)É.", r"(?s)(a|\s)*.b", r"\$?a{3}"],
+    [
+        "",
+        "a|ab",
+        "(a*?)b?",
+        r"^\w{2,3}$",
+        r"[^a]+\d?",
+        "(?i)É.",
+        r"(?s)(a|\s)*.b",
+        r"\$?a{3}",
+        "^a$|^b$",
+    ],
 )
 def test_a_pattern_accepts_what_python_matches(pattern):
     assert_accepts(Automaton.from_regex(pattern, SYMBOLS), re.compile(pattern).fullmatch)
@@ -60,6 +70,8 @@ def test_a_tokenisers_symbols_spell_what_it_decodes(make, pattern):
     expected = ["\ufffd" not in text and bool(re.fullmatch(pattern, text)) for text in texts]
     assert Automaton.from_regex(pattern, tokenizer).accepts(values, lengths).tolist() == expected
     assert any(expected)
+    others = [0 not in row and not x for row, x in zip(rows, expected, strict=True)]
+    assert (~Automaton.from_regex(pattern, tokenizer)).accepts(values, lengths).tolist() == others
 
 
 @pytest.mark.parametrize(
@@ -70,6 +82,7 @@ def test_a_tokenisers_symbols_spell_what_it_decodes(make, pattern):
         ('{"a": 1}', "literal brace"),
         ("a)|(b", "unmatched"),
         ("(a$|b)", "inside it"),
+        ("a*+a", "possessive"),
     ],
 )
 def test_a_pattern_that_cannot_be_built_is_refused(pattern, message):
@@ -89,6 +102,7 @@ def test_bad_tables_and_sizes_are_refused():
         (lambda: Automaton([[0, 1]], [True]), r"moves\[0, 1\] is 1"),
         (lambda: Automaton([[0.0]], [True]), "whole numbers"),
         (lambda: Automaton([[0]], [1]), "accepting"),
+        (lambda: own.accepts(torch.tensor([0.5])), "float32"),
         (lambda: own & Automaton([[0]], [True]), "2 and 1 symbols"),
         (lambda: AutomatonCRF(torch.zeros(4, 3), own), r"\[\.\.\., N, 2\]"),
         (lambda: CRFLayer(3, constraints=own), "give it all 3"),

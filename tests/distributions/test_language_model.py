@@ -1,12 +1,23 @@
 """A Hugging Face model as a distribution, against the enumeration of a tiny one."""
 
 import math
+import pickle
 import re
 
 import pytest
 import torch
 from draws import assert_counts
-from tiny_models import KINDS, byte_tokenizer, ended, language_model, library, listed
+from pyro.ops.provenance import track_provenance
+from tiny_models import (
+    KINDS,
+    byte_tokenizer,
+    ended,
+    language_model,
+    library,
+    listed,
+    next_log_probs,
+    piece_tokenizer,
+)
 from torch.testing import assert_close
 
 from pyro_nlp.distributions import Automaton, LanguageModel
@@ -92,13 +103,71 @@ def test_a_wide_beam_lists_all_values_and_distinct_samples_come_in_the_order_dra
     assert log_probs.requires_grad and (drawn[0] != drawn[1]).any(-1).all()
 
 
-def test_several_end_tokens_are_one():
+@pytest.mark.parametrize("kind", ["roberta", "m2m_100"])
+def test_a_cache_that_disagrees_with_a_plain_call_is_not_used(kind):
+    model = language_model(kind, pad=2)
+    values, log_probs = ragged(model).beam_search(40)
+    for row, prompt in enumerate(PROMPTS):
+        every, expected = listed(model, prompt, 3)
+        places = (values[:, row, None] == every).all(-1).long().argmax(1)
+        assert_close(log_probs[:, row], expected[places], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["llama-lora", "llama-prompt"])
+def test_a_model_built_without_its_adapters_stays_so(kind):
+    model, prompt = adapted(kind), torch.tensor([2])
+    values, expected = listed(language_model("llama"), [2], 2)
+    tuned = LanguageModel(model, prompt, max_length=2)
+    with model.disable_adapter():
+        plain = LanguageModel(model, prompt, max_length=2)
+        with pytest.raises(RuntimeError, match="build another"):
+            tuned.log_prob(values)
+    assert_close(plain.log_prob(values), expected)
+    assert_close(tuned.log_prob(values), listed(model, [2], 2)[1])
+
+
+def test_each_distribution_keeps_its_own_adapter_and_trains_it():
+    model, prompt = adapted("llama-lora"), torch.tensor([2])
+    model.add_adapter("other", model.peft_config["default"])
+    (values, expected), lm = listed(model, [2], 2), LanguageModel(model, prompt, max_length=2)
+    model.set_adapter("other")
+    assert_close(found := lm.log_prob(values), expected)
+    found.sum().backward()
+    moved = [name for name, x in model.named_parameters() if x.grad is not None]
+    assert moved and all(".default." in name for name in moved)
+    assert (listed(model, [2], 2)[1] - expected).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_several_end_tokens_are_one(given):
     model = language_model()
-    values, expected = listed(model, [2], 1)
-    model.generation_config.eos_token_id = [3, 0]
-    found = LanguageModel(model, torch.tensor([2]), max_length=1).log_prob(values).exp()
-    chances = expected.exp()
-    assert_close(found, torch.stack([0 * chances[0], *chances[1:3], chances[0] + chances[3]]))
+    chances = listed(model, [2], 1)[1].exp()
+    model.generation_config.eos_token_id = 0 if given else [3, 0]
+    options = {"end": 3 if given else None, "enumerable": True}
+    lm = LanguageModel(model, torch.tensor([2]), max_length=1, **options)
+    found = lm.log_prob(lm.enumerate_support()).exp()
+    assert_close(found, torch.stack([*chances[1:3], chances[0] + chances[3]]))
+    with pytest.raises(ValueError, match="end with 3 in place"):
+        lm.log_prob([0])
+
+
+def test_a_decoder_reads_its_forced_token_first():
+    model = language_model("bart")
+    model.generation_config.forced_bos_token_id = 3
+    lm = pickle.loads(pickle.dumps(LanguageModel(model, torch.tensor([2]), max_length=1)))
+    expected = next_log_probs(model, [2], [3])
+    assert_close(lm.log_prob(torch.arange(4)[:, None]), expected)
+    assert_close(lm.beam_search(4)[1], expected.sort(descending=True).values)
+
+
+@pytest.mark.parametrize("kind, spaced", [("llama", [[5], [2, 1]]), ("t5", [[2, 5], [2, 2, 1]])])
+def test_a_continuation_keeps_the_space_that_a_text_would_drop(kind, spaced):
+    tokenizer, model = piece_tokenizer(), language_model(kind, size=7)
+    wanted = Automaton.from_regex(" a|é", tokenizer) & ~Automaton.from_regex("é", tokenizer)
+    lm = LanguageModel(model, torch.tensor([1]), max_length=4, enumerable=True).constrain(wanted)
+    values = lm.enumerate_support()
+    assert sorted(x[lm.real(x)].tolist() for x in values) == sorted(spaced)
+    assert lm.decode(values, tokenizer) == [" a", " a"]
 
 
 def test_texts_go_to_values_and_back():
@@ -121,8 +190,19 @@ def test_bad_input_is_refused():
         (lambda: lm.constrain(Automaton.from_regex("a", "abcde")), "5 symbols"),
         (lambda: LanguageModel(model, prompt + 3, max_length=3), r"prompt\[0\] is not one"),
         (lambda: LanguageModel(model, prompt, max_length=17), "reads 16 positions"),
+        (lambda: LanguageModel(language_model("bart"), prompt.repeat(17), max_length=3), "s 17"),
+        (lambda: LanguageModel(language_model("bert"), prompt, max_length=3), "words that follow"),
+        (lambda: lm.decode(track_provenance(lm.sample(), frozenset("z")), None), "TraceGraph"),
         (lambda: LanguageModel(language_model("t5"), prompt[:0], max_length=3), "is empty"),
         (lambda: LanguageModel(library().GPT2Model(model.config), prompt, max_length=3), "AutoMod"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             make()
+
+
+def test_a_sample_that_the_model_cannot_finish_is_an_error():
+    model = language_model()
+    model.lm_head.register_forward_hook(lambda *x: x[2].index_fill(-1, torch.tensor(3), -math.inf))
+    lm = LanguageModel(model, torch.tensor([1]), max_length=3)
+    with pytest.raises(RuntimeError, match="-inf for all"):
+        lm.constrain(Automaton.from_regex("ac", SYMBOLS)).sample()
