@@ -23,7 +23,9 @@ class WordOptions(EncoderOptions, TrainingOptions):
 class Spelled(Protocol):
     words: Words
     characters: Vocabulary
-    pretrained: Pretrained | None
+
+    @property
+    def pretrained(self) -> Pretrained | None: ...
 
 
 def embedding(config: WordOptions, task: Spelled) -> WordEmbedding:

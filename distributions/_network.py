@@ -54,7 +54,7 @@ class Network:
 
         def special(name: str) -> list[int]:
             found = (getattr(x, name, None) for x in (model.generation_config, config))
-            tokens = next((token for token in found if token is not None), [])
+            tokens: Any = next((token for token in found if token is not None), [])
             return torch.as_tensor(tokens, device="cpu").flatten().tolist()
 
         ends = [*([] if end is None else [operator.index(end)]), *special("eos_token_id")]
@@ -178,7 +178,8 @@ class Cursor:
     """
 
     def __init__(self, network: Network, prompts: Prompts) -> None:
-        self.network, self.prompts, self.cache = network, prompts, None
+        self.network, self.prompts = network, prompts
+        self.cache: Any = None
         self.rows = torch.arange(len(prompts.ids), device=prompts.ids.device)
         self.tokens, self.mask = prompts.ids[:, :0], prompts.mask
         is_placed = network.has_encoder or "position_ids" in network.takes or self.mask.all()
@@ -218,7 +219,7 @@ class Cursor:
         found = self.network.call(1, **inputs, attention_mask=self.mask, use_cache=True)
         cache = found[name] if name in found else found.get("past_key_values")
         self.logits = found.logits[:, -1]
-        self.cache: Any = cache if hasattr(cache, "reorder_cache") else None
+        self.cache = cache if hasattr(cache, "reorder_cache") else None
 
     def _reread(self) -> None:
         last = F.pad(torch.zeros_like(self.tokens, dtype=torch.bool), (0, 1), value=True)

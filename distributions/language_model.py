@@ -64,7 +64,7 @@ class LanguageModel(TorchDistribution):
         if (length := operator.index(max_length)) < 1:
             raise ValueError(f"max_length is {length}; allow at least one token.")
         network, self._provenance = Network(model, end), get_provenance((prompt, prompt_mask))
-        prompts, self._rows = _distinct(network, *map(detach_provenance, (prompt, prompt_mask)))
+        prompts, self._rows = _distinct(network, detach_provenance(prompt), prompt_mask)
         given, opening = prompts.ids.size(1), len(network.opening)
         longest = max(given, opening + length - 1) if network.has_encoder else given + length - 1
         if longest > network.positions:
@@ -284,7 +284,7 @@ def _distinct(network: Network, prompt: Tensor, mask: Tensor | None) -> tuple[Pr
         or 0 in prompt.shape[:-1]
     ):
         raise bad_shape(f"prompt, of {prompt.dtype},", prompt, "long [..., M]")
-    mask = torch.ones_like(prompt) if mask is None else torch.as_tensor(mask)
+    mask = torch.ones_like(prompt) if mask is None else torch.as_tensor(detach_provenance(mask))
     if mask.shape[-1:] != prompt.shape[-1:] or ((mask != 0) & (mask != 1)).any():
         raise bad_shape("prompt_mask", mask, f"0 or 1 for each token, [..., {prompt.size(-1)}]")
     shape = broadcast({"prompt": prompt.shape[:-1], "prompt_mask": mask.shape[:-1]})

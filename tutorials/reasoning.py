@@ -28,7 +28,7 @@ from pyro_nlp.distributions import Automaton, LanguageModel
 from pyro_nlp.inference import FromPrior, Objective, PriorSamples
 
 NAME = os.environ.get("TUTORIAL_MODEL", "google/flan-t5-small")
-STEPS, LENGTH = int(os.environ.get("TUTORIAL_STEPS", "40")), 16
+STEPS, LENGTH = int(os.environ.get("TUTORIAL_STEPS", "30")), 16
 tokenizer = AutoTokenizer.from_pretrained(NAME)
 
 PEOPLE = ["Anna", "Ben", "David", "Mary", "Paul", "Sarah"]
@@ -112,7 +112,7 @@ def reasoned(network: Module, batch: list[Problem]) -> None:
 # `PriorSamples` draws four rationales for each problem, and bounds the answer's log-probability by
 # their mean likelihood. A rationale that makes the right answer likelier than the others do is
 # reinforced. It needs no guide. The direct model has nothing latent, so its loss is exact. Each
-# starts from the pretrained weights, and sees the same 320 problems.
+# starts from the pretrained weights, and sees the same 240 problems.
 
 
 # %%
@@ -154,7 +154,12 @@ for column, steps in ("before", 0), ("after", STEPS):
 print(table)
 
 # %% [markdown]
-# RESULT
+# The first two rows are accuracies, where a guess among the story's three places would get a third.
+# The third is how often the rationale names the right person, which training never saw. In this
+# short training, the direct model hardly learns the two steps, while the other finds the owner.
+#
+# The rationale has help: we chose its form, which splits the problem into two questions that the
+# pretrained model can partly answer already. Training only has to fill that form.
 
 # %%
 for problem, text in zip(test[:3], written, strict=False):
