@@ -4,7 +4,7 @@ import copy
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -19,18 +19,14 @@ from ..catalogue import (
     Sampling,
     Topics,
     TopWords,
-    find_entry,
 )
 from ..catalogue.entry import AnyEntry
-from ..catalogue.registry import is_catalogued
 from ..data import InputError, Table
 from ..data.groups import Period
 from ..data.options import Count, Natural, Size, checked, checked_path, flag
 from ..inference import TrainingOptions, parallel
 from ..inference.checkpoint import Tensors, assign, from_bytes, to_bytes, weights_of
-from ..inference.seeding import seeded
 from ..inference.traces import Batch
-from ..networks.pretrained import Pretrained
 from ..tasks import Conversation, Example, Reply, Task, pretraining
 from ..tasks.cuts import truncations, warn_of_cuts
 from . import folder
@@ -43,6 +39,7 @@ from .host import isolated, usable_device
 from .labelling import LabellingMethods
 from .latents import fresh_seed
 from .report import Report
+from .saved import saved_config, saved_source, suspect
 from .sources import File, Source, all_input_paths, input_paths, open_parts, several_sources
 from .specimens import illustrate
 from .topic_methods import TopicMethods
@@ -383,33 +380,3 @@ def _opened(files: folder.Files, path: Path, device: str, entry: AnyEntry | None
         assign(weights_of(run._programs), weights)
     run._history, run._summary = files[folder.HISTORY], files[folder.SUMMARY]
     return run
-
-
-def saved_source(config: TrainingOptions, role: str, files: folder.Files, path: Path) -> Pretrained:
-    """A run's own copy of a pretrained network."""
-    description, weights = folder.BORROWED[role]
-    with folder.blaming(path / description), seeded(0):
-        source = pretraining.rebuild(config, role, files[description])
-    with folder.blaming(path / weights):
-        assign(source.frozen(), from_bytes(files[weights]))
-    return source
-
-
-def saved_config(
-    path: Path, manifest: Json, device: str = "", entry: AnyEntry | None = None
-) -> tuple[AnyEntry, TrainingOptions]:
-    """A run has every option, so that no later default can change it."""
-    try:
-        entry, options = entry or find_entry(manifest["model"]), manifest["config"]
-    except InputError as error:
-        raise InputError(f"{path} needs a model that is not here. {error}") from None
-    with folder.blaming(path / folder.MANIFEST, suspect(entry)):
-        for name in sorted({field.name for field in fields(entry.config)} ^ options.keys()):
-            fault = "has the unknown" if name in options else "lacks the"
-            raise ValueError(f"it {fault} option {name!r}")
-        return entry, entry.config(**options | {"device": device or options["device"]})
-
-
-def suspect(entry: AnyEntry) -> str:
-    """A model from outside the catalogue may have been edited since its run was saved."""
-    return "" if is_catalogued(entry) else f"{entry.name} as it is now written"

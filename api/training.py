@@ -42,7 +42,8 @@ from .consensus import Rules
 from .folder import Json
 from .host import isolated, usable_device
 from .keeping import Keeper
-from .run import Run, saved_config, saved_source
+from .run import Run
+from .saved import saved_config, saved_source
 from .selection import Gathered, Parts
 from .sources import Source
 from .specimens import model_graph

@@ -1,5 +1,4 @@
-from collections.abc import Mapping, Sequence, Set
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,16 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from ..data.schemes import allowed_moves
 from ..distributions import Automaton, AutomatonCRF
 from ..distributions._checks import Check, first, insist
 from ..distributions._engines import tagged
 from ..distributions._transforms import anywhere, transformed, untraced
 from . import crf_operators as operators
+from .crf_constraints import Names, barred_moves
 
 IGNORED = -100
 _START = 0.1  # A new score lies within this of 0.
-Names = Sequence[str] | Mapping[int, str] | Mapping[str, int]
 Reduction = Literal["none", "sum", "mean", "token_mean"]
 
 
@@ -80,7 +78,7 @@ class CRFLayer(nn.Module):
         self.end_transitions = _parameter(num_tags)
         self.transitions = _parameter(num_tags, num_tags)
         # Not a buffer, which `from_pretrained` would leave unfilled since no checkpoint holds it.
-        self.barred = _barred(constraints, scheme, num_tags)
+        self.barred = barred_moves(constraints, scheme, num_tags)
         self.automaton = constraints if isinstance(constraints, Automaton) else None
         self.reset_parameters()
 
@@ -329,38 +327,3 @@ def _check_positions(name: str, given: Tensor, emissions: Tensor) -> None:
             f"the first two dimensions of emissions and {name} must match, got "
             f"{tuple(emissions.shape[:2])} and {tuple(given.shape)}"
         )
-
-
-def _barred(
-    constraints: Names | Tensor | Automaton | None, scheme: str | None, size: int
-) -> Tensor | None:
-    if scheme is not None and isinstance(constraints, Tensor | Automaton | None):
-        raise ValueError("scheme needs the tags' names, as constraints=[...].")
-    if isinstance(constraints, Automaton) and constraints.num_symbols != size:
-        raise ValueError(
-            f"constraints reads {constraints.num_symbols} symbols; give it all {size}."
-        )
-    if isinstance(constraints, Automaton | None):
-        return None
-    if not isinstance(constraints, Tensor):
-        return ~torch.tensor(allowed_moves(_in_order(constraints, size), scheme), device="cpu")
-    if constraints.dtype != torch.bool or constraints.shape != (size + 1,) * 2:
-        raise ValueError(
-            f"constraints is {constraints.dtype} {list(constraints.shape)}; pass the tags' names, "
-            f"or a boolean mask {[size + 1] * 2}."
-        )
-    if constraints.is_meta:
-        raise ValueError("constraints is on the meta device; make it with device='cpu'.")
-    return ~constraints
-
-
-def _in_order(names: Any, size: int) -> list[str]:
-    if isinstance(names, Set):
-        raise ValueError("constraints is a set; pass a list, in the order of the tags' numbers.")
-    pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
-    by_number: dict[Any, Any] = dict(
-        (b, a) if isinstance(b, Integral) else (a, b) for a, b in pairs
-    )
-    if by_number.keys() != set(range(size)):
-        raise ValueError(f"constraints has {len(names)} tags; name all {size}, numbered from 0.")
-    return [by_number[number] for number in range(size)]
