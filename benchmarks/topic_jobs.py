@@ -137,5 +137,5 @@ JOBS: dict[str, Callable[[], Systems]] = {
     **{f"20ng-{model}": partial(bags, model) for model in _OTHERS},
     "20ng-gsm-document": partial(bags, "gsm", minutes=5, decoder="document"),
     "20ng-prodlda": partial(bags, "prodlda", minutes=5, seeds=3),
-    "20ng-topics": partial(bags, "topics", minutes=10, seeds=3),
+    "20ng-topics": partial(bags, "topics", minutes=10, seeds=3, num_topics=TOPICS),
 }

@@ -1,6 +1,5 @@
 """The recipe for topics beside NMF, k-means and BERTopic, on the same texts and vectors."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -29,6 +28,13 @@ from pyro_nlp.data.tokenizer import is_word, normalize
 from pyro_nlp.tasks.topics.coherence import coherence, diversity
 
 MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A child's peak memory includes its parent's, so a small process starts the command.
+_USED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 Found = dict[str, Any]  # each text's "topic", each topic's "words", and other figures
 
 
@@ -137,10 +143,9 @@ def scale() -> Systems:
     with tempfile.TemporaryDirectory() as folder:
         texts.to_csv(path := Path(folder) / "texts.csv", index=False)
         command = "train", "topics", "--train", path, "--num-topics", "50", "--out", f"{folder}/run"
-        process = subprocess.Popen([sys.executable, "-m", "pyro_nlp", *command])
-        _, status, used = os.wait4(process.pid, 0)
-    assert status == 0 and len(texts) == 100_000
-    figures = {"seconds": used.ru_utime + used.ru_stime, "megabytes": used.ru_maxrss / 1024}
+        measured = [sys.executable, "-c", _USED, sys.executable, "-m", "pyro_nlp", *command]
+        seconds, kilobytes = map(float, subprocess.check_output(measured).split()[-2:])
+    figures = {"seconds": seconds, "megabytes": kilobytes / 1024}
     return {"`topics`": [figures]}
 
 
