@@ -97,8 +97,8 @@ def automata() -> dict[str, Any]:
 
 def _sampling(name: str, kind: Any) -> dict[str, Any]:
     model, tokenizer = kind.from_pretrained(name), AutoTokenizer.from_pretrained(name)
-    prompts = [f"{number}. {PROMPT}" for number in range(10, 10 + ROWS)]
-    ids, label, found = tokenizer(prompts, return_tensors="pt").input_ids, name.split("/")[1], {}
+    ids, label, found = torch.tensor([tokenizer.encode(PROMPT)] * ROWS), name.split("/")[1], {}
+    ids[:, 0] = 1000 + torch.arange(ROWS)  # The prompts differ, and have one length.
     settings = {"do_sample": True, "top_k": 0, "max_new_tokens": TOKENS, "pad_token_id": 0}
     for case, own, count in ("16 prompts", ids, 1), ("one prompt", ids[:1], ROWS):
         mask = torch.ones_like(own)
