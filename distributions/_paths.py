@@ -13,9 +13,12 @@ from torch import Tensor
 
 from . import _memory
 from ._graph import Graph
-from ._structure import Scores, Structure
+from ._kernels import automaton
+from ._structure import Kernel, Scores, Structure
 from ._tables import Moves
 from .chart import Chart, Totals, Weights
+
+_SPARSE = 8  # With this many times fewer terms than dense products, the general kernel is faster.
 
 
 def _by_target(targets: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
@@ -44,6 +47,21 @@ class Paths(Structure):
     def trace(self) -> Graph:
         shapes = dict(zip(("emissions", "transitions"), self.shapes, strict=False))
         return Graph("AutomatonCRF", shapes, lambda chart, x: self.recurrence(chart, **x))
+
+    def kernel(self, depth: int) -> Kernel | None:
+        if depth > 1 or len(self.shapes) == 1:
+            return None
+        n, size = self.shapes[0]
+        table = np.frombuffer(self.moves, np.int32).reshape(-1, size)
+        is_edge, entered = table >= 0, np.zeros(table.shape, bool)
+        entered[table[is_edge], is_edge.nonzero()[1]] = True
+        if _SPARSE * (entered.sum(1) @ is_edge.sum(1)) < table.size * size:
+            return None
+        layout, slots = (
+            (table, np.frombuffer(self.accepting, bool)),
+            automaton.slots(n, *table.shape),
+        )
+        return Kernel(automaton.differentiate, layout, 1, slots, n * table.size * size)
 
     def recurrence(self, chart: Chart, emissions: Weights, transitions: Any = None) -> Totals:
         (n, size), final = emissions.shape, np.frombuffer(self.accepting, bool).nonzero()[0]

@@ -1,6 +1,8 @@
 import torch
 
 from .alignment import AlignmentCRF
+from .automaton import Automaton
+from .automaton_crf import AutomatonCRF
 from .chain import LinearChainCRF
 from .dependency import DependencyCRF
 from .grammar import PCFG
@@ -24,6 +26,7 @@ def _call_all(scores: torch.Tensor) -> None:
         SemiMarkovCRF(scores, square),
         DependencyCRF(scores.mT),
         Choice(scores),
+        AutomatonCRF(scores, Automaton(torch.zeros(1, 2).long(), torch.tensor([True])), square),
         AlignmentCRF(scores.mT),
         DependencyCRF(scores.mT, projective=False),
     ):

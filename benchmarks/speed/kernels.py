@@ -11,6 +11,8 @@ import torch
 from pyro_nlp.distributions import (
     PCFG,
     AlignmentCRF,
+    Automaton,
+    AutomatonCRF,
     DependencyCRF,
     LinearChainCRF,
     LowRankChainCRF,
@@ -19,6 +21,7 @@ from pyro_nlp.distributions import (
 )
 from pyro_nlp.distributions._derivations import Derivations
 from pyro_nlp.distributions._engines import spanning
+from pyro_nlp.distributions._paths import Paths
 from pyro_nlp.distributions.alignment import Alignment
 from pyro_nlp.distributions.chain import Chain
 from pyro_nlp.distributions.dependency import ProjectiveTree
@@ -43,6 +46,8 @@ def _by_recurrence(_: Any, scores: Any, kept: int, soft: bool = False) -> Any:
 _CHAIN = [(Chain, "kernel", _none), (Chain, "looped", False)]
 _SPANNING = [(spanning.Spanning, "expectations", _by_recurrence)]
 _NON_PROJECTIVE = partial(DependencyCRF, projective=False)
+_MOVES = torch.randint(32, (32, 17), generator=torch.Generator().manual_seed(0))
+_AUTOMATON = Automaton(_MOVES, torch.ones(32).bool())
 # A class, its scores' shapes, and the switches that turn its own path off.
 CASES: dict[str, tuple[Any, list[tuple[int, ...]], Sequence[Switch]]] = {
     "chain kernel 32, 40, 17": (LinearChainCRF, [(32, 40, 17), (17, 17)], _CHAIN),
@@ -57,6 +62,11 @@ CASES: dict[str, tuple[Any, list[tuple[int, ...]], Sequence[Switch]]] = {
         AlignmentCRF,
         [(32, 41, 41, 3)],
         [(Alignment, "kernel", _none)],
+    ),
+    "automaton kernel 32, 40, 17, 32 states": (
+        lambda emissions, transitions: AutomatonCRF(emissions, _AUTOMATON, transitions),
+        [(32, 40, 17), (17, 17)],
+        [(Paths, "kernel", _none)],
     ),
     "grammar kernel 4, 20": (
         PCFG,

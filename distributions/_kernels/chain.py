@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from .chart import LOWEST, add, maximum, plain_exp
-from .dense import add_matrix, add_packed_product, add_product, at, log
+from .dense import add_matrix, add_packed_product, add_product, at, clear, log
 from .jit import bare_kernel, inline, routine
 from .lanes import LANES, all_above, if_above, load, pick, put, spread, store
 from .rows import Tables, add_one, four, gather, get, group, lanes, scatter
@@ -24,12 +24,6 @@ from .rows import Tables, add_one, four, gather, get, group, lanes, scatter
 SHARES, RATIOS, SLOPES, RATES, MOVES, PACKED, MOVED, PAIRS, VECTORS = range(PLANES := 9)
 TOPS, REACH, CHANGE = range(3)
 _TINY, _ENOUGH = 1e-150, 1e-100
-
-
-@inline
-def _clear(chart: ndarray, first: int, count: int) -> None:
-    for slot in range(first, first + count):
-        store(chart, 0, slot, spread(0.0))
 
 
 @inline
@@ -147,7 +141,7 @@ def _slopes(
     for t in range(lengths[0]):
         here, token = t * side, _token(directions, rows, places, t, size)
         out = at(chart, SLOPES, here)
-        _clear(chart, out, size)
+        clear(chart, out, size)
         if t:
             _times(chart, out, out - side, size, moves, False)
         if t and moved:
@@ -210,7 +204,7 @@ def _backward(
         return
     pairs, starts, one = at(chart, PAIRS, 0), four(out.starts[1], rows), np.int64(1)
     for plane in range(MOVES, MOVED + 1 if moved else MOVES + 1, MOVED - MOVES):
-        _clear(chart, pairs, size * side)
+        clear(chart, pairs, size * side)
         both = second and plane == MOVES
         for before, after in (SHARES, RATES if both else RATIOS), (SLOPES, RATIOS):
             left, right = (at(chart, before, 0), one, side), (at(chart, after, side), side, one)

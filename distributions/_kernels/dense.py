@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from .chart import add
 from .jit import inline, routine
-from .lanes import load, load_one, pick, spread
+from .lanes import load, load_one, pick, spread, store
 from .rows import lanes
 
 _TERMS_AT_ONCE = 64  # so that what a product reads again is still in the nearest cache
@@ -20,6 +20,12 @@ _TERMS_AT_ONCE = 64  # so that what a product reads again is still in the neares
 @inline
 def at(chart: ndarray, plane: int, slot: int) -> int:
     return plane * chart.shape[1] + slot
+
+
+@inline
+def clear(chart: ndarray, first: int, count: int) -> None:
+    for slot in range(first, first + count):
+        store(chart, 0, slot, spread(0.0))
 
 
 @inline

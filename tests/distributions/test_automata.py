@@ -11,6 +11,7 @@ from torch.distributions import kl_divergence
 from torch.testing import assert_close
 
 from pyro_nlp.distributions import Automaton, AutomatonCRF, LinearChainCRF, _patterns
+from pyro_nlp.distributions._engines import launch
 from pyro_nlp.networks import CRFLayer
 
 SYMBOLS = ["a", "b", "ab", "é", "1", " ", "", "\n"]
@@ -118,6 +119,31 @@ def test_a_length_that_is_never_accepted_has_no_mass():
     assert crf.log_prob(torch.tensor([0, 1, 0, 2])).exp().tolist() == [0, 0, 1, 0, 0]
     with pytest.raises(ValueError, match="a length that the automaton accepts"):
         crf.sample()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("scale, shared", [(1, True), (5, False), (60, True), (500, False)])
+def test_dense_automata_with_transitions_are_exact_at_any_scale(scale, shared, monkeypatch):
+    """Mild scores must be answered by the automaton's own kernel, which passes others on."""
+    if scale < 10:
+        monkeypatch.setattr(launch, "program", None)
+    moves, lengths = torch.randint(-1, 6, (6, 5)), torch.tensor([4, 1, 0, 3, 4, 2])
+    moves[:, 0] = 0
+    automaton = Automaton(moves, torch.arange(6) % 2 == 0)
+    shapes = (6, 4, 5), (5, 5) if shared else (6, 5, 5)
+    emissions, transitions = tables = [scale * torch.randn(x).double() for x in shapes]
+    emissions[:, 1, 2] = transitions[..., 1, 3] = -torch.inf
+    expected, weights = [], torch.randn(6).double()
+    for table in tables:
+        table.requires_grad_()
+    for row, n in enumerate(lengths.tolist()):
+        y = sequences(5, 4)[:: 5 ** (4 - n), :n]
+        y, pairs = y[automaton.accepts(y)], transitions.expand(6, 5, 5)[row]
+        scores = emissions[row, range(n), y].sum(1) + pairs[y[:, :-1], y[:, 1:]].sum(1)
+        expected.append(scores.logsumexp(0))
+    totals = AutomatonCRF(emissions, automaton, transitions, lengths).log_partition
+    assert_close(totals, expected := torch.stack(expected))
+    assert_close(*(torch.autograd.grad(x @ weights, tables) for x in (totals, expected)))
 
 
 def test_the_kl_needs_the_second_automaton_to_accept_as_much():

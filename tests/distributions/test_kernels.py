@@ -19,6 +19,7 @@ from pyro_nlp.distributions._engines import launch, lowering
 from pyro_nlp.distributions._engines import threads as sharing
 from pyro_nlp.distributions._engines.threads import in_threads
 from pyro_nlp.distributions._kernels import (
+    automaton,
     chain,
     decoding,
     derivatives,
@@ -32,6 +33,7 @@ from pyro_nlp.distributions._kernels import (
 
 pytestmark = pytest.mark.cpu
 KERNELS = decoding, derivatives, chain, grammar, elimination, grid, k_best, ordering, spanning
+KERNELS += (automaton,)
 
 
 @pytest.fixture
