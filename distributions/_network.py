@@ -140,7 +140,8 @@ class Network:
             inputs["decoder_input_ids"] = torch.cat([self.opened(rows), tokens], 1)
             kept = wanted.size(1)
             found = self.call(kept, **inputs, attention_mask=own.mask, use_cache=False)
-            return found.logits[:, -kept:][which, places]
+            logits = found.logits[:, -kept:]
+            return logits.flatten(0, 1) if wanted.all() else logits[which, places]
         # The padding comes last, where a causal model does not read it.
         steps = torch.arange(tokens.size(1), device=tokens.device)
         ids = F.pad(own.ids, (0, len(steps))).scatter(1, own.lengths[:, None] + steps, tokens)
