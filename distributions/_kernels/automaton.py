@@ -28,7 +28,7 @@ def _places(states: int, size: int) -> tuple[int, int, int, int, int]:
 
 
 def slots(length: int, states: int, size: int) -> int:
-    *_, first, each = _places.py_func(states, size)  # type: ignore[attr-defined]
+    *_, first, each = _places.py_func(states, size)
     return first + length * each
 
 
