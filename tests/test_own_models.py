@@ -207,8 +207,8 @@ def test_a_mismatch_of_sites_or_shapes_stops_training(name, old, new, message, t
 
 def test_a_mismatch_in_a_later_phase_is_found_there(tmp_path):
     edit = (
-        'pyro.sample("program", self.prior.frozen()',
-        'pyro.sample("porgram", self.prior.frozen()',
+        'pyro.sample("program", self.prior.frozen(',
+        'pyro.sample("porgram", self.prior.frozen(',
     )
     with pytest.raises(InputError, match="'guesses' cannot start.*porgram"):
         trained(copy_of("structvae", tmp_path, edit), "structvae", labels=6)
