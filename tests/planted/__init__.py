@@ -72,7 +72,8 @@ PLANTED = {
 }
 # What a model needs beside its corpus, and sizes at which it learns that quickly.
 OPTIONS = {
-    "lidm": {**dialogues.OPTIONS, "epochs": 10, "batch_size": 24},
+    # With fewer intentions than the clerk has kinds of reply, what it learns depends on the seed.
+    "lidm": {**dialogues.OPTIONS, "intentions": 12, "epochs": 10, "batch_size": 24},
     "lstm-crf": {**structures.SMALL, "epochs": 5},
     "tagger": {**structures.SMALL, "epochs": 5},
     **attention.OPTIONS,
