@@ -34,7 +34,9 @@ def folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("lidm")
     files = shutil.copytree(FOLDER, home / "files")
     campsites(180).to_json(files / "talk.jsonl", orient="records", lines=True)
-    options = planted.OPTIONS["lidm"] | {name: files / x.name for name, x in DOMAIN.items()}
+    options = (
+        planted.OPTIONS["lidm"] | OPTIONS | {name: files / x.name for name, x in DOMAIN.items()}
+    )
     options |= {"estimator": "enumerate", "train": files / "talk.jsonl", "out": home / "run"}
     main(["train", "lidm", *(f"--{name.replace('_', '-')}={x}" for name, x in options.items())])
     shutil.rmtree(files)

@@ -44,6 +44,14 @@ def test_the_count_is_chosen_from_the_data(count):
     assert adjusted_rand_score(truth, run.predict(texts).prediction) > 0.98
 
 
+def test_topics_that_share_words_are_not_merged_away():
+    """Each post also has three words of any theme, so that many links run between the topics."""
+    (texts, _), draw = posts(6, 300), random.Random(0)
+    words = " ".join(texts).split()
+    texts = [" ".join(text.split()[2:] + draw.sample(words, 3)) for text in texts]
+    assert 5 <= len(train(texts).topics()) <= 8
+
+
 def test_a_long_texts_proportions_are_the_shares_of_its_words(run):
     draw, (first, second, _) = random.Random(1), THEMES.values()
     texts = [

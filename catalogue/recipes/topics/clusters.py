@@ -5,7 +5,7 @@ draws a topic's texts together even where two of them share no word. k-means the
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ _DIMENSIONS = 100  # of the words' latent semantic analysis
 _WORDS_BESIDE_ENCODER, _LONG = 0.1, 100  # their share of the cosine, which doubles for long texts
 _RESTARTS, _ROUNDS = 10, 15
 _TIGHT = 0.3
+_CLEAN, _LEAST_MODULARITY = 0.98, 0.3  # the share of the links that stay within clean topics
 _SAME = 0.9  # the cosine from which a seeded topic is one of the clusters
 _RARE = 0.1  # Seeds in fewer texts than this share of a mean cluster's anchor nothing.
 _ROWS_AT_ONCE = 500
@@ -73,8 +74,7 @@ def clusters(
     sizes = np.bincount(members, copies, count)
     sizes[: len(seeds)] = np.inf
     members = np.argsort(np.argsort(-sizes, kind="stable"))[members]
-    links = _links(graph, members)
-    return Clusters(members, count, float(np.trace(links) - (links.sum(0) ** 2).sum()))
+    return Clusters(members, count, _modularity(_links(graph, members)))
 
 
 def _counts(task: SeededTopics, bags: Sequence[Bag]) -> tuple[Sparse, Sparse]:
@@ -127,27 +127,38 @@ def _links(graph: Sparse, members: np.ndarray) -> np.ndarray:
     return clustered.T @ (graph @ clustered) / max(graph.sum(), 1e-9)
 
 
+def _modularity(links: np.ndarray) -> float:
+    return float(np.trace(links) - (links.sum(0) ** 2).sum())
+
+
 def _best_count(graph: Sparse, members: np.ndarray) -> int:
     """Merges the clusters pair by pair while that raises the modularity, and counts the rest.
 
     Modularity is the share of the links that stay within a cluster, less what chance would give.
-    It would cut even one topic in two, so pairs that are tightly linked are merged as well.
+    It would cut even one topic in two. Tightly linked pairs are therefore merged as well, if that
+    leaves topics between which hardly any link runs.
     """
-    links = _links(graph, members)
-    while (size := len(links)) > 2:
-        apart = 1 - np.eye(size)
-        scores = (links - np.outer(links.sum(0), links.sum(0))) * apart
-        if scores.max() <= 0:  # A pair's links, over what chance would give were it alone.
-            own = links.diagonal()[:, None] + links
-            scores = (links * (own + own.T) / (own * own.T).clip(1e-12) - _TIGHT) * apart
-        if scores.max() <= 0:
-            break
+    links = _merged(_links(graph, members), lambda x: x - np.outer(x.sum(0), x.sum(0)))
+    fewer = _merged(links, _tightness)
+    if np.trace(fewer) >= _CLEAN and _modularity(fewer) >= _LEAST_MODULARITY:
+        links = fewer
+    return max(int((links.diagonal() > 0).sum()), 2)
+
+
+def _tightness(links: np.ndarray) -> np.ndarray:
+    """Positive if a pair's links are many, beside what chance would give were it alone."""
+    own = links.diagonal()[:, None] + links
+    return links * (own + own.T) / (own * own.T).clip(1e-12) - _TIGHT
+
+
+def _merged(links: np.ndarray, gains: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    while (size := len(links)) > 2 and (scores := gains(links) * (1 - np.eye(size))).max() > 0:
         first, second = divmod(int(scores.argmax()), size)
         merge = np.eye(size)
         merge[second, first] = 1
         merge = np.delete(merge, second, 1)
         links = merge.T @ links @ merge
-    return max(int((links.diagonal() > 0).sum()), 2)
+    return links
 
 
 def _steered(
