@@ -18,6 +18,7 @@ Period = Literal["day", "week", "month", "quarter", "year", "none"]
 _FREQUENCIES = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 _MOST_PERIODS = 30  # The period is the shortest that gives no more.
 _MOST_GROUPS = 5000
+_FEW_YEARS = 5
 _TRIED = 30  # values, to see whether a column holds dates
 
 
@@ -110,6 +111,12 @@ def _periods(
 def _is_day_first(table: Table, rows: dict[str, int]) -> bool:
     """Whether 03/04/2025 is in April. A number over 12 decides it, or else full stops do."""
     found = {row: x for text, row in rows.items() if (x := YEAR_LAST.fullmatch(text))}
+    if found and _may_start_with_years([*found.values()]):
+        raise InputError(
+            f"{table.where(min(found))}: {found[min(found)][0]} may have the year first. If so, "
+            "write the years with four digits. If not, say whether the day is first with "
+            "--day-first True or False (day_first in Python)."
+        )
     first, second = (sum(int(x[n]) > 12 for x in found.values()) for n in (1, 3))
     unclear = [row for row, x in found.items() if x[2] != "." and int(x[1]) != int(x[3])]
     if unclear and not (first or second):
@@ -118,6 +125,14 @@ def _is_day_first(table: Table, rows: dict[str, int]) -> bool:
             "first. Say which with --day-first True or False (day_first in Python)."
         )
     return first >= second
+
+
+def _may_start_with_years(dates: Sequence[re.Match[str]]) -> bool:
+    """Whether 25/03/04 may be in 2025: the first numbers vary little, or less than the last."""
+    if not all(len(x[1]) == 2 and int(x[3]) <= 12 and 1 <= int(x[5] or 0) <= 31 for x in dates):
+        return False
+    first, last = ([int(x[n]) for x in dates] for n in (1, 5))
+    return max(first) - min(first) <= max(max(last) - min(last), _FEW_YEARS)
 
 
 def _shortest(days: Sequence[date]) -> str:

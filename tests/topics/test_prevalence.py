@@ -104,6 +104,17 @@ def test_a_date_that_could_be_misread_is_refused():
             grouped(["25/04/2025", "26/04/2025", odd])
 
 
+@pytest.mark.parametrize("mark", "/.-")
+@pytest.mark.parametrize("step", ["D", "7D", "MS", "100D"])
+def test_a_short_year_is_never_taken_for_the_day(mark, step):
+    days = pd.date_range("2023-01-01", periods=40, freq=step)
+    with pytest.raises(InputError, match=r"row 0: 23.01.01 may have the year first"):
+        grouped(days.strftime(mark.join(["%y", "%m", "%d"])), "month")
+    day_first = True if step == "MS" else None
+    found = grouped(days.strftime(mark.join(["%d", "%m", "%y"])), "month", day_first)
+    assert found == days.strftime("%Y-%m").tolist()
+
+
 def test_the_commands_write_a_table_and_a_page_that_opens_with_the_topics(run, command, tmp_path):
     frame = documents(90, seed=1)
     frame["date"] = [f"{1 + n % 28}.{1 + n // 10}.2025" for n in range(90)]
