@@ -44,6 +44,10 @@ class Paths(Structure):
     def of(cls, shapes: tuple[tuple[int, ...], ...], table: ndarray, accepting: ndarray) -> Self:
         return cls(shapes, table.tobytes(), accepting.tobytes())
 
+    def _arrays(self) -> tuple[ndarray, ndarray]:
+        table = np.frombuffer(self.moves, np.int32).reshape(-1, self.shapes[0][1])
+        return table, np.frombuffer(self.accepting, bool)
+
     def trace(self) -> Graph:
         shapes = dict(zip(("emissions", "transitions"), self.shapes, strict=False))
         return Graph("AutomatonCRF", shapes, lambda chart, x: self.recurrence(chart, **x))
@@ -51,22 +55,17 @@ class Paths(Structure):
     def kernel(self, depth: int) -> Kernel | None:
         if depth > 1 or len(self.shapes) == 1:
             return None
-        n, size = self.shapes[0]
-        table = np.frombuffer(self.moves, np.int32).reshape(-1, size)
+        (n, size), (table, accepting) = self.shapes[0], self._arrays()
         is_edge, entered = table >= 0, np.zeros(table.shape, bool)
         entered[table[is_edge], is_edge.nonzero()[1]] = True
         if _SPARSE * (entered.sum(1) @ is_edge.sum(1)) < table.size * size:
             return None
-        layout, slots = (
-            (table, np.frombuffer(self.accepting, bool)),
-            automaton.slots(n, *table.shape),
-        )
-        return Kernel(automaton.differentiate, layout, 1, slots, n * table.size * size)
+        slots = automaton.slots(n, *table.shape)
+        return Kernel(automaton.differentiate, (table, accepting), 1, slots, n * table.size * size)
 
     def recurrence(self, chart: Chart, emissions: Weights, transitions: Any = None) -> Totals:
-        (n, size), final = emissions.shape, np.frombuffer(self.accepting, bool).nonzero()[0]
-        table = np.frombuffer(self.moves, np.int32).reshape(-1, size)
-        sources, symbols = (table >= 0).nonzero()
+        (n, size), (table, accepting) = emissions.shape, self._arrays()
+        (sources, symbols), final = (table >= 0).nonzero(), accepting.nonzero()[0]
         targets, count = table[sources, symbols], len(table)
         if transitions is None:
             prefix = chart.new("prefix", n + 1, count)
